@@ -1,0 +1,38 @@
+"""How a process shares out its memory."""
+
+from dataclasses import dataclass
+
+KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Each share is small because Polars needs several times a frame's size to group or sort it."""
+
+    memory: int = GB
+    spill_folder: str | None = None
+
+    @property
+    def block(self) -> int:
+        """Bytes of input mapped at once."""
+        return self.memory // 32
+
+    @property
+    def sort(self) -> int:
+        """Bytes of frames sorted at once; more are spilled."""
+        return self.memory // 10
+
+    @property
+    def groups(self) -> int:
+        """Bytes of frames reduced at once."""
+        return self.memory // 32
+
+    @property
+    def frame(self) -> int:
+        """Bytes in a stored frame. A merge holds up to two for each of its inputs."""
+        return self.memory // 1024
+
+    @property
+    def objects(self) -> int:
+        """Bytes of Python objects that a record job holds."""
+        return self.memory // 3

@@ -1,0 +1,95 @@
+"""Frames as bytes, and streams of frames in bounded memory."""
+
+import base64
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+
+def encode(frame: pl.DataFrame) -> bytes:
+    # The oldest Arrow layout has no shared string buffers, so equal frames give equal bytes.
+    return frame.rechunk().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+
+
+def decode(data: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(data)
+
+
+def to_line(frame: pl.DataFrame) -> bytes:
+    """A frame as one line of ASCII, which any line reader passes on unharmed."""
+    return base64.b64encode(encode(frame)) + b"\n"
+
+
+def from_line(line: bytes) -> pl.DataFrame:
+    return decode(base64.b64decode(line))
+
+
+def size(frame: pl.DataFrame) -> int:
+    # Polars' estimate leaves out the 16 bytes that point to each string.
+    return int(frame.estimated_size()) + 16 * frame.height * frame.width
+
+
+def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
+    """Cut a frame into parts of about `limit` bytes."""
+    return frame.iter_slices(max(1, frame.height * limit // max(1, size(frame))))
+
+
+def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(frames, how="vertical_relaxed")
+
+
+def batches(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[pl.DataFrame]:
+    """Join frames into ones of at least `limit` bytes, but for the last."""
+    held: list[pl.DataFrame] = []
+    total = 0
+    for frame in frames:
+        held.append(frame)
+        total += size(frame)
+        if total >= limit:
+            yield joined(held)
+            held, total = [], 0
+    if held:
+        yield joined(held)
+
+
+def lazy(frames: Callable[[], Iterable[pl.DataFrame]]) -> pl.LazyFrame:
+    """A LazyFrame that streams from `frames()`, which yields at least one and is called for each scan."""
+
+    def scan(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        for frame in frames():
+            if limit is not None:
+                if limit == 0:
+                    return
+                frame = frame.head(limit)
+                limit -= frame.height
+            frame = frame if predicate is None else frame.filter(predicate)
+            yield frame if columns is None else frame.select(columns)
+
+    return register_io_source(scan, schema=next(iter(frames())).schema)
+
+
+class Spill:
+    """Frames parked in a nameless file, which goes with this object or its process."""
+
+    def __init__(self, frames: Iterable[pl.DataFrame], folder: str | None) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._sizes: list[int] = []
+        self.rows = 0
+        for frame in frames:
+            self._sizes.append(self._file.write(encode(frame)))
+            self.rows += frame.height
+        self._file.flush()
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        offset = 0
+        for length in self._sizes:
+            yield decode(os.pread(self._file.fileno(), length, offset))
+            offset += length
+
+    def __del__(self) -> None:
+        self._file.close()
