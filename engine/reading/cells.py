@@ -1,0 +1,102 @@
+"""Parting a block into cells, vectorised. Each step runs only on blocks, or rows, that need it."""
+
+import unicodedata
+
+import polars as pl
+
+from engine.reading.block import LINE_INDEX, Layout, read_lines, shielded
+from engine.reading.dialect import PADDING, SPACES, Dialect
+from engine.reading.survey import join_quoted_lines
+
+OVERFLOW = "_overflow"
+line = pl.col("line")
+
+
+def cell(at: int) -> pl.Expr:
+    return pl.col(str(at))
+
+
+def split_cells(data: bytes, layout: Layout) -> pl.DataFrame:
+    """A row for each record: its line's index, its cells by position, null where it is short, and OVERFLOW."""
+    cells = _split_regular(data, layout)
+    if cells is None:
+        cells = _split_any(data, layout)
+    text = pl.col(pl.String)
+    padding = PADDING.replace("\n", "").replace(layout.dialect.separators, "")
+    is_ascii = data.isascii()
+    if not is_ascii or any(mark.encode() in data for mark in padding + '"' if mark.isascii()):
+        cells = cells.with_columns(text.str.strip_chars(PADDING))
+    if not is_ascii and not unicodedata.is_normalized("NFC", data.decode()):
+        cells = cells.with_columns(text.str.normalize("NFC"))
+    return cells
+
+
+def _split_regular(data: bytes, layout: Layout) -> pl.DataFrame | None:
+    """The quick way, for a block with one separator, no quote, and a full row on every line."""
+    present = [mark for mark in layout.dialect.separators if _holds(data, mark)]
+    if len(present) != 1 or not present[0].isascii() or b'"' in data:
+        return None
+    data, added = shielded(data)
+    schema = {str(at): pl.String for at in range(layout.width)}
+    try:
+        cells = pl.read_csv(
+            data, has_header=False, separator=present[0], quote_char=None, schema=schema, skip_lines=added
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars gives null for an empty cell and for a missing one alike.
+    if any(column.has_nulls() for column in cells):
+        return None
+    return cells.with_row_index(LINE_INDEX).with_columns(pl.lit(False).alias(OVERFLOW))
+
+
+def _holds(data: bytes, mark: str) -> bool:
+    encoded = mark.encode()
+    return encoded[:1] in data and encoded in data  # A search for one byte is far quicker.
+
+
+def _split_any(data: bytes, layout: Layout) -> pl.DataFrame:
+    dialect = layout.dialect
+    joined = join_quoted_lines(data, dialect)
+    lines = read_lines(joined).to_frame("line").with_row_index(LINE_INDEX)
+    if b"\r" in joined:
+        breaks = line.str.count_matches("\r", literal=True)
+        lines = lines.with_columns(
+            pl.col(LINE_INDEX) + breaks.cum_sum() - breaks, line.str.replace_all("\r", "\n", literal=True)
+        )
+    if dialect.runs:
+        lines = lines.with_columns(line.str.strip_chars(SPACES))
+    elif dialect.twin and _holds(data, dialect.twin):
+        unified = line.str.replace_all(dialect.twin, dialect.separators, literal=True)
+        found, could_be = (each.str.count_matches(dialect.separators, literal=True) for each in (line, unified))
+        mistyped = (found == 0) | ((found < layout.required - 1) & (could_be == layout.width - 1))
+        lines = lines.with_columns(pl.when(mistyped).then(unified).otherwise(line))
+    if b'"' not in data:
+        return _split_plain(lines, layout)
+    quoted = line.str.contains('"', literal=True)
+    parts = [_split_plain(lines.filter(~quoted), layout), _split_quoted(lines.filter(quoted), layout)]
+    return pl.concat(parts).sort(LINE_INDEX)
+
+
+def _split_plain(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    dialect, width = layout.dialect, layout.width
+    separator = dialect.separators[0]
+    text = line.str.replace_all(dialect.separator_pattern, separator, literal=False) if dialect.runs else line
+    cells = text.str.splitn(separator, width + 1).struct.rename_fields([*map(str, range(width)), OVERFLOW])
+    overflows = (pl.col(OVERFLOW).str.strip_chars(PADDING + separator) != "").fill_null(False)
+    return lines.lazy().select(LINE_INDEX, cells).unnest("line").with_columns(overflows).collect()
+
+
+def _split_quoted(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    dialect = layout.dialect
+    found = lines.with_columns((line + dialect.separators[0]).str.extract_all(dialect.cell_pattern))
+    rest = line.list.slice(layout.width).list.join("").str.strip_chars(PADDING + dialect.separators + '"')
+    cells = (_unquoted(line.list.get(at, null_on_oob=True), dialect).alias(str(at)) for at in range(layout.width))
+    return found.lazy().select(LINE_INDEX, *cells, (rest != "").alias(OVERFLOW)).collect()
+
+
+def _unquoted(found: pl.Expr, dialect: Dialect) -> pl.Expr:
+    text = found.str.strip_chars_end(dialect.separators).str.strip_chars(" ")
+    inside = text.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+    # A quote that opens and never closes hides where the record ends, so its cell counts as missing.
+    return pl.when(text.str.contains(r'^"(?:[^"]|"")*"$')).then(inside).when(~text.str.contains(r'^"[^"]*$')).then(text)

@@ -1,0 +1,60 @@
+"""A sheet of an Excel workbook as delimited text, a line a row."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import IO, Any
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from engine.errors import RunError
+
+ROWS_AT_ONCE = 10_000
+
+
+def read_sheet(file: IO[bytes], name: str, wanted: str, quoted: bool) -> tuple[str, Iterator[bytes]]:
+    """The sheet's name, and its rows with tabs between the cells."""
+    try:
+        book = CalamineWorkbook.from_filelike(file, load_merged_cells=True)  # type: ignore[call-arg]
+        sheet = _choose(book, name, wanted)
+    except CalamineError as error:
+        raise RunError(
+            f"{name} is not text, and cannot be opened as a workbook ({error}). "
+            "If it is a zip archive, unpack it; if it has a password, save a copy without."
+        ) from None
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    # A cell merged downwards holds for each of its rows. One merged sideways is a title or a label: it stands once.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row):
+                row[left] = rows[top][left]
+    return sheet.name, (_text(rows[at : at + ROWS_AT_ONCE], quoted) for at in range(0, len(rows), ROWS_AT_ONCE))
+
+
+def _choose(book: CalamineWorkbook, name: str, wanted: str) -> CalamineSheet:
+    if wanted in book.sheet_names:
+        return book.get_sheet_by_name(wanted)
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(book.sheet_names):
+        return book.get_sheet_by_index(int(wanted) - 1)
+    if wanted:
+        raise RunError(f"{name} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}.")
+    visible = [
+        book.get_sheet_by_name(sheet.name)
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+    filled = [sheet for sheet in visible if sheet.start is not None]
+    if len(filled) > 1:
+        names = ", ".join(sheet.name for sheet in filled)
+        raise RunError(f"{name} has several sheets: {names}. Choose one, as in --sheet {filled[0].name!r}.")
+    return filled[0] if filled else book.get_sheet_by_index(0)
+
+
+def _text(rows: list[list[Any]], quoted: bool) -> bytes:
+    # Excel shows 15 digits; the rest is binary noise.
+    cells = ([f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)
+    if not quoted:
+        return "".join("\t".join(row) + "\n" for row in cells).encode()
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(cells)
+    return text.getvalue().encode()
