@@ -1,0 +1,1 @@
+"""The bridge to Hadoop Streaming: the client's side and the node's."""

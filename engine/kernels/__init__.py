@@ -1,0 +1,1 @@
+"""The three ways to write a job, each adapted to one data plane of frames."""

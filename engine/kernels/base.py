@@ -1,0 +1,88 @@
+"""What the stages need of a job, whichever way it is written."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import nlargest
+
+import polars as pl
+
+from engine.budget import MB, Budget
+from engine.counters import Counters
+from engine.errors import RunError, excerpt
+from engine.reading.block import Block, Tally
+from engine.reading.formats import Format
+
+HEAVY_KEYS = 5
+
+
+class Load:
+    """What a reduce counts, with the keys that had the most values."""
+
+    def __init__(self, counters: Counters | None = None) -> None:
+        self.counters = Counters() if counters is None else counters
+        self.heavy_keys: list[tuple[str, int]] = []
+
+    def weigh(self, keys: Iterable[tuple[str, int]]) -> None:
+        shortened = ((key[:100], count) for key, count in keys)
+        self.heavy_keys = nlargest(HEAVY_KEYS, [*self.heavy_keys, *shortened], key=lambda pair: pair[1])
+
+
+class Kernel(ABC):
+    """Between stages, pairs are rows of frames. Only the kernel knows what is in them."""
+
+    group_by: Sequence[str]
+    """Pairs equal in these columns go to one partition."""
+    shuffle_order: Sequence[str]
+    result_order: Sequence[str]
+
+    knows_files = True
+    """Whether the mapper can tell which file a record came from."""
+    has_combiner = False
+    has_finish = False
+    emits_in_any_order = False
+    default_partitions: int | None = None
+
+    def __init__(self, form: Format, budget: Budget) -> None:
+        self.form, self.budget = form, budget
+
+    def split_size(self, input_size: int) -> int:
+        """The default. It rises in few steps, since an input that grows past one is mapped anew."""
+        return MB if input_size < 16 * MB else 4 * MB if input_size < 128 * MB else 16 * MB
+
+    @abstractmethod
+    def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """Map and combine."""
+
+    def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Make gathered pairs fewer, if the job can."""
+        return pairs
+
+    @abstractmethod
+    def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """From pairs in shuffle order to result rows in any order."""
+
+    def finish(self, rows: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+        """The last word on the whole result, which `rows()` streams in order."""
+        return rows()
+
+    @abstractmethod
+    def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        """Each row's key as a person would type it."""
+
+    @abstractmethod
+    def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Each pair's key and value, for a person."""
+
+    @abstractmethod
+    def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        """Each record's line and the pairs that it maps to, as `show` gives them; with a key, only its records."""
+
+
+def wrong_combiner(key: object, plain: object, combined: object) -> RunError:
+    return RunError(
+        f"The combiner changes the answer. On a sample of the values for key {excerpt(key)}, the reducer gives\n"
+        f"  without it: {excerpt(plain)}\n"
+        f"  with it:    {excerpt(combined)}\n"
+        "A combiner may run on any part of a key's values, or not at all: for an average, carry a sum and a count.\n"
+        "If the job is random on purpose, set check_combiner = False on its class."
+    )

@@ -1,0 +1,1 @@
+"""The five stages, a module each."""

@@ -1,0 +1,94 @@
+"""Map: one file a split, its pairs ordered by hash bucket, with its counters and rejected records."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+import msgspec
+import polars as pl
+
+from engine import frames
+from engine.counters import REJECTED, summed
+from engine.errors import RecordError
+from engine.hashing import digest
+from engine.kernels.base import Kernel
+from engine.reading.block import SHOWN_REJECTIONS, Block, Rejection, Tally, TooManyRejected, too_many_rejected
+from engine.run import Run
+from engine.stages.plan import Plan, PlanReader
+
+# Fixed, so that map output holds whatever the number of partitions: each is a range of buckets.
+BUCKETS = 64
+REJECTIONS = -1
+
+
+def targets(run: Run, plan: Plan) -> list[str]:
+    def read_as(split: int) -> list[object]:
+        named = run.kernel.knows_files
+        return [(piece.digest, file.reading.layout, named and file.path) for file, piece in plan.pieces(split)]
+
+    memory = run.kernel.budget.memory  # It sets how much is combined at once, and so the counters.
+    return ["map-" + digest(run.fingerprints.map, memory, read_as(split)) for split in range(len(plan.splits))]
+
+
+def map_split(run: Run, plan: Plan, split: int, target: str, advance: Callable[[float], None]) -> None:
+    reader = PlanReader(run, plan)
+
+    def blocks() -> Iterator[Block]:
+        done, total = 0, plan.size(split)
+        for block in reader.blocks(split):
+            done += len(block.data)
+            yield block
+            del block
+            advance(done / total)
+
+    with run.store.writing(target) as writer:
+        tally = Tally(writer.counters, run.settings.max_bad_records)
+        try:
+            for pairs in run.kernel.map(blocks(), tally):
+                for bucket, part in bucketed(run.kernel, pairs, BUCKETS):
+                    writer.add(frames.encode(part), bucket)
+                if tally.rejections:
+                    writer.add(msgspec.msgpack.encode(tally.take_rejections()), REJECTIONS)
+        except RecordError as error:
+            raise error.at(reader.where(split, error.place)) from None
+        except TooManyRejected:
+            examples = [each.at(reader.where(split, each.place)) for each in tally.examples]
+            raise too_many_rejected(examples, run.settings.max_bad_records) from None
+        if tally.rejections:
+            writer.add(msgspec.msgpack.encode(tally.take_rejections()), REJECTIONS)
+        run.check_side_files()
+
+
+def bucket_of(kernel: Kernel, buckets: int) -> pl.Expr:
+    return (_key_hash(kernel) // (2**64 // buckets + 1)) if buckets > 1 else _key_hash(kernel) * 0
+
+
+def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tuple[int, pl.DataFrame]]:
+    if kernel.emits_in_any_order:
+        # Equal pairs must give equal bytes, or an unchanged partition would be reduced again.
+        pairs = pairs.sort(_key_hash(kernel))
+    parts = pairs.with_columns(_bucket=bucket_of(kernel, buckets)).partition_by(
+        "_bucket", include_key=False, as_dict=True
+    )
+    for (bucket,) in sorted(parts):
+        yield from ((bucket, part) for part in frames.slices(parts.pop((bucket,)), 4 * kernel.budget.frame))
+
+
+def _key_hash(kernel: Kernel) -> pl.Expr:
+    keys = kernel.group_by
+    return (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
+
+
+def rejections(run: Run, maps: Iterable[str]) -> Iterator[tuple[int, Rejection]]:
+    """Each rejected record with its split, in input order."""
+    for split, name in enumerate(maps):
+        for data in run.store.read(name, [REJECTIONS]):
+            yield from ((split, each) for each in msgspec.msgpack.decode(data, type=list[Rejection]))
+
+
+def check_allowance(run: Run, plan: Plan, maps: list[str]) -> None:
+    """The allowance for bad records is for the whole job, so it is checked again when every map is in."""
+    if summed(run.store.entry(name).counters for name in maps)[REJECTED] > run.settings.max_bad_records:
+        reader = PlanReader(run, plan)
+        first = islice(rejections(run, maps), SHOWN_REJECTIONS)
+        examples = [each.at(reader.where(split, each.place)) for split, each in first]
+        raise too_many_rejected(examples, run.settings.max_bad_records)
