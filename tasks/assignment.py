@@ -1,0 +1,128 @@
+"""A job with its Luigi dependencies resolved to paths: whether its result is stale, why, and a run to renew it."""
+
+import multiprocessing
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engine.budget import Budget
+from engine.errors import RunError
+from engine.hashing import digest, file_digest
+from engine.kernels.base import Kernel
+from engine.reading.formats import Hints
+from engine.reading.paths import InputFile, find_files, shown
+from engine.run import Fingerprints, Presentation, Run, Settings
+from engine.store.output import EXPORTS, Output, Request
+from engine.store.stamps import Stamp, settle, stamp
+from engine.store.work import Store
+
+if TYPE_CHECKING:
+    from engine.hadoop.remote import Remote
+
+    from tasks.job import Job
+
+AFTER_REDUCE = ("finish", "chart", "notes")
+AFTER_MAP = ("reducer", "init_reducer", "final_reducer", *AFTER_REDUCE)
+SHOWN_REASONS = 10
+
+
+def invocation() -> str:
+    """Names this program run. Multiprocessing hands its random key to every worker, forked or spawned."""
+    return digest(bytes(multiprocessing.current_process().authkey))[:10]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What a job's result depends on, at one moment."""
+
+    request: Request
+    inputs: list[InputFile]
+    side_files: dict[str, Stamp | None]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: "Job"
+    inputs: list[str]
+    takes_typed_rows: bool
+    keeps_typed_rows: bool
+    side_files: list[str]
+    output: Output
+    remote: "Remote | None"
+    cores: int | None
+    invocation: str
+
+    @property
+    def result(self) -> str:
+        return (self.remote and self.remote.output) or shown(self.output.result)
+
+    def snapshot(self) -> Snapshot:
+        on_hdfs = self.remote.list_inputs() if self.remote and self.remote.inputs else []
+        inputs = find_files(self.inputs, self.output)
+        side_files = {path: stamp(path) for each in self.side_files for path in _files_under(each)}
+        if missing := [path for path, found in side_files.items() if found is None]:
+            raise RunError(f"The side file {shown(missing[0])} does not exist.")
+        stamps = {shown(path): str(tuple(found or ())) for path, found in (*inputs, *side_files.items())}
+        stamps |= {file.path: file.version for file in on_hdfs}
+        options = self.job.options() | ({"input_order": digest(self.inputs)} if len(self.inputs) > 1 else {})
+        return Snapshot(Request(type(self.job).code().files(), options, stamps), inputs, side_files)
+
+    def reasons(self, snapshot: Snapshot) -> list[str]:
+        """Why the job must run. There are none when its result is up to date."""
+        manifest = self.output.manifest()
+        if self.job.force and not (manifest and manifest.invocation == self.invocation):
+            return ["--force was given"]
+        if manifest is None:
+            return ["there is no earlier result to go by"]
+        reasons = [
+            *islice(snapshot.request.changes_since(manifest.request), SHOWN_REASONS),
+            *(f"{name} was changed or removed" for name in self.output.damaged(manifest)),
+        ]
+        if self.keeps_typed_rows and self.output.name(self.output.typed_rows) not in manifest.stamps:
+            reasons.append("another job needs its rows")
+        if not reasons and self.remote and self.remote.output and self.remote.output_version() != manifest.remote:
+            reasons.append(f"{self.remote.output} was changed or removed")
+        return reasons
+
+    def kernel(self) -> Kernel:
+        return self.job.kernel(self.takes_typed_rows, Budget(self.job.memory, str(self.output.work)))
+
+    def start(self, snapshot: Snapshot, reasons: list[str]) -> Run:
+        job, started = self.job, time.time()
+        settle(filter(None, snapshot.side_files.values()))
+        side_files = [file_digest(path) for path in snapshot.side_files]
+        shape = [job.task_family, self.takes_typed_rows, callable(getattr(job, "reducer", None)), side_files]
+        stage_code = (type(job).code().fingerprint(later, job.own_options()) for later in (AFTER_MAP, AFTER_REDUCE))
+        hints = Hints(job.encoding, job.delimiter, job.sheet, job.skip_rows)
+        return Run(
+            job=job.task_family,
+            invocation=self.invocation,
+            started=started,
+            reasons=reasons,
+            kernel=self.kernel(),
+            settings=Settings(
+                Hints() if self.takes_typed_rows else hints,
+                job.split_size,
+                job.partitions,
+                job.max_bad_records,
+                job.format if job.format in EXPORTS else None,
+                self.keeps_typed_rows,
+            ),
+            presentation=Presentation(tuple(job.columns), job.chart, job.notes),
+            request=snapshot.request,
+            fingerprints=Fingerprints(*(digest(code, shape) for code in stage_code)),
+            inputs=snapshot.inputs,
+            side_files=snapshot.side_files,
+            output=self.output,
+            store=Store(self.output.work, secrets.token_hex(6), reuse=reasons != ["--force was given"]),
+        )
+
+
+def _files_under(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    return sorted(str(each) for each in Path(path).rglob("*") if each.is_file() and "__pycache__" not in each.parts)

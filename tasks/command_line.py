@@ -1,0 +1,64 @@
+"""Defaults for a `luigi` command whose root task is ours. Whatever the user has set stays, as do other pipelines."""
+
+import logging
+from functools import cache
+
+from luigi.cmdline_parser import CmdlineParser
+from luigi.configuration import get_config
+from luigi.parameter import ParameterException
+from luigi.rpc import RPCError
+
+from engine.errors import RunError
+from engine.views.terminal import say
+from tasks import processes
+
+DEFAULTS = {
+    # Luigi's own exit code for each of these is 0.
+    "retcode": dict.fromkeys(("task_failed", "missing_data", "scheduling_error", "not_run", "already_running"), "1"),
+    # Luigi's lock would turn a second run away; ours makes it wait.
+    "core": {"log_level": "WARNING", "no_lock": "true"},
+}
+
+
+class JobFailed(Exception):
+    """A failure that the user has been told of."""
+
+
+@cache
+def adopt() -> None:
+    config = get_config()
+    for section, options in DEFAULTS.items():
+        for name, value in options.items():
+            if not config.has_option(section, name):
+                config.set(section, name, value)
+    logging.getLogger("luigi-interface").addFilter(_say_mistakes_plainly)
+    processes.stop_on_signals()
+
+
+def is_adopted() -> bool:
+    return adopt.cache_info().currsize > 0
+
+
+def workers() -> int | None:
+    """Luigi's --workers, if the user has set it."""
+    parser = CmdlineParser.get_instance()
+    given = parser and parser.known_args.core_workers
+    if not given and get_config().has_option("core", "workers"):
+        given = get_config().get("core", "workers")
+    return max(1, int(given)) if given else None
+
+
+def _say_mistakes_plainly(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, RPCError):
+        say("No luigid answers. Start it, or add --local-scheduler.", error=True)
+    elif isinstance(error, ParameterException | RunError):
+        say(str(error), error=True)
+    return not isinstance(error, ParameterException | RunError | RPCError)
+
+
+def _is_untold(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], JobFailed))
+
+
+logging.getLogger("luigi-interface").addFilter(_is_untold)

@@ -1,0 +1,181 @@
+"""One job from start to end: take the lock, run the stages until the result is fresh, and tell the user."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from luigi.worker import fork_lock
+
+from engine.budget import MB
+from engine.errors import InputChanged, RunError, explain
+from engine.reading.paths import find_files, shown
+from engine.run import Run
+from engine.stages import map as mapping
+from engine.stages.graph import Graph, count_cores
+from engine.store import output as files
+from engine.store.lock import locked
+from engine.views import record
+from engine.views.progress import Display, Progress, display_for_stderr
+from engine.views.summary import summary
+from engine.views.terminal import say
+from tasks import command_line, processes
+from tasks.assignment import Assignment
+from tasks.luigid import Visualiser
+from tasks.stages import Map, Merge, Reduce, Session, Shuffle, Split, Stage
+from tasks.worker import StageWorker
+
+ATTEMPTS = 3
+SMALL_INPUT = MB
+
+
+def carry_out(assignment: Assignment, visualiser: Visualiser | None) -> str | None:
+    """Bring the result up to date, in this process if it is fit for that. Returns why it failed, if it did."""
+    try:
+        if not processes.can_use_polars():
+            return processes.in_fresh_interpreter(partial(carry_out, assignment, visualiser))
+        assignment.job.init_local()
+        if processes.can_fork() or _suits_one_process(assignment):
+            return _drive(assignment, visualiser)
+        return processes.in_fresh_interpreter(partial(_drive, assignment, visualiser))
+    except Exception as error:
+        return explain(error)
+
+
+def _suits_one_process(assignment: Assignment) -> bool:
+    if assignment.cores or assignment.remote:
+        return assignment.cores == 1 or assignment.remote is not None
+    return sum(file.stamp.size for file in find_files(assignment.inputs, assignment.output)) < SMALL_INPUT
+
+
+def _drive(assignment: Assignment, visualiser: Visualiser | None) -> str | None:
+    job, output = assignment.job, assignment.output
+    try:
+        if job.dry_run:
+            _foretell(assignment)
+            return None
+        find_files(assignment.inputs, output)  # A missing input must leave no folder behind.
+        output.create()
+        waiting = f"Waiting for {{}}, which is writing to {shown(output.folder)}."
+        with locked(output.work / "lock", job.task_family, lambda who: say(waiting.replace("{}", who, 1), error=True)):
+            _renew(assignment, visualiser)
+            if job.trace or job.trace_key:
+                _trace(assignment)
+    except Exception as error:
+        return explain(error)
+    return None
+
+
+def _renew(assignment: Assignment, visualiser: Visualiser | None) -> None:
+    output = assignment.output
+    for attempts_left in reversed(range(ATTEMPTS)):
+        snapshot = assignment.snapshot()
+        if not (reasons := assignment.reasons(snapshot)):
+            say(f"{assignment.job.task_family} is up to date: {assignment.result}")
+            return
+        run = assignment.start(snapshot, reasons)
+        exports = [output.export(form) for form in files.EXPORTS]
+        output.check_ours(
+            path for path in output.possible_files() if path not in exports or path.suffix[1:] == run.settings.export
+        )
+        run.store.remove(run.store.names("draft"))
+        try:
+            with _conducting(run, assignment.cores, visualiser) as conductor:
+                if assignment.remote:
+                    from tasks.hadoop import run_on_hadoop
+
+                    run_on_hadoop(conductor, assignment)
+                else:
+                    _run_locally(conductor)
+        except InputChanged as change:
+            if not attempts_left:
+                raise RunError(f"{change} That happened {ATTEMPTS} times: run again when it is written.") from None
+            say(f"{change} Starting over.", error=True)
+        else:
+            say(*summary(record.load(output.folder / files.RUN), output))
+            return
+
+
+class Conductor:
+    """Gives a run's tasks to the worker a stage at a time, since each stage's names come from the one before."""
+
+    def __init__(self, session: Session, worker: StageWorker, cores: int | None, visualiser: Visualiser | None) -> None:
+        self.session, self.graph, self.visualiser = session, session.graph, visualiser
+        self._worker, self._cores = worker, cores
+
+    def tasks(self, stage: type[Stage], sizes: Sequence[int]) -> list[Stage]:
+        """A stage's tasks, entered in the progress by the bytes that each has to get through."""
+        run = self.graph.run
+        tasks = [stage(run.job, run.store.run_id, index) for index in range(len(sizes))]
+        self.session.progress.begin(stage.stage, sizes, [stage.stage != "merge" and task.complete() for task in tasks])
+        return tasks
+
+    def build(self, tasks: list[Stage], in_parallel: bool = False) -> None:
+        cores = self._cores or count_cores()
+        if in_parallel and cores > 1 and processes.can_fork():
+            self.session.threads = max(1, cores // max(1, sum(not task.complete() for task in tasks)))
+            self._worker.build(tasks, cores)
+        else:
+            # The thread count outlasts the run, so it is set only in a process that is all ours.
+            self.session.threads = self._cores if command_line.is_adopted() else None
+            self._worker.build(tasks)
+
+    def finish(self, merge: type[Stage], size: int) -> None:
+        self.build(tasks := self.tasks(merge, [size]))
+        if self.visualiser:
+            self.visualiser.link(new_deps=[tasks[0].task_id])
+
+    def sizes(self, targets: list[str]) -> list[int]:
+        return [sum(segment.size for segment in self.graph.run.store.entry(name).segments) for name in targets]
+
+
+@contextmanager
+def _conducting(run: Run, cores: int | None, visualiser: Visualiser | None) -> Iterator[Conductor]:
+    session = Session.active[run.store.run_id] = Session(Graph(run), Progress(), os.getpid())
+    displays: list[Display] = [display_for_stderr(), *([visualiser] if visualiser else [])]
+    try:
+        with session.progress.shown(displays, fork_lock), StageWorker(visualiser) as worker:
+            yield Conductor(session, worker, cores, visualiser)
+    finally:
+        del Session.active[run.store.run_id]
+
+
+def _run_locally(conductor: Conductor) -> None:
+    graph, run = conductor.graph, conductor.graph.run
+    conductor.build(conductor.tasks(Split, [run.input_size]))
+    sizes = [graph.plan.size(split) for split in range(len(graph.maps))]
+    in_parallel = len(sizes) > 1 or sum(sizes) > SMALL_INPUT
+    conductor.build(conductor.tasks(Map, sizes), in_parallel)
+    mapping.check_allowance(run, graph.plan, graph.maps)
+    in_parallel |= len(graph.partitions) > 1
+    mapped = sum(conductor.sizes(graph.maps))
+    conductor.build(conductor.tasks(Shuffle, [mapped // len(graph.shuffles)] * len(graph.shuffles)), in_parallel)
+    conductor.build(conductor.tasks(Reduce, conductor.sizes(graph.shuffles)), in_parallel)
+    conductor.finish(Merge, sum(conductor.sizes(graph.reduces)))
+
+
+def _foretell(assignment: Assignment) -> None:
+    from engine.views.dry_run import foretell
+
+    name, snapshot = assignment.job.task_family, assignment.snapshot()
+    if not (reasons := assignment.reasons(snapshot)):
+        say(f"{name} is up to date: {assignment.result}. Nothing would run.")
+        return
+    say(f"{name} would run, because:", *(f"  {reason}" for reason in reasons))
+    if assignment.remote:
+        say("It would submit a Hadoop job, unless one has already run this code on the same content.")
+    else:
+        say("Stages:", *foretell(assignment.start(snapshot, reasons)))
+
+
+def _trace(assignment: Assignment) -> None:
+    from engine.stages import split
+    from engine.views.trace import Trace
+
+    if assignment.remote and assignment.remote.inputs:
+        raise RunError("--trace reads the input here, so it needs a local --input. The result is written.")
+    run = assignment.start(assignment.snapshot(), [])
+    graph = Graph(run)
+    if not split.is_done(run):
+        split.split(run, graph.split, lambda _: None)
+    say("", *Trace(graph, assignment.job.trace_key or None).lines())

@@ -1,0 +1,37 @@
+"""The students who have the same score in a course."""
+
+import polars as pl
+
+from tasks import Chart, FrameTask, Option, whole_number
+from tasks.jobs import SAMPLES
+from tasks.jobs.score_table import ScoreColumns, ScoreTable
+
+
+class SameScore(ScoreColumns, FrameTask):
+    """Lines of `course,name,score` in; `course, score, count, names` out."""
+
+    min_count = Option(whole_number(1), 2, "List the scores that occur at least this often.")
+
+    sample = SAMPLES / "same-score"
+    key = ("course", "score")
+    columns = ("course", "score", "count", "names")
+
+    @property
+    def input_format(self) -> ScoreTable:
+        return self.score_table("course", "name", "score")
+
+    def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.select("course", "score", names=pl.concat_list("name"))
+
+    def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        return pairs.explode("names").group_by("course", "score").agg("names")
+
+    def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        names = pl.col("names").list
+        ties = self.combiner(pairs).filter(names.len() >= self.min_count)
+        return ties.select("course", "score", count=names.len(), names=names.sort().list.join(","))
+
+    def chart(self, result: pl.LazyFrame) -> Chart:
+        tied = result.filter(pl.col("count") > 1).group_by("course").agg(pl.sum("count"))
+        most = tied.sort("count", "course", descending=[True, False]).head(20)
+        return Chart("Students who share a score, by course", most.collect().rows())

@@ -1,0 +1,51 @@
+"""The words that score files use, in English and Chinese. Case, width and spacing do not matter."""
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in text.replace("\n", ",").split(",") if word.strip())
+
+
+NAME = _words("""
+    name, names, student, students, student name, full name, pupil, pupil name, learner, candidate, stu name
+    姓名, 名字, 学生, 学生姓名, 考生, 考生姓名, 学员, 学员姓名, 學生, 學生姓名
+""")
+COURSE = _words(
+    "course, courses, course name, subject, subject name, 课程, 课程名, 课程名称, 科目, 科目名称, 学科, 課程"
+)
+SCORE = _words("score, scores, mark, marks, points, result, 成绩, 分数, 得分, 考试成绩, 成績, 分數")
+# A score if nothing else is, and otherwise a year group or a letter.
+SCORE_OR_NOT = _words("grade, grades")
+ID = _words("""
+    id, student id, student no, student number, sid, stu id, roll no, roll number, candidate number
+    学号, 考号, 准考证号, 学籍号, 考生号, 學號
+""")
+SUBJECTS = _words("""
+    math, maths, mathematics, algebra, geometry, calculus, statistics, english, chinese, french, german, spanish
+    japanese, latin, language, literature, reading, writing, science, physics, chemistry, biology, history, geography
+    politics, civics, social studies, economics, philosophy, psychology, art, music, drama, pe, physical education
+    computer, computing, computer science, programming, algorithm, algorithms, database, java, python, c++, hadoop
+    语文, 数学, 英语, 外语, 日语, 俄语, 物理, 化学, 生物, 生物学, 政治, 思想政治, 思政, 道法, 道德与法治, 品德
+    历史, 地理, 科学, 体育, 音乐, 美术, 信息, 信息技术, 通用技术, 技术, 文综, 理综, 综合, 计算机
+    高数, 高等数学, 线性代数, 概率论, 大学英语, 大学物理, 大学语文, 数据结构, 数据库, 操作系统, 算法, c语言
+    語文, 國文, 數學, 英語, 英文, 化學, 歷史, 體育
+""")
+NOT_SCORES = _words("""
+    no, number, index, row, class, class id, class no, group, section, year, term, semester, date, age, gender, sex
+    total, total score, total marks, sum, average, average score, avg, mean, gpa, percent, percentage, rank, ranking
+    position, credit, credits, course id, school, teacher, phone, email, note, notes, remark, remarks, comment, comments
+    序号, 编号, 座号, 座位号, 考场, 班级, 班, 班号, 班别, 年级, 组别, 学校, 学院, 专业, 学年, 学期
+    日期, 年龄, 性别, 电话, 总分, 总成绩, 合计, 总计, 平均, 平均分, 平均成绩, 均分, 绩点, 学分, 课程号, 排名, 名次
+    等级, 备注, 評語, 评语, 教师, 班級, 總分, 座號
+""")
+# Not "max", "min" or "mean": they are names too.
+TOTALS = _words("""
+    total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum
+    合计, 总计, 小计, 总分, 汇总, 平均, 平均分, 平均值, 平均成绩, 班级平均, 班级平均分, 最高分, 最低分, 合計, 總計, 總分
+""")
+ABSENT = (
+    "",
+    *_words("""
+        absent, abs, n/a, na, #n/a, null, none, excused, exempt, -, --, —, ——, –, /
+        缺考, 缺, 缺席, 未考, 免考, 免修, 缓考, 请假, 病假, 旷考, 无
+    """),
+)
