@@ -10,6 +10,7 @@ from engine.reading.table import Table
 from engine.views.chart import Chart
 from tasks.daily import DailyBatch
 from tasks.frame_job import FrameTask
+from tasks.hadoop import HadoopJobTask
 from tasks.options import Option, flag, whole_number
 from tasks.record_job import MapReduceTask
 from tasks.streaming_job import StreamingJob
@@ -31,6 +32,7 @@ __all__ = [
     "Dialect",
     "Fields",
     "FrameTask",
+    "HadoopJobTask",
     "JsonLines",
     "Lines",
     "MapReduceTask",

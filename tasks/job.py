@@ -3,8 +3,9 @@
 import copy
 import multiprocessing
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType, ModuleType
 from typing import Any, ClassVar
 
 import luigi
@@ -27,6 +28,7 @@ from tasks import command_line, driver, processes
 from tasks import options as read
 from tasks.assignment import Assignment, invocation
 from tasks.command_line import JobFailed
+from tasks.hadoop import remote_for
 from tasks.luigid import Visualiser
 from tasks.options import Option, PathOption, byte_size, flag, one_of, whole_number
 from tasks.targets import hdfs_target, is_hdfs, path_of
@@ -73,7 +75,7 @@ class Job(luigi.Task):
 
     _code: ClassVar[Code | None] = None
     _feeds_typed_rows = False
-    _side_files_on_node: ClassVar[dict[str, str]] = {}
+    _side_files_on_node: Mapping[str, str] = MappingProxyType({})
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         raise NotImplementedError
@@ -92,6 +94,10 @@ class Job(luigi.Task):
     def side_file(self, path: str | os.PathLike[str]) -> str:
         """Where one of `extra_files()` is, here or on a Hadoop node."""
         return self._side_files_on_node.get(os.fspath(path), os.fspath(path))
+
+    def extra_modules(self) -> Sequence[ModuleType]:
+        """Modules and packages to ship to Hadoop whole, beyond those that the job is seen to import."""
+        return []
 
     def requires_hadoop(self) -> Any:
         """The tasks whose output is the input."""
@@ -240,8 +246,6 @@ class Job(luigi.Task):
 
     def _remote(self, inputs: list[str], result: str) -> Any:
         if self.backend == "hadoop":
-            from tasks.hadoop import remote_for
-
             return remote_for(self, inputs, result)
         if on_hdfs := list(filter(is_hdfs, [*inputs, result])):
             raise RunError(f"{on_hdfs[0]} is on HDFS. Add --backend hadoop.")

@@ -1,6 +1,7 @@
 """Frame jobs: the mapper, combiner and reducer each turn one LazyFrame into another."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import Any, ClassVar, Protocol
 
@@ -40,7 +41,7 @@ class FrameKernel(Kernel):
         self.job = job
         self.group_by = self.shuffle_order = self.result_order = [job.key] if isinstance(job.key, str) else [*job.key]
         self.has_combiner = self.emits_in_any_order = job.combiner is not None
-        self.has_finish = job.finish is not None
+        self.has_finish = job.finish is not None and not _passes_through(job.finish)
         if not self.group_by:
             raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
 
@@ -75,9 +76,8 @@ class FrameKernel(Kernel):
     def finish(self, rows: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
         if not self.has_finish or next(rows(), None) is None:
             return rows()
-        result = frames.lazy(rows)
-        finished = self.job.finish(result)
-        return rows() if finished is result else iter(finished.collect_batches())
+        finished: pl.LazyFrame = self.job.finish(frames.lazy(rows)).lazy()
+        return iter(finished.collect_batches())
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
         fields = (tsv.as_text(name, pairs.schema[name]).cast(pl.String).fill_null("") for name in self.group_by)
@@ -198,6 +198,13 @@ class FrameKernel(Kernel):
             for one, other in zip_longest(plain.iter_rows(named=True), with_combiner.iter_rows(named=True)):
                 if not agree(one, other):
                     raise wrong_combiner(", ".join(str((one or other)[name]) for name in self.group_by), one, other)
+
+
+def _passes_through(step: Step) -> bool:
+    """Whether, with the options that it has, a step hands back the very frame that it is given."""
+    with suppress(Exception):
+        return step(probe := pl.LazyFrame()) is probe
+    return False
 
 
 def _halves(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:

@@ -42,6 +42,8 @@ class Work:
     partitions: Sequence[Callable[[], Iterator[pl.DataFrame]]] = ()
     heavy_keys: list[tuple[str, int]] = field(default_factory=list)
     application: str | None = None
+    # Hadoop's own tasks, which have no TaskRecord.
+    stages: dict[str, StageCount] = field(default_factory=dict)
     # Set where the rows stay on HDFS.
     remote_result: ResultRecord | None = None
     remote_fingerprint: str = ""
@@ -66,7 +68,7 @@ def merge(run: Run, work: Work, advance: Callable[[float], None]) -> None:
             seconds=round(time.time() - run.started, 3),
             options=run.request.options,
             reasons=run.reasons,
-            stages={stage: _count(task for task in tasks if task.stage == stage) for stage in STAGES},
+            stages={stage: _count(task for task in tasks if task.stage == stage) for stage in STAGES} | work.stages,
             inputs=work.inputs,
             result=result,
             notes=run.presentation.notes(work.counters),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 # Control characters but for LF, and the marks that reorder or break a line.
-UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 WIDEST_CELL = 60
 
 
