@@ -9,6 +9,7 @@ from engine.reading.survey import Ambiguous, Fields, Sample
 from engine.reading.table import Table
 from engine.views.chart import Chart
 from tasks.daily import DailyBatch
+from tasks.follows_input import FollowsInput
 from tasks.frame_job import FrameTask
 from tasks.hadoop import HadoopJobTask
 from tasks.options import Option, flag, whole_number
@@ -31,6 +32,7 @@ __all__ = [
     "DailyBatch",
     "Dialect",
     "Fields",
+    "FollowsInput",
     "FrameTask",
     "HadoopJobTask",
     "JsonLines",

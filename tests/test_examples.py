@@ -1,0 +1,63 @@
+"""Each example against a plain program."""
+
+import re
+from collections import Counter
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import pairwise
+
+import oracles
+from harness import build, result, write
+from hypothesis import given
+from hypothesis import strategies as st
+from inverted_index import InvertedIndex
+from join import OrdersWithNames
+from sessions import Sessions
+from two_steps import CountOfCounts
+
+from tasks import run_job
+
+shapes = st.fixed_dictionaries({"split_size": st.integers(20, 500), "partitions": st.integers(1, 3)})
+lines = st.lists(st.lists(st.sampled_from(["the", "Map", "map,", "key", "好"])).map(" ".join), max_size=8)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["amy", "bob"]), st.integers(0, 9000), st.integers(-8, 8))), shapes)
+def test_sessions(visits, shape):
+    def line(user, second, hours):
+        time = (datetime(2026, 1, 5, tzinfo=UTC) + timedelta(seconds=second)).astimezone(
+            timezone(timedelta(hours=hours))
+        )
+        return f'192.0.2.1 - {user} [{time:%d/%b/%Y:%H:%M:%S %z}] "GET / HTTP/1.1" 200 1'
+
+    expected = []
+    for user, times in oracles.grouped((user, second) for user, second, _ in visits):
+        sessions = [[min(times)]]
+        for before, time in pairwise(sorted(times)):
+            sessions += [[]] * (time - before > 1800)
+            sessions[-1] = [*sessions[-1], time]
+        expected.append((user, (len(sessions), len(times), max(each[-1] - each[0] for each in sessions))))
+    assert run_job(Sessions(**shape), [line(*visit) for visit in visits]).rows == expected
+
+
+@given(st.dictionaries(st.sampled_from(["a.txt", "b.txt", "c.txt"]), lines, min_size=1), shapes)
+def test_inverted_index(files, shape):
+    pairs = {(word, name) for name, text in files.items() for word in re.findall(r"\w+", " ".join(text).lower())}
+    expected = [(word, ",".join(sorted(names))) for word, names in oracles.grouped(pairs) if word != "the"]
+    assert run_job(InvertedIndex(**shape), files).rows == expected
+
+
+@given(st.lists(st.tuples(st.sampled_from("1239"), st.sampled_from(["tea", "ink", "7"]))), shapes)
+def test_join(orders, shape):
+    names = {"1": "Lee, Amy", "2": "张三", "3": "Bob"}
+    files = {
+        "customers.csv": ["id,name", *(f'{key},"{name}"' for key, name in names.items())],
+        "orders.csv": ["item,customer", *(f"{item},{customer}" for customer, item in orders)],
+    }
+    expected = sorted((customer, (names[customer], item)) for customer, item in orders if customer in names)
+    assert run_job(OrdersWithNames(**shape), files).rows == expected
+
+
+def test_two_steps():
+    text = "The cat, the dog. " * 5 + "A cat" + " end" * 10
+    assert build(CountOfCounts(write("in", text)))
+    counts = Counter(Counter(re.findall(r"\w+", text.lower())).values())
+    assert result("out/CountOfCounts") == oracles.tsv(sorted(counts.items()))

@@ -1,0 +1,263 @@
+"""Jobs of one's own, written as generators."""
+
+import math
+import os
+import random
+from decimal import Decimal
+from pathlib import Path
+
+import luigi
+import oracles
+import pytest
+from harness import build, counters, result, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engine.kernels import keys
+from tasks import BadRecord, JsonLines, MapReduceTask, RunError, run_job
+
+scalars = (
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3) | st.binary(max_size=3)
+)
+any_key = st.recursive(
+    scalars | st.sampled_from([1, 1.0, True, "1"]), lambda inner: st.lists(inner, max_size=3).map(tuple)
+)
+any_value = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(any_key, inner), max_leaves=5
+)
+
+
+def job(options=None, **members):
+    return type("Own", (MapReduceTask,), {"__module__": __name__, **members})(**options or {})
+
+
+def by_word(self, line):
+    word, number = line.split()
+    yield word, int(number)
+
+
+def total(self, key, values):
+    yield key, sum(values)
+
+
+def mean(self, key, values):
+    values = list(values)
+    yield key, sum(values) / len(values)
+
+
+def listed(self, key, values):
+    yield key, list(values)
+
+
+@given(st.lists(st.tuples(any_key, any_value), max_size=12), st.integers(1, 30), st.integers(1, 4))
+def test_keys_and_values_come_back_as_they_were_and_in_input_order(pairs, split_size, partitions):
+    own = job(
+        {"split_size": split_size, "partitions": partitions},
+        mapper=lambda self, line: [pairs[int(line)]],
+        reducer=listed,
+    )
+    rows = run_job(own, map(str, range(len(pairs)))).rows
+
+    def identity(key):
+        return repr(key).replace("-0.0,", "0.0,").replace("-0.0)", "0.0)") if key != 0 else type(key).__name__
+
+    expected = oracles.grouped((identity(key), repr(value)) for key, value in pairs)
+    assert sorted((identity(key), list(map(repr, values))) for key, values in rows) == expected
+
+
+numbers = st.integers() | st.floats(allow_nan=False) | st.integers(-3, 3).map(lambda n: 2**70 + n) | st.just(-(10**400))
+
+
+@settings(max_examples=300)
+@given(
+    st.one_of(
+        st.lists(kind) for kind in (numbers, st.text(), st.binary(), st.lists(st.text("a\0"), max_size=3).map(tuple))
+    )
+)
+def test_keys_sort_as_python_sorts_them(some):
+    assert sorted(some, key=keys.encode) == sorted(some)
+
+
+def test_one_and_one_point_zero_and_true_are_three_keys():
+    own = job({"partitions": 3}, mapper=lambda self, line: [(1, 1), (1.0, 1), (True, 1), (math.nan, 1)], reducer=total)
+    assert run_job(own, ["a", "b"]).text == "True\t2\n1\t2\n1.0\t2\nnan\t2\n"
+
+
+def test_a_list_is_taken_as_it_was_when_it_was_yielded():
+    def mapper(self, line):
+        so_far = []
+        for word in line.split():
+            so_far.append(word)
+            yield "k", so_far
+
+    assert run_job(job(mapper=mapper, reducer=listed), ["a b"]).rows == [("k", [["a"], ["a", "b"]])]
+
+
+@pytest.mark.parametrize(
+    ("yielded", "complaint"),
+    [
+        ("ab", "(key, value) pairs"),
+        (("a", 1, 2), "(key, value) pairs"),
+        ((["a"], 1), "is a list"),
+        (("a", {1}), "is a set"),
+        (("a", [object()]), "is a object"),
+    ],
+)
+def test_a_wrong_yield_names_the_method_and_the_record(yielded, complaint):
+    own = job(mapper=lambda self, line: [yielded if line == "odd" else ("a", 1)], reducer=listed)
+    with pytest.raises(RunError, match=r"mapper failed on .*input\.txt:2: 'odd'") as raised:
+        run_job(own, ["fine", "odd"])
+    assert complaint in str(raised.value)
+
+
+def test_a_wrong_yield_of_the_reducer_names_the_key():
+    with pytest.raises(RunError, match=r"reducer failed on key 'a'\nIt must yield tuples"):
+        run_job(job(mapper=by_word, reducer=lambda self, key, values: [key]), ["a 1"])
+
+
+def test_an_error_in_the_mapper_has_its_traceback_and_its_record():
+    with pytest.raises(RunError, match=r"(?s)input\.txt:2: 'a x'.*in by_word.*ValueError"):
+        run_job(job({"split_size": 4}, mapper=by_word, reducer=total), ["a 1", "a x"])
+
+
+def test_a_rejected_record_leaves_none_of_its_pairs():
+    def mapper(self, line):
+        yield "seen", 1
+        if line == "bad":
+            raise BadRecord("no good")
+
+    write("in", "fine\nbad\nfine\n")
+    assert build(job({"input_path": "in", "output_path": "out", "max_bad_records": 1}, mapper=mapper, reducer=total))
+    assert result() == "seen\t2\n"
+    assert Path("out/rejected.tsv").read_text() == "in\t2\tno good\tbad\n"
+
+
+def test_a_result_is_sorted_by_the_key_that_the_reducer_gives():
+    def swap(self, key, values):
+        yield sum(values), key
+
+    for partitions in (1, 4):
+        own = job({"partitions": partitions}, mapper=by_word, reducer=swap)
+        assert run_job(own, ["c 10", "b 9", "a 10", "d 100"]).text == "9\tb\n10\ta\n10\tc\n100\td\n"
+
+
+def test_fields_are_flattened_and_escaped():
+    row = ("a\tb", ("c\nd", [1.5, None], b"e", {"f": (1,)}, Decimal("0.50")))
+    assert run_job(job(mapper=lambda self, line: [row]), ["x"]).text == 'a\\tb\tc\\nd\t1.5\t\te\t{"f": [1]}\t0.50\n'
+
+
+def test_a_map_only_job_keeps_input_order_under_one_key():
+    own = job({"split_size": 3, "partitions": 2}, mapper=lambda self, line: [(None, line)] * (line != "skip"))
+    assert run_job(own, ["z", "skip", "a", "m"]).text == "z\na\nm\n"
+
+
+def test_values_can_be_asked_for_sorted():
+    own = job({"split_size": 4}, mapper=by_word, reducer=listed, sort_values=True)
+    assert run_job(own, ["a 10", "a 9", "b 1", "a -1"]).rows == [("a", [-1, 9, 10]), ("b", [1])]
+
+
+def test_json_lines():
+    own = job(input_format=JsonLines(), mapper=lambda self, event: [(event["user"], event["n"])], reducer=total)
+    assert run_job(own, ['{"user": "a", "n": 1}', "", '{"user": "a", "n": 2}']).rows == [("a", 3)]
+
+
+@pytest.mark.parametrize("lines", [["a 1", "a 2", "a 6"], {"one": ["a 100"] * 3, "two": ["a 0"]}])
+def test_an_average_of_averages_is_stopped(lines):
+    with pytest.raises(RunError, match=r"(?s)key 'a'.*without it: \[\('a', (3|75)\.0\)\].*with it: "):
+        run_job(job(mapper=by_word, combiner=mean, reducer=mean), lines)
+
+
+def test_a_count_reused_as_its_combiner_is_stopped():
+    def count(self, key, values):
+        yield key, len(list(values))
+
+    with pytest.raises(RunError, match="combiner changes the answer"):
+        run_job(job(mapper=by_word, combiner=count, reducer=count), [f"k{n % 500} 1" for n in range(2000)])
+
+
+def test_float_rounding_is_no_difference():
+    own = job(mapper=lambda self, line: [("a", float(line))], combiner=total, reducer=total)
+    assert run_job(own, ["0.1", "0.2", "0.3"]).rows == [("a", pytest.approx(0.6))]
+
+
+def test_a_job_that_is_random_on_purpose_can_opt_out():
+    def any_one(self, key, values):
+        yield key, random.choice(list(values))
+
+    own = job(mapper=by_word, combiner=any_one, reducer=any_one, check_combiner=False)
+    assert [key for key, _ in run_job(own, [f"a {n}" for n in range(50)]).rows] == ["a"]
+
+
+class Log(luigi.Task):
+    def output(self):
+        return luigi.LocalTarget("log.txt")
+
+    def run(self):
+        write("log.txt", "a b\nb c\n")
+
+
+class Ported(MapReduceTask):
+    """As written for luigi.contrib.hadoop.JobTask, but for the base class."""
+
+    weight = luigi.IntParameter()
+    n_reduce_tasks = 1
+
+    def requires(self):
+        return Log()
+
+    def output(self):
+        return luigi.LocalTarget(f"counts/{self.weight}.tsv")
+
+    def init_local(self):
+        self.ignored = {"c"}
+
+    def init_mapper(self):
+        self.lines = 0
+
+    def reader(self, input_stream):
+        for line in input_stream:
+            yield line.split()
+
+    def mapper(self, first, second):
+        self.lines += 1
+        self.incr_counter("Mine", "Lines", 1)
+        yield from ((word, self.weight) for word in (first, second) if word not in self.ignored)
+
+    def final_mapper(self):
+        yield "lines", self.lines
+
+    def init_reducer(self):
+        self.rank = 0
+
+    def reducer(self, key, values):
+        self.rank += 1
+        yield key, sum(values), self.rank
+
+    def final_reducer(self):
+        yield "~keys", self.rank
+
+
+def test_a_job_task_moves_over_by_its_base_class():
+    assert build(Ported(10))
+    assert Path("counts/10.tsv").read_text() == "a\t10\t1\nb\t20\t2\nlines\t2\t3\n~keys\t3\n"
+    assert counters("counts/_10.tsv.run")["Lines"] == 2
+    assert Ported(10).complete()
+
+
+def test_what_a_task_keeps_on_itself_never_reaches_the_next():
+    def mapper(self, line):
+        self.seen.append(line)
+        yield len(self.seen), 1
+
+    own = job({"split_size": 2}, init_local=lambda self: setattr(self, "seen", []), mapper=mapper, reducer=total)
+    assert run_job(own, ["a", "b", "c"]).rows == [(1, 3)]
+
+
+def test_a_writer_is_refused_when_the_job_is_defined():
+    with pytest.raises(TypeError, match="writer"):
+        job(writer=print)
+
+
+def test_a_mapper_knows_its_file():
+    own = job(mapper=lambda self, line: [(line, os.path.basename(self.current_file))], reducer=listed)
+    assert run_job(own, {"one": ["a"], "two": ["a"]}).rows == [("a", ["one", "two"])]
