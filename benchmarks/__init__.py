@@ -1,0 +1,1 @@
+"""Times whole commands on seeded inputs, ours beside the peers'. See `python -m benchmarks --help`."""

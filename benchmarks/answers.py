@@ -1,0 +1,80 @@
+"""Checking a result: against a peer's bytes, or against one streaming query that shares no code with the engine."""
+
+import hashlib
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.stopwatch import Failure
+
+
+def agree(ours: Path, theirs: Path, *, any_order: bool = False) -> None:
+    """Each is a file, or a folder of part files."""
+    digest = _digest(ours, any_order)
+    if digest == hashlib.sha256().digest():
+        raise Failure(f"{ours} is empty.")
+    if digest != _digest(theirs, any_order):
+        raise Failure(f"{ours} and {theirs} differ.")
+
+
+def averages(source: Path, result: Path) -> None:
+    rows = _scan(source, " ", name=pl.String, score=pl.Int64)
+    expected = rows.group_by("name").agg(pl.sum("score") // pl.len()).sort("name")
+    _equal(expected, _scan(result, "\t", name=pl.String, score=pl.Int64), result)
+
+
+def words(source: Path, result: Path) -> None:
+    """Sums of hashes stand for the counts, which may not fit in memory. Keys must rise, so none comes twice."""
+    word, count = pl.col("word"), pl.col("count")
+    mark = (word.hash() % 2**24).cast(pl.Int64)
+    text = _scan(source, "\t", word=pl.String).select(word.str.split(" ")).explode("word")
+    found = _scan(result, "\t", word=pl.String, count=pl.Int64)
+    _equal(
+        text.select(mark.sum(), count=pl.len(), rises=True),
+        found.select((mark * count).sum(), count.sum(), rises=(word > word.shift()).all()),
+        result,
+    )
+
+
+def ties(source: Path, result: Path) -> None:
+    """Each tie's count, and the length of its names."""
+    rows = _scan(source, ",", course=pl.String, names=pl.String, score=pl.Int64)
+    length = pl.col("names").str.len_bytes()
+    groups = rows.group_by("course", "score").agg(count=pl.len(), names=(length + 1).sum() - 1)
+    found = _scan(result, "\t", course=pl.String, score=pl.Int64, count=pl.Int64, names=pl.String)
+    _equal(groups.filter(pl.col("count") > 1).sort("course", "score"), found.with_columns(length), result)
+
+
+def requests(source: Path, result: Path) -> None:
+    """Each user's number of requests."""
+    rows = _scan(source, " ", address=pl.String, identity=pl.String, user=pl.String)
+    user = pl.when(pl.col("user") == "-").then("address").otherwise("user")
+    found = _scan(result, "\t", user=pl.String, sessions=pl.Int64, requests=pl.Int64)
+    _equal(rows.group_by(user=user).agg(requests=pl.len()).sort("user"), found.drop("sessions"), result)
+
+
+def total(source: Path, result: Path) -> None:
+    expected = _scan(source, " ", name=pl.String, score=pl.Int64).select(pl.len(), pl.sum("score"))
+    _equal(expected, _scan(result, "\t", key=pl.String, len=pl.Int64, score=pl.Int64).drop("key"), result)
+
+
+def no_king(source: Path, result: Path) -> None:
+    if result.read_bytes() != b"Spade\t13\n":
+        raise Failure(f"{result} is wrong.")
+
+
+def _digest(path: Path, any_order: bool) -> bytes:
+    parts = sorted(path.glob("part-*")) if path.is_dir() else [path]
+    lines = [line for part in parts for line in part.read_bytes().splitlines(keepends=True)]
+    return hashlib.sha256(b"".join(sorted(lines) if any_order else lines)).digest()
+
+
+def _scan(path: Path, separator: str, **schema: type[pl.DataType]) -> pl.LazyFrame:
+    """The first columns of a file."""
+    rows = pl.scan_csv(path, separator=separator, has_header=False, quote_char=None, infer_schema=False, glob=False)
+    return rows.select(pl.nth(n).cast(kind).alias(name) for n, (name, kind) in enumerate(schema.items()))
+
+
+def _equal(expected: pl.LazyFrame, found: pl.LazyFrame, result: Path) -> None:
+    if not expected.collect(engine="streaming").equals(found.collect(engine="streaming")):
+        raise Failure(f"{result} is wrong.")

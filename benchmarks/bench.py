@@ -1,0 +1,64 @@
+"""What the suites share: the options, the kept inputs and a scratch folder."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import commands, inputs
+from benchmarks.inputs import Input
+from benchmarks.stopwatch import Usage, timed
+
+Row = tuple[str, Callable[[], list[str]]]
+"""A title, and what measures the other cells."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    scratch: Path
+    scale: float
+    pairs: int
+    peers: Sequence[str]
+
+    def input(self, wanted: Input) -> Path:
+        """Generated once and kept. It is read through, so that the first run does not pay for a cold cache."""
+        scaled = wanted.scaled(self.scale)
+        path = self.folder / f"inputs-{inputs.VERSION}" / scaled.name
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            self.passing_input(wanted).rename(path)
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+        return path
+
+    def passing_input(self, wanted: Input) -> Path:
+        """Deleted when the row is done."""
+        scaled = wanted.scaled(self.scale)
+        path = self.scratch / scaled.name
+        scaled.write(path)
+        os.sync()  # Or the first timed fsync would wait for these bytes.
+        return path
+
+    def fresh(self, name: str) -> Path:
+        """A path with nothing at it."""
+        path = self.scratch / name
+        if path.is_dir():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        return path
+
+    def first_run(self, job: str, source: Path | None, name: str = "ours", *flags: str) -> Usage:
+        return timed(commands.ours(job, source, self.fresh(name), *flags))
+
+    def rerun(self, job: str, source: Path, name: str = "ours") -> Usage:
+        return timed(commands.ours(job, source, self.scratch / name))
+
+    def result(self, name: str = "ours") -> Path:
+        return self.scratch / name / "result.tsv"
+
+    def tidy(self) -> None:
+        for path in list(self.scratch.iterdir()):
+            self.fresh(path.name)

@@ -1,0 +1,30 @@
+"""The command lines that are timed."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.stopwatch import Command
+
+PROJECT = Path(__file__).resolve().parents[1]
+SCRIPTS = PROJECT / "benchmarks" / "peers"
+PEERS = {"duckdb": "DuckDB", "loop": "a plain loop", "pyspark": "PySpark", "mrjob": "mrjob"}
+MODULES = {"Sessions": "sessions", "HotKey": "benchmarks.hot_key"}
+SEARCH = {"PYTHONPATH": os.pathsep.join([str(PROJECT), str(PROJECT / "examples")])}
+START = Command([sys.executable, "-c", "import luigi, polars"], SEARCH)
+
+
+def ours(job: str, source: str | Path | None, output: str | Path, *flags: str) -> Command:
+    """With no source, the job reads its sample."""
+    luigi = [str(Path(sys.executable).with_name("luigi")), "--module", MODULES.get(job, "tasks")]
+    reading = ["--input", str(source)] if source else []
+    return Command([*luigi, job, "--local-scheduler", *reading, "--output", output, *flags], SEARCH)
+
+
+def peer(name: str, job: str, source: Path, output: Path) -> Command:
+    script = [sys.executable, str(SCRIPTS / f"with_{name}.py")]
+    if name == "mrjob":
+        flags = ["--job", job, "--runner", "local", "--no-conf", "--no-bootstrap-mrjob"]
+        return Command([*script, *flags, "--output-dir", output, source], SEARCH)
+    spark = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    return Command([*script, job, source, output], SEARCH | spark if name == "pyspark" else SEARCH)

@@ -1,0 +1,54 @@
+"""A plain Python loop: with_loop.py JOB INPUT OUTPUT"""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from benchmarks.peers.access_log import request, summary
+
+
+def word_count(lines: Iterable[str]) -> Iterator[str]:
+    counts = Counter[str]()
+    for line in lines:
+        counts.update(line.split())
+    for word in sorted(counts):
+        yield f"{word}\t{counts[word]}\n"
+
+
+def average_score(lines: Iterable[str]) -> Iterator[str]:
+    totals: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for line in lines:
+        name, score = line.split()
+        entry = totals[name]
+        entry[0] += int(score)
+        entry[1] += 1
+    for name in sorted(totals):
+        total, count = totals[name]
+        yield f"{name}\t{total // count}\n"
+
+
+def same_score(lines: Iterable[str]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for line in lines:
+        course, name, score = line.split(",")
+        groups[course, int(score)].append(name)
+    for (course, points), names in sorted(groups.items()):
+        if len(names) > 1:
+            yield f"{course}\t{points}\t{len(names)}\t{','.join(sorted(names))}\n"
+
+
+def sessions(lines: Iterable[str]) -> Iterator[str]:
+    times = defaultdict(list)
+    for line in lines:
+        user, second = request(line)
+        times[user].append(second)
+    for user in sorted(times):
+        yield f"{user}\t{summary(times[user])}\n"
+
+
+JOBS = {"WordCount": word_count, "AverageScore": average_score, "SameScore": same_score, "Sessions": sessions}
+
+if __name__ == "__main__":
+    job, source, output = sys.argv[1:]
+    with open(source, encoding="utf-8") as reader, open(output, "w", encoding="utf-8") as writer:
+        writer.writelines(JOBS[job](reader))

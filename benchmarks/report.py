@@ -1,0 +1,74 @@
+"""The Markdown that a run prints."""
+
+import os
+import platform
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.stopwatch import Comparison, Usage
+
+MB = 2**20
+
+
+class Target(NamedTuple):
+    """A bound on our time over the other's or, with `faster`, on the other's over ours."""
+
+    bound: float
+    faster: bool = False
+
+    def __str__(self) -> str:
+        return f"at least {self.bound:g} × as fast" if self.faster else f"at most {self.bound:g} × the time"
+
+    def is_met(self, ratio: float) -> bool:
+        return 1 / ratio >= self.bound if self.faster else ratio <= self.bound
+
+
+def compared(times: Comparison, target: Target | None) -> list[str]:
+    """Cells for both times, the ratio, the target and whether it is met."""
+    faster = target.faster if target else times.ratio < 1
+    figure = f"{1 / times.ratio:.2f} × as fast" if faster else f"{times.ratio:.2f} × the time"
+    verdict = [str(target), met(target.is_met(times.ratio))] if target else ["", ""]
+    return [seconds(times.first), seconds(times.second), figure, *verdict]
+
+
+def seconds(usage: Usage) -> str:
+    return f"{usage.seconds:.2f} s"
+
+
+def megabytes(usage: Usage) -> str:
+    return f"{usage.peak / MB:,.0f} MB"
+
+
+def met(holds: bool) -> str:
+    return "yes" if holds else "**no**"
+
+
+def line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def heading(suite: str, note: str, columns: Sequence[str]) -> str:
+    return f"\n## {suite.capitalize()}\n\n{note}\n\n{line(columns)}\n|{'---|' * len(columns)}"
+
+
+def setting(scale: float, pairs: int) -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    memory = psutil.virtual_memory().total / 2**30
+    names = ("luigi", "polars", "duckdb", "pyspark", "mrjob")
+    versions = [f"{name} {found.version}" for name in names for found in list(metadata.distributions(name=name))[:1]]
+    text = (
+        f"{cores} cores of {_processor()}, {memory:.0f} GB, {platform.system()} {platform.machine()}. "
+        f"Python {platform.python_version()}, {', '.join(versions)}.\n"
+        f"Times are medians, and a ratio is the median over pairs of runs in turn (--pairs {pairs})."
+    )
+    return text if scale == 1 else f"{text}\n**Inputs are {scale:g} times the sizes named; targets are for full size.**"
+
+
+def _processor() -> str:
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else []
+    return next((each.partition(":")[2].strip() for each in lines if "model name" in each), platform.machine())
