@@ -48,7 +48,10 @@ class Hadoop:
 
     @cached_property
     def streaming_jar(self) -> str:
-        homes: list[str | Path] = [*filter(None, [os.environ.get("HADOOP_HOME")]), Path(self.command[0]).resolve().parents[1]]
+        homes: list[str | Path] = [
+            *filter(None, [os.environ.get("HADOOP_HOME")]),
+            Path(self.command[0]).resolve().parents[1],
+        ]
         jars = (
             jar for home in homes for at in JAR_PLACES for jar in sorted(Path(home, at).glob("hadoop-streaming*.jar"))
         )
