@@ -3,11 +3,13 @@
 import csv
 import io
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from engine.errors import RunError
+from engine.reading.remarks import is_note
 
 ROWS_AT_ONCE = 10_000
 
@@ -15,39 +17,52 @@ ROWS_AT_ONCE = 10_000
 def read_sheet(file: IO[bytes], name: str, wanted: str, quoted: bool) -> tuple[str, Iterator[bytes]]:
     """The sheet's name, and its rows with tabs between the cells."""
     try:
-        book = CalamineWorkbook.from_filelike(file, load_merged_cells=True)  # type: ignore[call-arg]
-        sheet = _choose(book, name, wanted)
+        sheet = _choose(CalamineWorkbook.from_filelike(file), name, wanted, quoted)
+        rows = _rows(sheet)
     except CalamineError as error:
         raise RunError(
             f"{name} is not text, and cannot be opened as a workbook ({error}). "
             "If it is a zip archive, unpack it; if it has a password, save a copy without."
         ) from None
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-    # A cell merged downwards holds for each of its rows. One merged sideways is a title or a label: it stands once.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in rows[top + 1 : bottom + 1]:
-            if left < len(row):
-                row[left] = rows[top][left]
+    # Lines pasted into one column are still lines, and have separators of their own.
+    quoted = quoted and any(len(row) > 1 for row in rows[:1])
     return sheet.name, (_text(rows[at : at + ROWS_AT_ONCE], quoted) for at in range(0, len(rows), ROWS_AT_ONCE))
 
 
-def _choose(book: CalamineWorkbook, name: str, wanted: str) -> CalamineSheet:
+def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+    """A cell merged downwards holds for each row that has a cell of its own. One merged sideways stands once."""
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row) and any(cell != "" for cell in row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _choose(book: CalamineWorkbook, name: str, wanted: str, is_table: bool) -> CalamineSheet:
+    load = partial(book.get_sheet_by_name, load_merged_cells=True)
     if wanted in book.sheet_names:
-        return book.get_sheet_by_name(wanted)
+        return load(wanted)
     if wanted.isdecimal() and 1 <= int(wanted) <= len(book.sheet_names):
-        return book.get_sheet_by_index(int(wanted) - 1)
+        return load(book.sheet_names[int(wanted) - 1])
     if wanted:
         raise RunError(f"{name} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}.")
     visible = [
-        book.get_sheet_by_name(sheet.name)
+        load(sheet.name)
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]
     filled = [sheet for sheet in visible if sheet.start is not None]
+    if is_table and len(filled) > 1:
+        filled = [sheet for sheet in filled if not _has_only_notes(sheet)] or filled
     if len(filled) > 1:
         names = ", ".join(sheet.name for sheet in filled)
         raise RunError(f"{name} has several sheets: {names}. Choose one, as in --sheet {filled[0].name!r}.")
-    return filled[0] if filled else book.get_sheet_by_index(0)
+    return filled[0] if filled else load(book.sheet_names[0])
+
+
+def _has_only_notes(sheet: CalamineSheet) -> bool:
+    return sheet.width == 1 and all(cell == "" or is_note([str(cell)]) for (cell,) in sheet.to_python())
 
 
 def _text(rows: list[list[Any]], quoted: bool) -> bytes:
