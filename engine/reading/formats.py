@@ -75,7 +75,7 @@ class JsonLines(Format):
 
     def _decode(self, lines: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
         if lines.is_empty():
-            return pl.DataFrame(schema={LINE_INDEX: pl.UInt32, **self.schema})
+            return pl.DataFrame(schema={**self.schema, LINE_INDEX: pl.UInt32})
         try:
             text = io.StringIO(" " + lines["line"].str.join("\n").item())
             return pl.read_ndjson(text, schema=self.schema).with_columns(lines[LINE_INDEX])

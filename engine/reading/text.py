@@ -29,6 +29,16 @@ class Text:
         self.mark_size = 0
 
     def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._as_utf8():
+            if not self._given and (zero := chunk.find(b"\0")) >= 0:
+                yield chunk[:zero]
+                raise Unreadable(
+                    "a zero byte marks this as a binary or damaged file. "
+                    f"Leave it out, or read it as it is with --encoding {self.encoding}."
+                )
+            yield chunk
+
+    def _as_utf8(self) -> Iterator[bytes]:
         first = True
         for chunk in self._chunks:
             if self._given or not chunk.isascii() or (first and is_wide(chunk)):
