@@ -1,5 +1,6 @@
 """The unit that a mapper works on, and the tally that it keeps."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -30,12 +31,22 @@ class Layout(msgspec.Struct, frozen=True):
     fields: tuple[tuple[str, tuple[int, ...]], ...]
     # Where a totals row has its label.
     labels: tuple[int, ...] = ()
-    # Columns that were left out because they looked empty, so a number in one is a fault.
+    # Columns that were left out because they looked empty, and where a number would put the layout in doubt.
     unused: tuple[int, ...] = ()
     # A row may lack the cells after these.
     required: int = 0
+    # The wording of the rows above the header, and the labels that open some of them, as in `Class: 3`.
     titles: tuple[str, ...] = ()
+    title_labels: tuple[str, ...] = ()
     is_sheet: bool = False
+
+    def repeats_title(self, cells: Sequence[str]) -> bool:
+        return wording(cells) in self.titles or cells[0] in self.title_labels
+
+
+def wording(cells: Sequence[str]) -> str:
+    """A row's text with all numbers alike, since `Term 2` repeats the title `Term 1`."""
+    return re.sub(r"\d+", "0", "\t".join(cells).rstrip())
 
 
 class Block:
@@ -60,8 +71,8 @@ class Block:
         part = bisect_right(self._first_lines, line) - 1
         return Place(self.first_piece + part, line - self._first_lines[part])
 
-    def text(self, line: int) -> str:
-        return str(self._lines[line])
+    def text(self, line: int, count: int = 1) -> str:
+        return str(self._lines[line]) if count == 1 else "\n".join(self._lines[line : line + count])
 
     @cached_property
     def _first_lines(self) -> list[int]:

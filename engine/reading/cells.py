@@ -2,10 +2,11 @@
 
 import unicodedata
 
+import msgspec
 import polars as pl
 
 from engine.reading.block import LINE_INDEX, Layout, read_lines, shielded
-from engine.reading.dialect import PADDING, SPACES, Dialect
+from engine.reading.dialect import GAP, NUMBER_BESIDE_SPACE, PADDING, SPACES, TAB, WHITESPACE, Dialect
 from engine.reading.survey import join_quoted_lines
 
 OVERFLOW = "_overflow"
@@ -26,8 +27,8 @@ def split_cells(data: bytes, layout: Layout) -> pl.DataFrame:
     is_ascii = data.isascii()
     if not is_ascii or any(mark.encode() in data for mark in padding + '"' if mark.isascii()):
         cells = cells.with_columns(text.str.strip_chars(PADDING))
-    if not is_ascii and not unicodedata.is_normalized("NFC", data.decode()):
-        cells = cells.with_columns(text.str.normalize("NFC"))
+    if not is_ascii and not unicodedata.is_normalized("NFKC", data.decode()):
+        cells = cells.with_columns(text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True))
     return cells
 
 
@@ -71,11 +72,29 @@ def _split_any(data: bytes, layout: Layout) -> pl.DataFrame:
         found, could_be = (each.str.count_matches(dialect.separators, literal=True) for each in (line, unified))
         mistyped = (found == 0) | ((found < layout.required - 1) & (could_be == layout.width - 1))
         lines = lines.with_columns(pl.when(mistyped).then(unified).otherwise(line))
-    if b'"' not in data:
-        return _split_plain(lines, layout)
-    quoted = line.str.contains('"', literal=True)
-    parts = [_split_plain(lines.filter(~quoted), layout), _split_quoted(lines.filter(quoted), layout)]
-    return pl.concat(parts).sort(LINE_INDEX)
+    parts = []
+    if b'"' in data:
+        quoted = line.str.contains('"', literal=True)
+        parts.append(_split_quoted(lines.filter(quoted), layout))
+        lines = lines.filter(~quoted)
+    cells = _split_plain(lines, layout)
+    if dialect in (TAB, WHITESPACE) and not layout.is_sheet:
+        misfits = cells.select(pl.col(OVERFLOW) | cell(layout.required - 1).is_null()).to_series()
+        if (aligned := _split_aligned(lines.filter(misfits), layout)).height:
+            parts.append(aligned)
+            cells = cells.join(aligned, on=LINE_INDEX, how="anti")
+    return pl.concat([cells, *parts]).sort(LINE_INDEX) if parts else cells
+
+
+def _split_aligned(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Those lines that make a full row if they are parted as the eye parts them: people mix tabs and spaces."""
+    text = line.str.strip_chars(SPACES)
+    ways = [text.str.replace_all(GAP, "\t")]
+    if not layout.header:  # Below a header, `Term 2` is as likely a title.
+        ways.append(pl.when(~text.str.contains("\t")).then(text.str.replace_all(WHITESPACE.separator_pattern, "\t")))
+    full = (pl.when(way.str.count_matches("\t") == layout.width - 1).then(way) for way in ways)
+    parted = lines.with_columns(line=pl.coalesce(full)).filter(~line.str.contains(NUMBER_BESIDE_SPACE))
+    return _split_plain(parted, msgspec.structs.replace(layout, dialect=TAB))
 
 
 def _split_plain(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:

@@ -11,7 +11,11 @@ import msgspec
 
 SPACES = " \t\u3000\xa0"
 PADDING = SPACES + "\r\n\ufeff\u200b"
-FULL_WIDTH = {",": "，", ";": "；"}
+# What parts aligned columns, whose cells may hold single spaces.
+GAP = f"[{SPACES}]{{2,}}|\t"
+# A number and a single space in one such cell are more likely two cells.
+NUMBER_BESIDE_SPACE = "(^|\t)[0-9.,]+[ \u3000\xa0]|[ \u3000\xa0][0-9.,]+(\t|$)"
+FULL_WIDTH = {",": "，", ";": "；", ":": "："}
 QUOTED = re.compile(rb'"(?:[^"]++|"")*+"')
 
 

@@ -1,23 +1,21 @@
 """From a block's cells to a job's typed rows. Polars takes the ordinary rows; Python judges the few odd ones."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from engine.counters import HEADINGS, NO_VALUE, TOTALS
 from engine.errors import RecordError
-from engine.reading.block import LINE_INDEX, Block, Layout, Tally
+from engine.reading.block import LINE_INDEX, Block, Layout, Tally, wording
 from engine.reading.cells import OVERFLOW, cell, split_cells
-from engine.reading.columns import is_number
-from engine.reading.records import LONGEST_TITLE
-from engine.reading.survey import Ambiguous, Sample, trimmed
+from engine.reading.columns import fold, is_number
+from engine.reading.remarks import is_lone_cell, is_note, is_remark
+from engine.reading.survey import Ambiguous, Sample, join_quoted_lines, trimmed
 
 if TYPE_CHECKING:
     from engine.reading.table import Table
 
-# One cell that ends in a small number may be a record with a mistyped separator, so it is no note.
-MISTYPED_RECORD = re.compile(r"\D+\d{1,3}([.,]\d+)?\D{0,2}")
+LONGEST_SHOWN_RECORD = 100  # lines
 
 
 def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
@@ -35,9 +33,12 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
         for at in positions if name not in table.numbers else ():
             odd |= cell(at).is_null() | ((cell(at) == "") & has_value & bool(table.columns))
     for at in layout.unused:
-        odd |= cell(at).str.contains(r"^[-+]?\d+([.,]\d+)?$").fill_null(False)
-    if layout.header and not numbers:
-        odd |= pl.all_horizontal(cell(at).eq_missing(heading) for at, heading in enumerate(layout.header))
+        _check_unused(table, cells, at, block)
+    # Such a header or title would pass for a record if it came again.
+    if layout.header and all(table.is_value(layout.header[at]) for at in table.number_positions(layout)):
+        odd |= pl.all_horizontal(cell(at).fill_null("") == heading for at, heading in enumerate(layout.header))
+    if layout.title_labels:
+        odd |= cell(0).is_in(layout.title_labels).fill_null(False)
     cells = cells.with_columns(**numbers)
     is_odd = cells.select(odd).to_series()
     if is_odd.any():
@@ -53,12 +54,23 @@ def _without_filler(cells: pl.DataFrame, table: "Table", layout: Layout, tally: 
         cells = cells.filter(pl.col(OVERFLOW) | ~pl.all_horizontal(cell(0).eq_missing(""), *empty))
     if layout.labels:
         cases = {spell(word) for word in table.totals for spell in (str, str.upper, str.title, str.capitalize)}
+        # Two characters of Chinese are spaced out to the width of three.
+        cases |= {gap.join(word) for word in table.totals if len(word) == 2 for gap in (" ", "  ", "\u3000")}
         spellings = [word + end for word in cases for end in ("", ":", "：")]
         is_total = pl.any_horizontal(cell(at).is_in(spellings) for at in layout.labels).fill_null(False)
         if count := (totals := cells.select(is_total).to_series()).sum():
             tally.counters[TOTALS] += int(count)
             cells = cells.filter(~totals)
     return cells
+
+
+def _check_unused(table: "Table", cells: pl.DataFrame, at: int, block: Block) -> None:
+    """Stop as the survey would have, had it seen a number in this column."""
+    numbers = cells.filter(~pl.col(OVERFLOW), cell(at).str.contains(r"^[-+]?\d+([.,]\d+)?$"))
+    if numbers.height:
+        line = numbers[LINE_INDEX][0]
+        doubt = f"Column {at + 1} is empty at the top of the file, but holds a number here."
+        raise RecordError(block.place(line), block.text(line), "Reading", f"{doubt} {table.advice([*table.numbers])}")
 
 
 def _select(table: "Table", cells: pl.DataFrame, layout: Layout, tally: Tally) -> pl.DataFrame:
@@ -86,54 +98,69 @@ def _judge(table: "Table", odd: pl.DataFrame, block: Block, tally: Tally) -> Non
     """Skip repeated headers, the titles above them and notes. Every other odd row is a bad record."""
     layout = block.layout
     assert layout
+    # Where a value may be left out, a line without one loses nothing by being skipped.
+    has_notes = layout.header and table.numbers and all("" in column.absent for column in table.numbers.values())
+    # Lone cells, which are titles if a header follows.
     waiting: list[dict[str, Any]] = []
 
-    def settle(rows: list[dict[str, Any]], above_header: bool) -> None:
+    def reject(rows: list[dict[str, Any]]) -> None:
         for row in rows:
-            cells = _cells(row, block)
-            filled = list(filter(None, cells))
-            is_note = len(filled) == 1 and '"' not in filled[0] and not MISTYPED_RECORD.fullmatch(filled[0])
-            is_title = len(filled) == 1 or (layout.titles and len(trimmed(cells)) != layout.width)
-            if table.numbers and layout.header and (is_note or (above_header and is_title)):
-                tally.counters[HEADINGS] += 1
-            else:
-                line = row[LINE_INDEX]
-                tally.reject(block.place(line), _fault(table, layout, row, cells), block.text(line))
+            line = row[LINE_INDEX]
+            tally.reject(block.place(line), _fault(table, layout, row, _cells(row, block)), _text(block, line))
+        rows.clear()
 
+    previous = -1
     for row in odd.iter_rows(named=True):
-        if waiting and (row["_row"] != waiting[-1]["_row"] + 1 or len(waiting) > LONGEST_TITLE):
-            settle(waiting, above_header=False)
-            waiting = []
-        cells = _cells(row, block)
-        if " ".join(cells) in layout.titles:
+        if row["_row"] != previous + 1:
+            reject(waiting)
+        previous, cells = row["_row"], _cells(row, block)
+        if wording(cells) in layout.titles:
             tally.counters[HEADINGS] += 1
         elif _repeats_header(table, cells, block, row[LINE_INDEX]):
-            settle(waiting, above_header=True)
-            waiting = []
+            tally.counters[HEADINGS] += 1 + len(waiting)
+            waiting.clear()
+        elif layout.repeats_title(cells) or is_remark(cells) or (has_notes and is_note(cells)):
             tally.counters[HEADINGS] += 1
+        elif layout.titles and is_lone_cell(cells) and not is_number("".join(cells)):
+            waiting.append(row)
+            if len(waiting) > len(layout.titles):
+                reject([waiting.pop(0)])
         else:
             waiting.append(row)
-    settle(waiting, above_header=False)
+            reject(waiting)
+    reject(waiting)
+
+
+def _text(block: Block, line: int) -> str:
+    """The record that starts on a line, with any line breaks that it has within quotes."""
+    assert block.layout
+    if not (text := block.text(line)).count('"') % 2:
+        return text
+    joined = join_quoted_lines(block.text(line, LONGEST_SHOWN_RECORD).encode(), block.layout.dialect)
+    return joined.partition(b"\n")[0].decode().replace("\r", "\n")
 
 
 def _cells(row: dict[str, Any], block: Block) -> list[str]:
     assert block.layout
     cells = [row[str(at)] for at in range(block.layout.width)]
-    return block.layout.dialect.cells(block.text(row[LINE_INDEX])) if row[OVERFLOW] or None in cells else cells
+    return block.layout.dialect.cells(_text(block, row[LINE_INDEX])) if row[OVERFLOW] or None in cells else cells
 
 
 def _repeats_header(table: "Table", cells: list[str], block: Block, line: int) -> bool:
     layout = block.layout
     assert layout
     header = [" ".join(each.split()) for each in trimmed(cells)]
-    if layout.header and all(mine in ("", theirs) for mine, theirs in zip(header, layout.header, strict=False)):
-        return len(header) == len(trimmed(layout.header))
+    pairs = zip(header, layout.header, strict=False)
+    if len(header) == len(trimmed(layout.header)) and all(not new or fold(new) == fold(old) for new, old in pairs):
+        return True
     if not table.is_header(cells):
         return False
     try:
         fields = table.assign(Sample(header, [["0"] * len(header)]))
     except Ambiguous:
-        return False
+        if sum(map(table.is_heading, header)) < 2 or any(map(table.is_label, header[:1])):
+            return False
+        fields = {}
     by_heading = not all(fields.values())
     if tuple(fields.items()) != layout.fields or by_heading:
         # No allowance for bad records may let this through: every row below would be misread.
@@ -156,5 +183,4 @@ def _fault(table: "Table", layout: Layout, row: dict[str, Any], cells: list[str]
                     return f"the {name} {error}"
             elif not cells[at]:
                 return f"the {name} is empty"
-    at = next(at for at in layout.unused if at < len(cells) and is_number(cells[at]))
-    return f"column {at + 1} is empty at the top of the file, but holds a number here"
+    return "a quote does not close where its field ends"

@@ -3,18 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from engine.budget import KB
 from engine.errors import RunError, excerpt
-from engine.reading.block import Layout
+from engine.reading.block import Layout, wording
 from engine.reading.columns import fold, is_number
-from engine.reading.dialect import COMMA, TAB, WHITESPACE, Dialect, dialect_for
+from engine.reading.dialect import COMMA, GAP, NUMBER_BESIDE_SPACE, SPACES, TAB, WHITESPACE, Dialect, dialect_for
 from engine.reading.formats import Hints
 from engine.reading.records import Records, with_line_feeds
+from engine.reading.remarks import is_remark
 
 if TYPE_CHECKING:
     from engine.reading.table import Table
@@ -64,6 +65,11 @@ class Sample:
             raise Ambiguous(f"there is no column {wanted!r}. Give a heading, or a position from 1 to {width}.")
         return found[0] if found else int(wanted) - 1
 
+    def choice(self, at: int) -> str:
+        """How a user would name a column: by its heading, if that is enough."""
+        heading = self.header[at]
+        return heading if heading and "," not in heading and self.header.count(heading) == 1 else str(at + 1)
+
     def names(self, positions: Iterable[int]) -> str:
         return ", ".join(repr(self.header[at]) if self.header[at] else f"column {at + 1}" for at in positions)
 
@@ -78,17 +84,24 @@ class _Reading:
     skip: int
     fit: float
 
+    @property
+    def merit(self) -> float:
+        return self.fit + 0.2 * bool(self.sample.header)
+
 
 def survey(table: "Table", records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout, int]:
     """The layout, and the number of records down to the header."""
     head = with_line_feeds(records.peek(HEAD))
+    is_sheet = is_sheet and b"\t" in head
     if is_sheet or hints.delimiter:
         dialects = [TAB if is_sheet else dialect_for(hints.delimiter)]
     else:
         present = [each for each in table.dialects if any(mark.encode() in head for mark in each.separators)]
-        dialects = present or [table.dialects[-1]]
+        dialects = present or [table.dialects[-1] if len(table.columns) > 1 else table.dialects[0]]
     readings = [_read(table, head, dialect) for dialect in dialects]
-    best = max(readings, key=lambda reading: reading.fit + 0.2 * bool(reading.sample.header))
+    best = _choose(readings)
+    if WHITESPACE in dialects:
+        best = _or_aligned(table, head, best)
     try:
         _check_decimal_commas(best, readings)
         layout = _layout(table, best, is_sheet)
@@ -117,6 +130,32 @@ def join_quoted_lines(data: bytes, dialect: Dialect) -> bytes:
     return b"".join([*parts, data[at:]])
 
 
+def _choose(readings: list[_Reading]) -> _Reading:
+    """The one that fits most rows, then the one whose header stands highest, then the first."""
+    best = max(readings, key=lambda each: (each.merit, -each.skip))
+    # Spaces also read whatever tabs do, but a few odd rows must not outvote a header that tabs part.
+    alike = (each for each in readings if each.sample.header == best.sample.header != [] and each.dialect == TAB)
+    return next((each for each in alike if each.fit > 0), best)
+
+
+def _or_aligned(table: "Table", head: bytes, best: _Reading) -> _Reading:
+    """Columns that are lined up with spaces may hold single ones, as in `Amy Lee    80`."""
+    if best.dialect == TAB and best.fit:
+        return best
+    text = "\n".join(re.sub(GAP, "\t", line.strip(SPACES)) for line in head.decode().split("\n"))
+    aligned = replace(_read(table, text.encode(), TAB), dialect=WHITESPACE)
+    if any(re.search(NUMBER_BESIDE_SPACE, "\t".join(row)) for row in aligned.sample.rows):
+        return best
+    return max(best, aligned, key=lambda each: (each.merit, _assigned(table, each.sample) is not None))
+
+
+def _assigned(table: "Table", sample: Sample) -> Fields | None:
+    try:
+        return table.assign(sample)
+    except Ambiguous:
+        return None
+
+
 def _read(table: "Table", head: bytes, dialect: Dialect) -> _Reading:
     numbered: list[tuple[int, list[str]]] = []
     for number, line in enumerate(join_quoted_lines(head, dialect).split(b"\n"), 1):
@@ -125,12 +164,13 @@ def _read(table: "Table", head: bytes, dialect: Dialect) -> _Reading:
             if len(numbered) == SAMPLE_ROWS:
                 break
     rows = [cells for _, cells in numbered]
-    at = _find_header(table, rows)
+    # With no heading to go by, a title and a header that spaces part look alike.
+    at = 0 if rows and dialect.runs and not table.columns else _find_header(table, rows)
     if at is None:
-        sample, above, skip = Sample([], rows), [], 0
+        sample, above, skip = Sample([], [row for row in rows if not is_remark(row)]), [], 0
     else:
         header = _whole_header(table, rows, at)
-        body = [row for row in rows[at + 1 :] if not table.is_header(row)]
+        body = [row for row in rows[at + 1 :] if not (table.is_header(row) or is_remark(row))]
         sample, above, skip = Sample(header, body), rows[:at], numbered[at][0]
     fitting = sum(_fits(table, row, sample) for row in sample.rows)
     return _Reading(dialect, sample, above, skip, fitting / len(sample.rows) if sample.rows else bool(sample.header))
@@ -180,26 +220,33 @@ def _layout(table: "Table", reading: _Reading, is_sheet: bool) -> Layout:
     header = (*sample.header, *[""] * (width - len(sample.header))) if sample.header else ()
     # Where spaces part the cells, a missing one shifts the rest, so every number must be there.
     counted = {at for at in range(width) if sample.has_numbers(at)} if reading.dialect.runs else set()
-    chosen = all(column.chosen for column in table.numbers.values())
-    unknown = [at for at in range(width) if at not in used and not (header and table.is_heading(header[at]))]
+    labelled = [row[0] for row in reading.above if table.is_label(row[0]) and row[0] not in header]
     return Layout(
         reading.dialect,
         header,
         width,
         tuple(fields.items()),
         labels=tuple(table.labels(sample, fields)) if table.totals else (),
-        unused=() if chosen else tuple(at for at in unknown if not sample.column(at)),
+        unused=tuple(at for at in range(width) if at not in used and _would_matter(table, sample, at)),
         required=max(used | counted, default=0) + 1,
-        titles=tuple(" ".join(row) for row in reading.above),
+        titles=tuple(map(wording, reading.above)),
+        title_labels=tuple(labelled),
         is_sheet=is_sheet,
     )
+
+
+def _would_matter(table: "Table", sample: Sample, at: int) -> bool:
+    """Whether a column has nothing in it so far, and a number there would change which column is what."""
+    if not table.numbers or sample.has_numbers(at) or not all(map(table.is_value, sample.column(at))):
+        return False
+    return _assigned(table, Sample(sample.header, [*sample.rows, [*[""] * at, "0"]])) != table.assign(sample)
 
 
 def _check_decimal_commas(best: _Reading, readings: list[_Reading]) -> None:
     for other in readings:
         if (best.dialect, other.dialect) == (COMMA, WHITESPACE) and not best.sample.header:
             rows = other.sample.rows
-            if other.fit >= best.fit > 0 and all(re.fullmatch(r"\d+,\d+", row[-1]) for row in rows):
+            if other.fit >= best.fit > 0 and rows and all(re.fullmatch(r"\d+,\d+", row[-1]) for row in rows):
                 raise Ambiguous(
                     "the comma may part two columns or be a decimal comma. "
                     "Say which, with --delimiter comma or --delimiter space."
@@ -208,10 +255,11 @@ def _check_decimal_commas(best: _Reading, readings: list[_Reading]) -> None:
 
 def _check_titles(table: "Table", reading: _Reading, layout: Layout) -> None:
     """A row above the header that reads as data may be either."""
-    positions = [at for name, found in layout.fields if name in table.numbers for at in found]
+    positions = table.number_positions(layout)
     for row in reading.above:
-        shaped = len(trimmed(row)) == layout.width and not table.is_heading(row[0])
-        if shaped and positions and all(is_number(row[at]) for at in positions):
+        shaped = len(trimmed(row)) == layout.width and not (table.is_label(row[0]) or is_remark(row))
+        values = [row[at] for at in positions] if shaped else []
+        if any(map(is_number, values)) and all(map(table.is_value, values)):
             raise Ambiguous(
                 f"{' '.join(row)!r} stands above the header, and may be a title or data. "
                 f"Move it below the header, or skip it with --skip-rows {reading.skip - 1}."

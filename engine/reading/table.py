@@ -11,6 +11,7 @@ from engine.reading.columns import Column, Number, fold, is_number
 from engine.reading.dialect import DIALECTS, Dialect
 from engine.reading.formats import Format, Hints
 from engine.reading.records import Records
+from engine.reading.remarks import is_remark
 from engine.reading.rows import read_rows
 from engine.reading.survey import Ambiguous, Fields, Sample, survey
 
@@ -31,7 +32,11 @@ class Table(Format):
     def is_header(self, cells: Sequence[str]) -> bool:
         """A header holds a known heading and, unless the user named one as a heading, no value."""
         values = [cell for cell in cells if cell and self.is_value(cell)]
-        return not values and any(map(self.is_heading, cells)) and sum(map(bool, cells)) > 1
+        return not values and any(map(self.is_heading, cells)) and sum(map(bool, cells)) >= min(2, len(self.columns))
+
+    def is_label(self, cell: str) -> bool:
+        """Whether a cell opens a title such as `Class:, 3`, and so no record."""
+        return cell.endswith((":", "："))
 
     def is_value(self, cell: str) -> bool:
         return cell.isdecimal() or any(column.accepts(cell) for column in self.numbers.values())
@@ -82,6 +87,9 @@ class Table(Format):
     def advice(self, names: Sequence[str]) -> str:
         return f"Give the file a header that names {', '.join(names)}."
 
+    def number_positions(self, layout: Layout) -> list[int]:
+        return [at for name, positions in layout.fields if name in self.numbers for at in positions]
+
     @cached_property
     def numbers(self) -> dict[str, Number]:
         return {name: column for name, column in self.columns.items() if isinstance(column, Number)}
@@ -100,7 +108,7 @@ class Table(Format):
         if layout is None or not layout.header:
             return True
         cells = layout.dialect.cells(line.decode(errors="ignore"))
-        return len(cells) >= layout.required and sum(map(bool, cells)) > 1 and " ".join(cells) not in layout.titles
+        return sum(map(bool, cells)) > 1 and not (layout.repeats_title(cells) or is_remark(cells))
 
     def describe(self, layout: Layout | None) -> str:
         assert layout

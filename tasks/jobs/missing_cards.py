@@ -9,7 +9,7 @@ suit, rank, spelling = pl.col("suit"), pl.col("rank"), pl.col("spelling")
 
 
 class Cards(Table):
-    dialects = (Dialect("dash, comma, colon or space", "-–,，:：;| \t\u3000\xa0", runs=True),)
+    dialects = (Dialect("dash, comma, colon or space", "-–—－,，:：;| \t\u3000\xa0", runs=True),)
 
 
 class MissingCards(FrameTask):
@@ -39,7 +39,9 @@ class MissingCards(FrameTask):
         named = pl.LazyFrame({"spelling": self.suits.replace("，", ",").split(",")}).select(spelling.str.strip_chars())
         suits = pl.concat([cards.select(spelling), named.filter(spelling != "")]).unique().sort(spelling)
         pairs = pl.concat([cards.filter(rank >= self.min_rank), suits], how="diagonal")
-        return pairs.with_columns(suit=spelling.str.to_lowercase())
+        # Club, CLUB, Clubs and Ｃｌｕｂ are one suit.
+        folded = spelling.str.normalize("NFKC").str.to_lowercase()
+        return pairs.with_columns(suit=folded.str.replace(r"(club|diamond|heart|spade)s?\.?$", "$1"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         # Of Club, CLUB and club, the first is shown.
@@ -52,7 +54,9 @@ class MissingCards(FrameTask):
 
     def notes(self, counters: Counters) -> list[str]:
         seen = counters["Map-Reduce Framework", "Reduce input groups"]
-        if seen >= 4 or self.suits:
+        if seen > 4:
+            return [f"{seen} suits appear, where a deck has four. One may be misspelt, or a title."]
+        if seen == 4 or self.suits:
             return []
         return [f"Only {seen} of four suits appear. To have an absent suit reported, name all four with --suits."]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from tasks import Ambiguous, Fields, Number, Option, Sample, Table, Text, fold
+from tasks import Ambiguous, Dialect, Fields, Number, Option, Sample, Table, Text, fold
 from tasks.jobs import score_words as words
 
 KINDS = {
@@ -34,16 +34,20 @@ def kind_of(heading: str) -> str | None:
 
 
 class ScoreTable(Table):
+    dialects = (*Table.dialects[:-1], Dialect("colon", ":"), Dialect("full-width colon", "："), Table.dialects[-1])
     totals = frozenset(words.TOTALS)
 
     def is_heading(self, cell: str) -> bool:
         return kind_of(cell) is not None or super().is_heading(cell)
 
+    def is_label(self, cell: str) -> bool:
+        return kind_of(cell) in ("other", "course") or super().is_label(cell)
+
     def is_header(self, cells: Sequence[str]) -> bool:
         known = [cell for cell in cells if self.is_heading(cell)]
-        # A row such as `math,amy,9o` or `Total,oops` holds a known word too.
-        is_lone_label = known == list(cells[:1]) and kind_of(cells[0]) in ("subject", "other")
-        if not known or is_lone_label:
+        # Rows such as `Mark,B`, `math,Mark,9o` and `# note` hold known words too.
+        is_doubtful = known == list(cells[:1]) or cells[0] == "#" or any(cell[:1].isdecimal() for cell in cells)
+        if not known or (is_doubtful and not any(kind_of(cell) in ("name", "id", None) for cell in known)):
             return False
         # Headings may be numbers, as in `name,1,2,3`, but a student called Name has one score.
         has_numbered_columns = len(cells) > len(self.columns) and any(kind_of(cell) == "name" for cell in known)
@@ -61,7 +65,10 @@ class ScoreTable(Table):
 
         if "name" not in fields:
             has_unknown_text = any(sample.column(at) and not sample.has_numbers(at) for at in headed(None))
-            fields["name"] = self._one("name", headed("name") or (() if has_unknown_text else headed("id")), sample)
+            # A cross table leaves its corner empty.
+            corner = (0,) if not sample.header[0] and sample.column(0) and not sample.has_numbers(0) else ()
+            found = headed("name") or corner or (() if has_unknown_text else headed("id"))
+            fields["name"] = self._one("name", found, sample)
         if "score" not in fields:
             unknown = tuple(at for at in headed(None) if sample.has_numbers(at))
             subjects, scores = headed("subject"), headed("score") or (() if unknown else headed("grade"))
@@ -71,7 +78,7 @@ class ScoreTable(Table):
                 fields["score"] = scores
             else:
                 numbers = [at for at in range(sample.width) if sample.has_numbers(at) and kinds[at] != "name"]
-                likely = [sample.header[at] or str(at + 1) for at in numbers if kinds[at] not in ("id", "other")]
+                likely = [sample.choice(at) for at in numbers if kinds[at] not in ("id", "other")]
                 raise Ambiguous(
                     f"cannot tell which columns are scores; those with numbers are {sample.names(numbers) or 'none'}. "
                     f"Name them, as in --score-column {','.join(likely) or 'HEADING'!r}."
@@ -85,6 +92,10 @@ class ScoreTable(Table):
         fields = super().assign_by_position(sample)
         if "course" in fields and len(fields["score"]) > 1 and not self.columns["course"].chosen:
             raise Ambiguous("several score columns need a header that names their courses, or --course-column.")
+        if "course" in fields and not (self.columns["course"].chosen or self.columns["name"].chosen):
+            names, courses = ({*map(kind_of, sample.column(fields[each][0]))} for each in ("name", "course"))
+            if names == {"subject"} and "subject" not in courses:
+                raise Ambiguous(f"courses stand where the names were expected. {self.advice(['name', 'course'])}")
         return fields
 
     def labels(self, sample: Sample, fields: Fields) -> Iterable[int]:

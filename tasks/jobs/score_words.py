@@ -39,7 +39,10 @@ NOT_SCORES = _words("""
 """)
 # Not "max", "min" or "mean": they are names too.
 TOTALS = _words("""
-    total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum
+    total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum, median, count
+    total score, average score, mean score, overall, overall average, highest, lowest, std dev, standard deviation
+    full marks, max score, min score, points possible
+    满分, 总平均, 总平均分, 均分, 中位数, 标准差, 人数, 总人数, 及格率
     合计, 总计, 小计, 总分, 汇总, 平均, 平均分, 平均值, 平均成绩, 班级平均, 班级平均分, 最高分, 最低分, 合計, 總計, 總分
 """)
 ABSENT = (
