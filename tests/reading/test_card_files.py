@@ -1,0 +1,26 @@
+"""Card files as people type them."""
+
+import pytest
+from reading_kit import read, succeeds
+
+from tasks import MissingCards
+
+
+@pytest.mark.parametrize("separator", ["-", "--", " - ", ",", ", ", ":", " ", "\t", "，", "－"])
+def test_any_separator(separator):
+    found = read(MissingCards.input_format, f"Club{separator}11\r\nHeart{separator}k\r\n")
+    assert found[:2] == ([("Club", 11), ("Heart", 13)], {})
+
+
+def test_a_card_without_its_separator_is_never_taken_for_a_note():
+    assert list(read(MissingCards.input_format, "suit,rank\nClub,11\nHeartK\n").rejected) == [3]
+
+
+def test_a_suit_is_one_however_it_is_spelt():
+    text = "Club - J\nCLUB - q\nclubs - K\nHeart - A\nＨｅａｒｔ - K\nSpade - J\nSpade - Q\nDiamond - 2\n"
+    assert succeeds(MissingCards, text, show_cards=True) == "Diamond\t11,12,13\nHeart\t11,12\nSpade\t13\n"
+
+
+def test_a_fifth_suit_is_pointed_out(capsys):
+    succeeds(MissingCards, "Club-1\nHeart-1\nSpade-1\nDiamond-1\nDaimond-2\n")
+    assert "5 suits appear" in capsys.readouterr().out

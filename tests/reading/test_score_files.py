@@ -1,0 +1,175 @@
+"""Score files as people save and type them."""
+
+import pytest
+from reading_kit import read, refusal
+
+from engine.counters import HEADINGS, NO_VALUE, TOTALS
+from tasks import AverageScore, SameScore
+
+SCORES, COURSES = AverageScore().input_format, SameScore().input_format
+BOTH = [("amy", 80), ("bob", 90)]
+FAR = 60  # More rows than the survey looks at.
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "amy 80\nbob 90",
+        "\ufeffamy 80\rbob 90\r\n",
+        "amy\t\t80\nbob\t90\n",
+        "amy\t80\nbob 90\n",
+        "amy，８０\nbob,90\n",
+        "amy\u300080\n\n  bob   90  \n",
+        "amy: 80\nbob：90\n",
+        "amy,80,,\n,,,\nbob,90,,\n",
+        "score , NAME\n80, amy \n90,bob\n",
+        "sep=;\namy;80\nbob;90\n",
+        "# a note\namy 80\n# note\nbob 90\n\x1a",
+        "```csv\namy,80\nbob,90\n```\n",
+        "| name | score |\n|---|---|\n| amy | 80 |\n| bob | 90 |\n",
+        "name score\n---- -----\namy 80\nbob 90\n",
+        "Term 1\nname,score\namy,80\n\nTerm 2\nName,Score\nbob,90\n",
+        "Quiz 1\nname\tscore\namy\t80\nFinal 2\nname\tscore\nbob\t90\n",
+        "Class,3\nTeacher,Mr Li\nname,score\namy,80\nClass,4\nTeacher,Ms Wu\nname,score\nbob,90\n",
+        "name,score\namy,80\nbob,90\nPrinted on 2024-03-01\nPage 1 of 2\n注：满分100分\n",
+        "name,score\namy,80\nbob,90\nTOTAL,170\nAverage score,85\n合 计,170\n",
+        "姓名,成绩\n满分,150\namy,80分\nbob,90\n",
+        "学号,班级,姓名,语文,总分\n2024001,3,amy,80,80\n2024002,3,bob,90,90\n合计,,,170,170\n",
+        ",name,score\n0,amy,80\n1,bob,90\n",
+        ",math,art\namy,80,\nbob,,90\n",
+        'name,note,score\namy,"late,\nagain\nbob,x,0",80\n"bob",5" tall,"90"\n',
+    ],
+)
+def test_gives_the_clean_files_rows(text):
+    assert read(SCORES, text)[:2] == (BOTH, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("Student Name    Score\nAmy Lee     80\nBob Ray     90\n", [("Amy Lee", 80), ("Bob Ray", 90)]),
+        ("Amy Lee   80\nBob Ray   90\n", [("Amy Lee", 80), ("Bob Ray", 90)]),
+        ("Amy Lee   80\nbob       90\n", [("Amy Lee", 80), ("bob", 90)]),
+        ("name,score\nAmy\xa0Lee,80\nJose\u0301,1\n", [("Amy Lee", 80), ("José", 1)]),
+        ("name;score\namy;80,5\n;\n", [("amy", 80.5)]),
+        ("007 1\nnull 2\nNaN 3\nMax 4\nName 5\n", [("007", 1), ("null", 2), ("NaN", 3), ("Max", 4), ("Name", 5)]),
+        ("x^ 80\nx^ 70\n", [("x^", 80), ("x^", 70)]),
+        ("姓名,成绩,\n,语文,数学\n张三,80,90\n" * 2, [("张三", 80), ("张三", 90)] * 2),
+        ("name,score\n", []),
+        ("", []),
+    ],
+)
+def test_names_and_numbers(text, rows):
+    assert read(SCORES, text)[:2] == (rows, {})
+
+
+def test_what_is_skipped_is_counted():
+    found = read(SCORES, "name,score\namy,70\namy,缺考\namy,\nname,score\nbob,N/A\nTotal,70\n")
+    assert found.rows == [("amy", 70)]
+    assert [found.counters[name] for name in (NO_VALUE, HEADINGS, TOTALS)] == [3, 1, 1]
+
+
+@pytest.mark.parametrize("above", [1, FAR])
+@pytest.mark.parametrize(
+    ("header", "good", "odd", "reason"),
+    [
+        ("", "amy 80", "bob", "found 1"),
+        ("", "amy 80", "Mark 9o", "'9o' is not a number"),
+        ("", "amy 80", "Bob Ray 90", "found 3"),
+        ("", "amy 80", "bob 80  90", "found 3"),
+        ("", "amy,80", "bob,80,5", "found 3"),
+        ("name,score", "amy,80", ",90", "the name is empty"),
+        ("name,score", "amy,80", "bob 90", "found 1"),
+        ("name,score", "amy,80", "90 bob", "found 1"),
+        ("name,score", "amy,80", "bob;1000", "found 1"),
+        ("name,score", "amy,80", '"bob,90', "never closes"),
+        ("name,score", "amy,80", '"bob\nray",90,1', "found 3"),
+        ("name,score", "amy,80", 'bob,"1,234"', "may be 1234 or 1.234"),
+        ("name,score", "amy,80", "bob,NaN", "not a number"),
+        ("name\tscore", "amy\t80", "Term 2", "found 1"),
+        ("name,math,english", "amy,80,", "bob 80 90", "found 1"),
+        ("Title\nname,score", "amy,80", "bob,90,3", "found 3"),
+    ],
+)
+def test_a_doubtful_row_is_a_bad_record_wherever_it_is(header, good, odd, reason, above):
+    top = f"{header}\n" + f"{good}\n" * above
+    found = read(SCORES, f"{top}{odd}\n{header}\n{good}\n")
+    assert found.rows == [("amy", 80)] * (above + 1)
+    assert list(found.rejected) == [top.count("\n") + 1]
+    assert reason in found.rejected.popitem()[1]
+
+
+@pytest.mark.parametrize("above", [1, FAR])
+@pytest.mark.parametrize(
+    ("header", "good", "odd", "name"),
+    [
+        ("", "amy\t80", "bob 90", "bob"),
+        ("", "amy\t80", "bob\t\t90", "bob"),
+        ("", "amy 80", "Bob Ray\t90", "Bob Ray"),
+        ("", "amy,80", "bob，90", "bob"),
+        ("name\tscore", "amy\t80", "bob\t\t90", "bob"),
+        ("name      score", "amy       80", "Bob Ray   90", "Bob Ray"),
+        ("name,score,lab", "amy,80,", "bob,90,5", "bob"),
+    ],
+)
+def test_an_odd_but_clear_row_is_read_wherever_it_is(header, good, odd, name, above):
+    found = read(SCORES, f"{header}\n" + f"{good}\n" * above + f"{odd}\n")
+    assert found[:2] == ([("amy", 80)] * above + [(name, 90)], {})
+
+
+@pytest.mark.parametrize("above", [1, FAR])
+@pytest.mark.parametrize("empty", ["", "absent"])
+def test_a_number_under_an_unknown_heading_is_refused_wherever_it_is(empty, above):
+    assert "--score-column" in refusal(SCORES, "name,math,Lab\n" + f"amy,80,{empty}\n" * above + "bob,80,20\n")
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "words"),
+    [
+        (SCORES, "Student,Lab 1,Midterm\namy,10,20\n", "--score-column 'Lab 1,Midterm'"),
+        (SCORES, "姓名,语文,,数学,\n,分数,排名,分数,排名\n张三,80,1,90,2\n", "--score-column '2,4'"),
+        (SCORES, "2024001 amy 80\n", "--name-column"),
+        (SCORES, "amy 17   80\nbob 18   90\n", "--score-column"),
+        (SCORES, "Person,Score\namy,80\n", "--name-column"),
+        (SCORES, "amy 80,5\nbob 90,5\n", "--delimiter"),
+        (SCORES, "Exam 2024\nname score\namy 80\n", "--skip-rows 1"),
+        (SCORES, "name,score\namy,80\nscore,name\n70,bob\n", "a.txt:3"),
+        (SCORES, "name,score\namy,80\nname,age\nbob,17\n", "A second table"),
+        (COURSES, "math,amy,85\ncourse,name,score\nmath,bob,85\n", "above the header"),
+        (COURSES, "amy,math,85\nbob,math,85\n", "--course-column"),
+        (COURSES, "math,amy,85,f,20\nmath,bob,85,m,21\n", "--score-column"),
+        (COURSES, "name,math\namy,80\nname,english\nbob,80\n", "A second table"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_the_fix(form, text, words):
+    assert words in refusal(form, text)
+
+
+def test_a_wide_table_gives_its_headings_as_courses():
+    found = read(COURSES, "姓名,语文,Math\n张三,80,\n姓名,语文,MATH\n李四,70,71\n")
+    assert found.rows == [("语文", "张三", 80), ("语文", "李四", 70), ("Math", "李四", 71)]
+
+
+def test_a_typo_beside_known_words_makes_no_header():
+    assert read(COURSES, "math,amy,85\nmath,Mark,8S\n")[:2] == (
+        [("math", "amy", 85)],
+        {2: "the score '8S' is not a number"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "rows"),
+    [
+        ({"score_column": "Lab 1,Midterm"}, "Student,Lab 1,Midterm,Points\namy,1,2,3\n", [("amy", 1), ("amy", 2)]),
+        ({"name_column": "2", "score_column": "3"}, "2024001 amy 80 17\n", [("amy", 80)]),
+        ({"name_column": "Who", "score_column": "total"}, "Total,Who\n80,amy\n", [("amy", 80)]),
+        ({"score_column": "2,3"}, "name,101,102\namy,1,2\n" * 2, [("amy", 1), ("amy", 2)] * 2),
+    ],
+)
+def test_flags_settle_the_columns(options, text, rows):
+    assert read(AverageScore(**options).input_format, text)[:2] == (rows, {})
+
+
+def test_hints_settle_the_form():
+    assert read(SCORES, "amy 80,5\n", delimiter="space").rows == [("amy", 80.5)]
+    assert read(SCORES, "Exam 2024\namy/80\n", delimiter="/", skip_rows=1).rows == [("amy", 80)]
