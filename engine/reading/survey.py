@@ -144,7 +144,8 @@ def _or_aligned(table: "Table", head: bytes, best: _Reading) -> _Reading:
         return best
     text = "\n".join(re.sub(GAP, "\t", line.strip(SPACES)) for line in head.decode().split("\n"))
     aligned = replace(_read(table, text.encode(), TAB), dialect=WHITESPACE)
-    if any(re.search(NUMBER_BESIDE_SPACE, "\t".join(row)) for row in aligned.sample.rows):
+    joins_cells = any(re.search(NUMBER_BESIDE_SPACE, "\t".join(row)) for row in aligned.sample.rows)
+    if joins_cells or (best.sample.header and not aligned.sample.header):
         return best
     return max(best, aligned, key=lambda each: (each.merit, _assigned(table, each.sample) is not None))
 

@@ -44,6 +44,10 @@ def test_a_row_without_its_number_is_a_bad_record():
     assert list(read(SALES, "user,amount\namy,1\nbob\ncarl,\n").rejected) == [3, 4]
 
 
+def test_bad_rows_do_not_hide_the_header():
+    assert list(read(SALES, "user amount\namy\tx\t1\n", delimiter="space").rejected) == [2]
+
+
 def test_json_lines():
     text = '{"user": "amy", "n": 1}\n\n{"user": \n{"user": "bob", "n": 2}\n'
     found = read(JsonLines(), text)
