@@ -12,7 +12,7 @@ import msgspec
 
 from engine.errors import RunError
 from engine.store.commit import Draft, committed, sync_folder
-from engine.store.stamps import Stamp, stamp
+from engine.store.stamps import Stamp, settle, stamp
 
 GENERATOR = "luigi-mapreduce"
 RUN, COUNTERS, REJECTED, REPORT, SUCCESS = "run.json", "counters.json", "rejected.tsv", "report.html", "_SUCCESS"
@@ -94,6 +94,11 @@ class Output:
     def name(self, path: Path) -> str:
         return os.path.relpath(path, self.folder)
 
+    def check_clear(self, export: str | None) -> None:
+        """Refuse at the start what would be refused at the end."""
+        unused = [self.export(form) for form in EXPORTS if form != export]
+        self.check_ours(path for path in self.possible_files() if path not in unused)
+
     def check_ours(self, paths: Iterable[Path]) -> None:
         claimed = self._claimed()
         for path in paths:
@@ -106,6 +111,7 @@ class Output:
         publication = Publication(self)
         try:
             yield publication
+            publication.draft(self.folder / SUCCESS)
             self._replace(publication.drafts, Manifest(request, invocation, {}, remote))
         finally:
             for draft in publication.drafts:
@@ -113,7 +119,7 @@ class Output:
 
     def _replace(self, drafts: list[Draft], manifest: Manifest) -> None:
         success = self.folder / SUCCESS
-        paths = [*(draft.path for draft in drafts), success]
+        paths = [draft.path for draft in drafts]
         self.check_ours(path for path in paths if path != self.typed_rows)
         for draft in drafts:
             draft.seal()
@@ -125,15 +131,16 @@ class Output:
         sync_folder(self.folder)
         for path in outdated if self.typed_rows in paths else [*outdated, self.typed_rows]:
             path.unlink(missing_ok=True)
-        for draft in drafts:
+        # run.json goes first, since it claims the others. _SUCCESS was drafted last, and stays last.
+        for draft in sorted(drafts, key=lambda draft: draft.path != self.folder / RUN):
             # An unchanged file keeps its stamp, so the jobs that read it stay up to date.
             if not (draft.path.is_file() and filecmp.cmp(draft.temporary, draft.path, shallow=False)):
                 draft.commit()
-        Draft(success, self.work).commit()
         self._claim(paths)
         manifest.stamps = {self.name(path): stamp(path) for path in paths}
         with committed(self.work / "manifest.json") as draft:
             draft.write(msgspec.json.encode(manifest))
+        settle(filter(None, manifest.stamps.values()))
 
     def _claim(self, paths: list[Path]) -> None:
         claim = Claim(GENERATOR, sorted(map(self.name, paths)))

@@ -16,6 +16,7 @@ import xxhash
 
 from engine import frames
 from engine.counters import Counters, Grouped, grouped
+from engine.errors import InputChanged
 from engine.store.commit import Draft, committed
 
 OURS = re.compile(r"(text|split|map|shuffle|reduce|hadoop|draft)-[0-9a-f]{32}")
@@ -110,7 +111,9 @@ class Store:
             for segment in self.entry(name).segments:
                 if segment.bucket in buckets:
                     file.seek(segment.offset)
-                    yield file.read(segment.size)
+                    if xxhash.xxh3_128_hexdigest(data := file.read(segment.size)) != segment.digest:
+                        raise InputChanged(f"{self.folder / name} was damaged during the run.")
+                    yield data
 
     def frames(self, name: str, buckets: Container[int] = (0,)) -> Iterator[pl.DataFrame]:
         return map(frames.decode, self.read(name, buckets))
