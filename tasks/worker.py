@@ -74,7 +74,8 @@ class StageWorker(Worker):
     def _purge_children(self) -> None:
         """Luigi would report through its queue, whose lock a killed worker may have taken with it."""
         for process in self._running_tasks.values():
-            if process.exitcode:
+            # One that ended well has left its answer in the queue.
+            if process.exitcode or (process.exitcode == 0 and self._task_result_queue.empty()):
                 how = f"signal {-process.exitcode}" if process.exitcode < 0 else f"exit code {process.exitcode}"
                 raise RunError(
                     f"A worker died in {process.task.task_family} ({how}). Run again to resume; "
