@@ -2,6 +2,7 @@
 
 import logging
 from functools import cache
+from traceback import walk_tb
 
 from luigi.cmdline_parser import CmdlineParser
 from luigi.configuration import get_config
@@ -54,7 +55,19 @@ def _say_mistakes_plainly(record: logging.LogRecord) -> bool:
         say("No luigid answers. Start it, or add --local-scheduler.", error=True)
     elif isinstance(error, ParameterException | RunError):
         say(str(error), error=True)
-    return not isinstance(error, ParameterException | RunError | RPCError)
+    elif isinstance(error, ValueError) and (name := _unparsed_parameter(error)):
+        say(f"--{name.replace('_', '-')} has a bad value: {error.__cause__ or error}.", error=True)
+    else:
+        return True
+    return False
+
+
+def _unparsed_parameter(error: ValueError) -> str | None:
+    """Luigi's own kinds of parameter let a ValueError out, which does not name them."""
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_code.co_name in ("_get_task_kwargs", "get_param_values"):
+            return frame.f_locals.get("param_name")
+    return None
 
 
 def _is_untold(record: logging.LogRecord) -> bool:
