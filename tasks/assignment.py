@@ -1,10 +1,10 @@
 """A job with its Luigi dependencies resolved to paths: whether its result is stale, why, and a run to renew it."""
 
-import multiprocessing
 import os
 import secrets
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from engine.kernels.base import Kernel
 from engine.reading.formats import Hints
 from engine.reading.paths import InputFile, find_files, shown
 from engine.run import Fingerprints, Presentation, Run, Settings
+from engine.store.code import Code
 from engine.store.output import EXPORTS, Output, Request
 from engine.store.stamps import Stamp, settle, stamp
 from engine.store.work import Store
@@ -28,11 +29,7 @@ if TYPE_CHECKING:
 AFTER_REDUCE = ("finish", "chart", "notes")
 AFTER_MAP = ("reducer", "init_reducer", "final_reducer", *AFTER_REDUCE)
 SHOWN_REASONS = 10
-
-
-def invocation() -> str:
-    """Names this program run. Multiprocessing hands its random key to every worker, forked or spawned."""
-    return digest(bytes(multiprocessing.current_process().authkey))[:10]
+FORCED = "--force was given"
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,13 @@ class Assignment:
     output: Output
     remote: "Remote | None"
     cores: int | None
+    # Names this task in this build. Outside a build it is empty.
     invocation: str
+
+    @cached_property
+    def code(self) -> Code:
+        """Looked at once, before the job has run and changed its own globals."""
+        return type(self.job).code().now()
 
     @property
     def result(self) -> str:
@@ -66,20 +69,29 @@ class Assignment:
         side_files = {path: stamp(path) for each in self.side_files for path in _files_under(each)}
         if missing := [path for path, found in side_files.items() if found is None]:
             raise RunError(f"The side file {shown(missing[0])} does not exist.")
-        stamps = {shown(path): str(tuple(found or ())) for path, found in (*inputs, *side_files.items())}
+        stamps = {
+            _text(os.path.abspath(path)): str(tuple(found or ())) for path, found in (*inputs, *side_files.items())
+        }
         stamps |= {file.path: file.version for file in on_hdfs}
         options = self.job.options() | ({"input_order": digest(self.inputs)} if len(self.inputs) > 1 else {})
-        return Snapshot(Request(type(self.job).code().files(), options, stamps), inputs, side_files)
+        return Snapshot(
+            Request({_text(name): each for name, each in self.code.files().items()}, options, stamps),
+            inputs,
+            side_files,
+        )
 
     def reasons(self, snapshot: Snapshot) -> list[str]:
         """Why the job must run. There are none when its result is up to date."""
         manifest = self.output.manifest()
-        if self.job.force and not (manifest and manifest.invocation == self.invocation):
-            return ["--force was given"]
+        # In the build that made it a result stands, or an input that keeps growing would starve its dependents.
+        is_new = bool(manifest and self.invocation and manifest.invocation == self.invocation)
+        if self.job.force and not is_new:
+            return [FORCED]
         if manifest is None:
             return ["there is no earlier result to go by"]
+        changes = () if is_new else snapshot.request.changes_since(manifest.request)
         reasons = [
-            *islice(snapshot.request.changes_since(manifest.request), SHOWN_REASONS),
+            *map(shown, islice(changes, SHOWN_REASONS)),
             *(f"{name} was changed or removed" for name in self.output.damaged(manifest)),
         ]
         if self.keeps_typed_rows and self.output.name(self.output.typed_rows) not in manifest.stamps:
@@ -94,9 +106,9 @@ class Assignment:
     def start(self, snapshot: Snapshot, reasons: list[str]) -> Run:
         job, started = self.job, time.time()
         settle(filter(None, snapshot.side_files.values()))
-        side_files = [file_digest(path) for path in snapshot.side_files]
+        side_files = [(_text(os.path.basename(path)), file_digest(path)) for path in snapshot.side_files]
         shape = [job.task_family, self.takes_typed_rows, callable(getattr(job, "reducer", None)), side_files]
-        stage_code = (type(job).code().fingerprint(later, job.own_options()) for later in (AFTER_MAP, AFTER_REDUCE))
+        stage_code = (self.code.fingerprint(later, job.own_options()) for later in (AFTER_MAP, AFTER_REDUCE))
         hints = Hints(job.encoding, job.delimiter, job.sheet, job.skip_rows)
         return Run(
             job=job.task_family,
@@ -116,10 +128,15 @@ class Assignment:
             request=snapshot.request,
             fingerprints=Fingerprints(*(digest(code, shape) for code in stage_code)),
             inputs=snapshot.inputs,
-            side_files=snapshot.side_files,
+            side_files=snapshot.side_files | self.code.not_imported,
             output=self.output,
-            store=Store(self.output.work, secrets.token_hex(6), reuse=reasons != ["--force was given"]),
+            store=Store(self.output.work, secrets.token_hex(6), reuse=FORCED not in reasons),
         )
+
+
+def _text(path: str) -> str:
+    """Valid as UTF-8, and not shortened: a run from another folder must find the same name."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _files_under(path: str) -> list[str]:

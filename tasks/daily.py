@@ -11,8 +11,10 @@ from luigi.parameter import ParameterException
 from luigi.task import MixinNaiveBulkComplete
 from luigi.task_register import Register, TaskClassException
 
+from engine.views.terminal import count, say
 from tasks import command_line
-from tasks.assignment import invocation
+from tasks.builds import NewInEachBuild
+from tasks.command_line import JobFailed
 from tasks.job import Job
 from tasks.options import Option, PathOption, whole_number
 
@@ -24,7 +26,7 @@ def _date(text: str) -> datetime.date:
         raise ValueError("give a date such as 2026-01-05") from None
 
 
-class DailyBatch(MixinNaiveBulkComplete, luigi.WrapperTask):
+class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
     """Runs the days that are missing or stale. A day that fails does not stop the others."""
 
     job = Option(str, "", "The job's name. Its own options may follow.")
@@ -49,17 +51,36 @@ class DailyBatch(MixinNaiveBulkComplete, luigi.WrapperTask):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.task_id += f"_{invocation()}"  # For the reason that a job does.
         self._jobs = self._make_jobs()
 
     def requires(self) -> list[Job]:
-        return self._jobs
+        return [] if self._only_shows else self._jobs
+
+    def complete(self) -> bool:
+        return not self._only_shows and all(job.complete() for job in self._jobs)
+
+    def run(self) -> None:
+        failures = []
+        for job in self._jobs if self._only_shows else ():
+            try:
+                job.run()
+            except JobFailed as failure:
+                failures.append(str(failure))
+        if failures:
+            raise JobFailed("\n".join(failures))
+
+    @property
+    def _only_shows(self) -> bool:
+        """A dry run or a trace is never complete, so Luigi would not accept it as a dependency."""
+        return any(job.dry_run or job.trace or job.trace_key for job in self._jobs)
 
     def _make_jobs(self) -> list[Job]:
         job = _job_class(self.job)
         parameters = dict(job.get_params())
         given = self.date or datetime.date.today() - datetime.timedelta(1)
         first, last = given - datetime.timedelta((self.days or 1) - 1), self.until or given
+        if self.days and self.until:
+            raise ParameterException("Give --days or --until, not both.")
         if last < first:
             raise ParameterException(f"--until {last} is before --date {first}.")
         dates = [first + datetime.timedelta(offset) for offset in range((last - first).days + 1)]
@@ -74,15 +95,19 @@ class DailyBatch(MixinNaiveBulkComplete, luigi.WrapperTask):
             raise ParameterException("--output must hold {date}, or the days would overwrite each other.")
         if job.sample and not self.input_path:
             raise ParameterException("Give --input, as in 'in/{date}'.")
-        return [
-            job(
-                **options,
-                **({"date": date} if "date" in parameters else {}),
-                input_path=_fill(self.input_path, date),
-                output_path=_fill(output, date),
-            )
-            for date in dates
-        ]
+        if unknown := sorted(options.keys() - parameters.keys()):
+            raise ParameterException(f"--options: {self.job} has no option {unknown[0]}.")
+
+        def of_day(date: datetime.date) -> dict[str, Any]:
+            paths = {"input_path": _fill(self.input_path, date), "output_path": _fill(output, date)}
+            return paths | ({"date": date} if "date" in parameters else {})
+
+        return [job(**options | of_day(date)) for date in dates]
+
+
+@DailyBatch.event_handler(luigi.Event.DEPENDENCY_PRESENT)  # type: ignore[untyped-decorator]
+def _say_up_to_date(batch: DailyBatch) -> None:
+    say(f"{batch.job} is up to date for {count(len(batch.requires()), 'day')}.")
 
 
 def _job_class(name: str) -> type[Job]:

@@ -1,7 +1,7 @@
 """One job from start to end: take the lock, run the stages until the result is fresh, and tell the user."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,12 +15,14 @@ from engine.stages import map as mapping
 from engine.stages.graph import Graph, count_cores
 from engine.store import output as files
 from engine.store.lock import locked
+from engine.store.stamps import stamp
 from engine.views import record
 from engine.views.progress import Display, Progress, display_for_stderr
 from engine.views.summary import summary
 from engine.views.terminal import say
 from tasks import command_line, processes
-from tasks.assignment import Assignment
+from tasks.assignment import Assignment, Snapshot
+from tasks.interpreter import in_fresh_interpreter
 from tasks.luigid import Visualiser
 from tasks.stages import Map, Merge, Reduce, Session, Shuffle, Split, Stage
 from tasks.worker import StageWorker
@@ -33,16 +35,23 @@ def carry_out(assignment: Assignment, visualiser: Visualiser | None) -> str | No
     """Bring the result up to date, in this process if it is fit for that. Returns why it failed, if it did."""
     try:
         if not processes.can_use_polars():
-            return processes.in_fresh_interpreter(partial(carry_out, assignment, visualiser))
-        assignment.job.init_local()
-        if processes.can_fork() or _suits_one_process(assignment):
-            return _drive(assignment, visualiser)
-        return processes.in_fresh_interpreter(partial(_drive, assignment, visualiser))
+            return _elsewhere(carry_out, assignment, visualiser)
+        with assignment.code.running():
+            assignment.job.init_local()
+            if processes.can_fork() or _suits_one_process(assignment):
+                return _drive(assignment, visualiser)
+            return _elsewhere(_drive, assignment, visualiser)
     except Exception as error:
         return explain(error)
 
 
+def _elsewhere(step: Callable[..., str | None], assignment: Assignment, visualiser: Visualiser | None) -> str | None:
+    return in_fresh_interpreter(partial(step, assignment, visualiser), assignment.code)
+
+
 def _suits_one_process(assignment: Assignment) -> bool:
+    if assignment.job.dry_run:
+        return True
     if assignment.cores or assignment.remote:
         return assignment.cores == 1 or assignment.remote is not None
     return sum(file.stamp.size for file in find_files(assignment.inputs, assignment.output)) < SMALL_INPUT
@@ -74,10 +83,7 @@ def _renew(assignment: Assignment, visualiser: Visualiser | None) -> None:
             say(f"{assignment.job.task_family} is up to date: {assignment.result}")
             return
         run = assignment.start(snapshot, reasons)
-        exports = [output.export(form) for form in files.EXPORTS]
-        output.check_ours(
-            path for path in output.possible_files() if path not in exports or path.suffix[1:] == run.settings.export
-        )
+        output.check_clear(run.settings.export)
         run.store.remove(run.store.names("draft"))
         try:
             with _conducting(run, assignment.cores, visualiser) as conductor:
@@ -93,7 +99,13 @@ def _renew(assignment: Assignment, visualiser: Visualiser | None) -> None:
             say(f"{change} Starting over.", error=True)
         else:
             say(*summary(record.load(output.folder / files.RUN), output))
+            _warn_if_overtaken(snapshot)
             return
+
+
+def _warn_if_overtaken(snapshot: Snapshot) -> None:
+    if any(stamp(file.path) != file.stamp for file in snapshot.inputs):
+        say("The input has changed since it was read. Run again to take that in.", error=True)
 
 
 class Conductor:
@@ -123,6 +135,7 @@ class Conductor:
     def finish(self, merge: type[Stage], size: int) -> None:
         self.build(tasks := self.tasks(merge, [size]))
         if self.visualiser:
+            self.visualiser.show(self.session.progress.stages)
             self.visualiser.link(new_deps=[tasks[0].task_id])
 
     def sizes(self, targets: list[str]) -> list[int]:
@@ -161,7 +174,8 @@ def _foretell(assignment: Assignment) -> None:
     if not (reasons := assignment.reasons(snapshot)):
         say(f"{name} is up to date: {assignment.result}. Nothing would run.")
         return
-    say(f"{name} would run, because:", *(f"  {reason}" for reason in reasons))
+    assignment.output.check_clear(assignment.job.format)
+    say(f"{name} would write {assignment.result}, because:", *(f"  {reason}" for reason in reasons))
     if assignment.remote:
         say("It would submit a Hadoop job, unless one has already run this code on the same content.")
     else:

@@ -24,9 +24,10 @@ from engine.store.code import Code
 from engine.store.output import EXPORTS, Output
 from engine.views.chart import Chart
 from engine.views.terminal import say
-from tasks import command_line, driver, processes
+from tasks import builds, command_line, driver, processes
 from tasks import options as read
-from tasks.assignment import Assignment, invocation
+from tasks.assignment import Assignment
+from tasks.builds import NewInEachBuild
 from tasks.command_line import JobFailed
 from tasks.hadoop import remote_for
 from tasks.luigid import Visualiser
@@ -37,7 +38,7 @@ from tasks.targets import hdfs_target, is_hdfs, path_of
 MANNER = {"input_path", "output_path", "cores", "force", "dry_run", "trace", "trace_key"}
 
 
-class Job(luigi.Task):
+class Job(NewInEachBuild, luigi.Task):
     """The base of MapReduceTask, FrameTask and StreamingJob."""
 
     input_path = PathOption("Also --input. A file, a folder or a glob; with --backend hadoop, hdfs:// too.")
@@ -128,11 +129,6 @@ class Job(luigi.Task):
         if not cls.__module__.startswith("tasks."):
             cls.code()  # Now, since the file may be edited before the job runs.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        # luigid holds back an id that was just done, or that a killed worker had. Our lock keeps runs apart instead.
-        self.task_id += f"_{invocation()}"
-
     @classmethod
     def code(cls) -> Code:
         if cls._code is None:
@@ -208,7 +204,7 @@ class Job(luigi.Task):
             output=self._output_for(result),
             remote=self._remote(inputs, result),
             cores=self.cores or command_line.workers(),
-            invocation=invocation(),
+            invocation=builds.current() and self.task_id,
         )
 
     def _run(self) -> str | None:

@@ -7,10 +7,7 @@ not, and any other hands its run to a fresh interpreter.
 import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,15 +18,19 @@ from typing import NoReturn
 import polars as pl
 from luigi.worker import fork_lock
 
-from engine.errors import RunError
 from engine.views.terminal import say
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 THREADS = Path("/proc/self/task")
 
+_is_helper = False
 
-class Stopped(KeyboardInterrupt, SystemExit):
-    """Luigi lets a KeyboardInterrupt through, and Python ends on a SystemExit without a traceback."""
+
+class Stopped(SystemExit, KeyboardInterrupt):
+    """Luigi lets a KeyboardInterrupt through, and Python ends on a SystemExit without a traceback.
+
+    SystemExit comes first, or the exit code would be lost, and be 0.
+    """
 
 
 class _Polars:
@@ -98,8 +99,9 @@ def stop_on_signals() -> None:
                 say("Stopped. Finished work is kept: run the same command to go on.", error=True)
             raise Stopped(128 + number)
 
-    for number in SIGNALS:
-        signal.signal(number, stop)
+    if current_thread() is main_thread():
+        for number in SIGNALS:
+            signal.signal(number, stop)
 
 
 def die_on_signals() -> None:
@@ -111,8 +113,7 @@ def die_on_signals() -> None:
 @cache
 def follow(parent: int) -> None:
     """In a process that Luigi started for a job: stop when told to, and never outlive the parent."""
-    if current_thread() is main_thread():
-        stop_on_signals()
+    stop_on_signals()
     die_with_parent(parent)
 
 
@@ -141,47 +142,9 @@ def _die(code: int) -> NoReturn:
         os._exit(code)
 
 
-_is_helper = False
-
-
-def in_fresh_interpreter(work: Callable[[], str | None]) -> str | None:
-    """Call `work` in a new Python. Classes from a script or a notebook travel by value, so neither is run again."""
-    import cloudpickle
-
-    try:
-        payload = cloudpickle.dumps(work)
-    except Exception as error:
-        raise RunError(f"The job holds something that cannot be sent to a worker process: {error}") from None
-    answer, answer_end = os.pipe()
-    start = (
-        f"import sys; sys.path[:] = {sys.path!r}; from tasks.processes import serve; serve({answer_end}, {os.getpid()})"
-    )
-    with subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, pass_fds=[answer_end]) as helper:
-        os.close(answer_end)
-        assert helper.stdin
-        try:
-            with suppress(BrokenPipeError), helper.stdin:
-                helper.stdin.write(payload)
-            with open(answer, encoding="utf-8", errors="surrogateescape") as pipe:
-                said = pipe.read()
-            helper.wait()
-        except KeyboardInterrupt:
-            helper.terminate()
-            helper.wait()
-            raise
-    if helper.returncode:
-        raise RunError(f"The process that ran the job ended with code {helper.returncode}. Run again to resume.")
-    return said or None
-
-
-def serve(answer: int, parent: int) -> None:
-    """The fresh interpreter's side of `in_fresh_interpreter`."""
-    import cloudpickle
-
+def become_helper(parent: int) -> None:
+    """In a fresh interpreter, which is free to fork and leaves it to its parent to say that it was stopped."""
     global _is_helper
     _is_helper = _Polars.is_known_idle = True
     multiprocessing.set_start_method("fork")
     follow(parent)
-    said = cloudpickle.load(sys.stdin.buffer)()
-    with open(answer, "w", encoding="utf-8", errors="surrogateescape") as pipe:
-        pipe.write(said or "")

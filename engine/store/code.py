@@ -6,39 +6,49 @@ sure, everything counts.
 """
 
 import ast
-import dis
+import copy
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import polars as pl
 
 from engine import __version__
 from engine.hashing import digest
-from engine.store.stamps import stamp
+from engine.store.constants import Constants, Slot, module_name
+from engine.store.stamps import Stamp, stamp
 
 ROOT = Path(__file__).parents[2]
 OUR_PACKAGES = ("engine", "tasks")
-LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), sysconfig.get_config_var("DESTSHARED") or os.devnull)
+LIBRARIES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 # Code that uses one of these can reach any method or option without naming it.
 REFLECTION = {"getattr", "attrgetter", "vars", "__dict__", "param_kwargs", "to_str_params", "task_id", "eval"}
 IMPORTERS = ("import_module", "__import__")
-PLAIN = (str, bytes, int, float, bool, type(None), os.PathLike)
+ENVIRONMENT_READ = re.compile(r"(\w+\.)?(environ|environ\.get|getenv)")
 
 
 @dataclass(frozen=True)
 class Module:
     path: str
+    stamp: Stamp | None
     tree: ast.Module
     digest: str
     imports: frozenset[str]
+
+
+# An imported module runs as it was read, whatever happens to its file, until a reload gives it another spec.
+_imported: dict[str, tuple[object, Module]] = {}
 
 
 @cache
@@ -55,95 +65,161 @@ class Code:
         self.classes = classes
         self.modules: dict[str, Module] = {}
         self.libraries: dict[str, str] = {}
-        self._own_packages = {each.__module__.partition(".")[0] for each in classes}
-        for each in classes:
-            self._visit(each.__module__)
-            loaded = vars(sys.modules[each.__module__]).values() if each.__module__ in sys.modules else ()
-            for module in [value for value in loaded if isinstance(value, ModuleType)]:
-                self._visit(module.__name__)
+        # The files that a task may yet import, and so must not change under a run.
+        self.not_imported: dict[str, Stamp | None] = {}
+        self._values: dict[Slot, str] = {}
+        self._homes = {each.__module__ for each in classes}
+        self._roots = sorted({*self._homes, *(name for home in self._homes for name in _sources_of_globals(home))})
+        self._follow(self._roots)
+
+    def now(self) -> "Code":
+        """With what can change after the classes are defined: constants, and modules that are imported late."""
+        code = self._follow_again()
+        late = code.modules.keys() - sys.modules.keys() - self._homes
+        code.not_imported = {code.modules[name].path: code.modules[name].stamp for name in late}
+        code._values = code.constants().digests()
+        return code
+
+    def constants(self) -> Constants:
+        return Constants(self.classes, {*self.modules, *self._homes, "__main__"})
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a run, which may change the job's globals, and import modules that must then count as they were."""
+        with self.constants().discounting_changes():
+            try:
+                yield
+            finally:
+                self._follow_again()
+
+    def is_edited(self) -> bool:
+        """Whether another process would import other source than this one runs."""
+        return any(stamp(each.path) != each.stamp for each in self.modules.values())
 
     def files(self) -> dict[str, str]:
         """A fingerprint for each part, by the name under which a change to it is reported."""
-        sources = {module.path: module.digest for module in self.modules.values()}
-        return {**sources, **self.libraries, "luigi-mapreduce": product(), "the job's constants": self._live(())}
+        return {
+            **{module.path: module.digest for module in self.modules.values()},
+            **self.libraries,
+            **{f"${name}": digest(repr(os.environ.get(name))) for name in self._variables(())},
+            "luigi-mapreduce": product(),
+            "the job or a constant that it uses": self._live(()),
+        }
 
     def fingerprint(self, later: Collection[str], options: dict[str, str]) -> str:
         """Of the code and options that bear on a stage, given the names of the methods that only later ones call."""
-        everywhere = {name for module in self.modules.values() for name in _mentions(module.tree, (), ())}
-        jobs = {each.__name__ for each in self.classes}
-        here = {name for module in self.modules.values() for name in _mentions(module.tree, jobs, later)}
-        if here & (REFLECTION | set(later)) or not self._has_source:
-            later, here = (), everywhere
+        everywhere, here = (set(_mentions(self._nodes(left_out), left_out)) for left_out in ((), later))
+        if here & (REFLECTION | set(later)) or not self._homes <= self.modules.keys():
+            later, here = (), everywhere | options.keys()
         used = {name: value for name, value in options.items() if name in here or name not in everywhere}
-        sources = {name: _dump(module.tree, jobs, later) for name, module in self.modules.items()}
-        return digest(
-            product(), sources, self.libraries, used, self._live(later), [c.__qualname__ for c in self.classes]
-        )
+        sources = {module_name(name): _dump(module.tree, self._jobs, later) for name, module in self.modules.items()}
+        variables = {name: repr(os.environ.get(name)) for name in self._variables(later)}
+        return digest(product(), sources, self.libraries, used, variables, self._live(later))
 
     @property
-    def _has_source(self) -> bool:
-        return all(each.__module__ in self.modules for each in self.classes)
+    def _jobs(self) -> set[str]:
+        return {each.__name__ for each in self.classes}
 
     def _live(self, later: Collection[str]) -> str:
-        """What the source does not show: constants set from the environment or in a notebook, and its code."""
-        members = [
-            (name, value)
-            for each in self.classes
-            for name, value in sorted(vars(each).items())
-            if name not in later
-            and not name.startswith(("_abc", "_namespace", "_code"))
-            and (callable(value) or not name.startswith("__"))
-        ]
-        seen: set[int] = set()
-        return digest([(name, list(_constants(value, seen, deep=not self._has_source))) for name, value in members])
+        values = [(slot, value) for slot, value in self._values.items() if slot[1] not in later]
+        return digest([each.__qualname__ for each in self.classes], values)
 
-    def _visit(self, name: str) -> None:
+    def _nodes(self, later: Collection[str]) -> Iterator[ast.AST]:
+        jobs = self._jobs
+        waiting: list[ast.AST] = [module.tree for module in self.modules.values()]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += _kept(node, jobs, later)
+
+    def _variables(self, later: Collection[str]) -> Iterator[str]:
+        """The environment variables that the source reads by name."""
+        for node in self._nodes(later):
+            match node:
+                case ast.Subscript(reader, ast.Constant(str(name)), ast.Load()) | ast.Call(
+                    reader, [ast.Constant(str(name)), *_]
+                ) if ENVIRONMENT_READ.fullmatch(ast.unparse(reader)):
+                    yield name
+
+    def _follow_again(self) -> "Code":
+        code = copy.copy(self)
+        code.modules = {name: module for name, module in self.modules.items() if name in self._homes}
+        code.libraries = {}
+        code._follow([*self._roots, *(name for module in code.modules.values() for name in module.imports)])
+        return code
+
+    def _follow(self, names: Iterable[str]) -> None:
+        waiting = list(names)
+        while waiting:
+            if (name := waiting.pop()) not in self.modules and (module := self._visit(name)):
+                self.modules[name] = module
+                waiting += module.imports
+
+    def _visit(self, name: str) -> Module | None:
         top = name.partition(".")[0]
-        if name in self.modules or top in self.libraries or top in sys.stdlib_module_names or not top:
-            return
-        if top in OUR_PACKAGES and not name.startswith("tasks.jobs.") and _is_ours(top):
-            return
+        if not top or top in self.libraries or (is_ours(name) and not name.startswith("tasks.jobs.")):
+            return None
         path = _source_path(name)
-        if path is None:
-            return
-        if not path.endswith(".py") or (top not in self._own_packages and any(part in path for part in LIBRARIES)):
+        if path is None or (top in sys.stdlib_module_names and _is_standard(top)):
+            return None
+        is_own = any(home.partition(".")[0] == top for home in self._homes)
+        if not is_own and any(part in path for part in LIBRARIES):
             # Installing another release rewrites the file.
             self.libraries[top] = digest(stamp(_source_path(top) or path))
-            return
-        try:
-            self.modules[name] = _parse(name, path, stamp(path))
-        except (OSError, SyntaxError):
-            return
-        for imported in self.modules[name].imports:
-            self._visit(imported)
+        elif not path.endswith(".py"):
+            self.libraries[name] = digest(stamp(path))
+        else:
+            with suppress(OSError, SyntaxError):
+                return _module(name, path)
+        return None
+
+
+def is_ours(module: str) -> bool:
+    top = module.partition(".")[0]
+    return top in OUR_PACKAGES and (_source_path(top) or "").startswith(str(ROOT / top))
+
+
+def _is_standard(module: str) -> bool:
+    """A user's statistics.py is not."""
+    path = _source_path(module)
+    return path is None or os.path.realpath(path).startswith(tuple(map(os.path.realpath, STANDARD_LIBRARY)))
+
+
+def _sources_of_globals(home: str) -> Iterator[str]:
+    """The modules that a module has taken something from, which is all that a notebook shows of its imports."""
+    for value in list(getattr(sys.modules.get(home), "__dict__", {}).values()):
+        if isinstance(value, ModuleType):
+            yield value.__name__
+        elif isinstance(value, FunctionType | type):
+            yield value.__module__ or ""
+
+
+def _module(name: str, path: str) -> Module:
+    spec = getattr(sys.modules.get(name), "__spec__", None) or sys.modules.get(name)
+    if spec is None:
+        return _parse(name, path, stamp(path))
+    if name not in _imported or _imported[name][0] is not spec:
+        _imported[name] = spec, _parse(name, path, stamp(path))
+    return _imported[name][1]
 
 
 @cache
-def _parse(name: str, path: str, _stamp: object) -> Module:
+def _parse(name: str, path: str, read_at: Stamp | None) -> Module:
     source = Path(path).read_bytes()
     tree = ast.parse(source)
     package = name if path.endswith("__init__.py") else name.rpartition(".")[0]
-    return Module(path, tree, digest(source), frozenset([name.rpartition(".")[0], *_imports(tree, package)]))
-
-
-def _is_ours(package: str) -> bool:
-    return (_source_path(package) or "").startswith(str(ROOT / package))
+    return Module(path, read_at, tree, digest(source), frozenset([name.rpartition(".")[0], *_imports(tree, package)]))
 
 
 def _source_path(name: str) -> str | None:
     """Where a module is, found without importing it: a mapper may import it only when it runs."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__file__", None)
-    search = None
-    spec = None
-    for part in name.split("."):
-        if spec and not search:
-            return None
-        spec = PathFinder.find_spec(part, search)
-        if spec is None:
-            return None
-        search = list(spec.submodule_search_locations or ())
-    return spec.origin if spec else None
+    top, *parts = name.split(".")
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    for part in parts:
+        search = spec and spec.submodule_search_locations
+        spec = PathFinder.find_spec(part, list(search)) if search else None
+    return spec.origin if spec and spec.has_location else None
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:
@@ -165,54 +241,16 @@ def _kept(node: ast.AST, jobs: Collection[str], later: Collection[str]) -> Itera
     return children
 
 
-def _mentions(node: ast.AST, jobs: Collection[str], later: Collection[str]) -> Iterator[str]:
-    if isinstance(node, ast.Attribute):
-        yield node.attr
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and (node.id in REFLECTION or node.id in later):
-        yield node.id
-    for child in _kept(node, jobs, later):
-        yield from _mentions(child, jobs, later)
+def _mentions(nodes: Iterable[ast.AST], later: Collection[str]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case ast.Attribute(attr=name):
+                yield name
+            case ast.Name(name, ast.Load()) if name in REFLECTION or name in later:
+                yield name
 
 
 def _dump(node: ast.AST, jobs: Collection[str], later: Collection[str]) -> Any:
     if isinstance(node, ast.Module | ast.ClassDef):
         return [getattr(node, "name", ""), [_dump(child, jobs, later) for child in _kept(node, jobs, later)]]
     return ast.dump(node)
-
-
-def _constants(value: Any, seen: set[int], deep: bool) -> Iterator[Any]:
-    """Plain values, followed through functions. Only `deep` looks into what a running job might change."""
-    if isinstance(value, PLAIN) or type(value).__module__ in ("re", "datetime", "decimal"):
-        yield repr(value)
-    elif id(value) in seen:
-        return
-    elif isinstance(value, frozenset) or (deep and isinstance(value, set)):
-        yield sorted(repr(list(_constants(item, seen, deep))) for item in value)
-    elif isinstance(value, tuple) or (deep and isinstance(value, list)):
-        yield [list(_constants(item, seen, deep)) for item in value]
-    elif deep and isinstance(value, dict):
-        yield [list(_constants(item, seen, deep)) for item in value.items()]
-    elif isinstance(value, property | staticmethod | classmethod):
-        yield from _constants(value.fget if isinstance(value, property) else value.__func__, seen, deep)
-    elif isinstance(value, CodeType):
-        yield value.co_code, value.co_names, list(_constants(value.co_consts, seen, deep))
-    elif isinstance(value, FunctionType) and not any(part in value.__code__.co_filename for part in LIBRARIES):
-        seen.add(id(value))
-        read, written = _globals_used(value.__code__)
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        named = [value.__globals__.get(name) for name in sorted(read - written)]
-        yield from _constants((value.__code__, value.__defaults__, *cells, *named), seen, deep)
-    elif deep and isinstance(value, type) and value.__module__ == "__main__":
-        seen.add(id(value))
-        yield from _constants(tuple(item for name, item in vars(value).items() if name[:2] != "__"), seen, deep)
-
-
-def _globals_used(code: CodeType) -> tuple[set[str], set[str]]:
-    steps = list(dis.get_instructions(code))
-    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    written = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            inner_read, inner_written = _globals_used(inner)
-            read, written = read | inner_read, written | inner_written
-    return read, written
