@@ -1,0 +1,81 @@
+"""DailyBatch, without a scheduler."""
+
+import datetime
+from pathlib import Path
+
+import luigi
+import pytest
+from harness import build, command, result, write
+from luigi.parameter import ParameterException
+from rerun_kit import calls, finished, tree
+
+from tasks import DailyBatch, MapReduceTask
+
+
+def batch(**changes):
+    usual = {"job": "LoggedSum", "input_path": "in/{date}", "output_path": "out/{date}", "date": "2026-01-04"}
+    return DailyBatch(**usual | {"until": "2026-01-06"} | changes)
+
+
+def test_a_backfill_does_only_the_days_that_are_missing_or_stale(capsys):
+    for day in (4, 6):
+        write(f"in/2026-01-0{day}", f"k {day}\n")
+    assert not build(batch())
+    assert "in/2026-01-05 does not exist" in capsys.readouterr().err
+    assert calls()[0] == ["k 4", "k 6"]
+    write("in/2026-01-05", "k 5\n")
+    write("in/2026-01-06", "k 7\n")
+    assert build(batch())
+    assert calls()[0] == ["k 5", "k 7"]
+    capsys.readouterr()
+    assert build(batch())
+    assert capsys.readouterr().out == "LoggedSum is up to date for 3 days.\n"
+
+
+def test_a_dry_run_goes_through_every_day(capsys):
+    for day in (5, 6):
+        write(f"in/2026-01-0{day}", "k 1\n")
+    before = tree()
+    assert build(batch(date="2026-01-05", options={"dry-run": True}))
+    assert not build(batch(options={"dry-run": True}))
+    assert capsys.readouterr().out.count("would write out/2026-01-06/result.tsv") == 2
+    assert tree() == before
+
+
+def test_the_default_is_yesterday_and_a_job_can_take_the_date():
+    class Dated(MapReduceTask):
+        date = luigi.DateParameter()
+
+    before = datetime.date.today()
+    first, last = DailyBatch(job="Dated", input_path="in/{date:%Y/%m}", days=2).requires()
+    assert before <= last.date + datetime.timedelta(1) <= datetime.date.today()
+    assert last.date - first.date == datetime.timedelta(1)
+    assert (last.input_path, last.output_path) == (f"in/{last.date:%Y/%m}", f"out/Dated/{last.date}")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"job": "Nothing"}, "give a job such as"),
+        ({"date": "5 January"}, "give a date such as"),
+        ({"until": "2025-01-01"}, "is before --date"),
+        ({"days": 2}, "not both"),
+        ({"output_path": "out"}, "would overwrite each other"),
+        ({"input_path": "in/{day}"}, "may hold only"),
+        ({"options": {"colour": 1}}, "has no option colour"),
+    ],
+)
+def test_mistakes(changes, message):
+    with pytest.raises(ParameterException, match=message):
+        batch(**changes)
+
+
+@pytest.mark.slow
+def test_the_jobs_options_follow_on_the_command_line():
+    write("in/2026-01-05/scores", "a 1\na 2\n")
+    daily = command("DailyBatch", "--job", "AverageScore", "--input", "in/{date}", "--date", "2026-01-05")
+    assert "would write" in finished([*daily, "--dry-run"])
+    assert not Path("out").exists()
+    finished([*daily, "--decimals", "1", "--force"])
+    assert result("out/AverageScore/2026-01-05") == "a\t1.5\n"
+    assert finished([*daily, "--options", "{"], fails=True).startswith("--options has a bad value")

@@ -1,0 +1,145 @@
+"""Jobs under a real luigid, with its default settings."""
+
+import json
+import os
+import signal
+import socket
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from harness import LUIGI, result, write
+from rerun_kit import calls, clean_run, finished, published, script, started, summing_command, write_input
+
+pytestmark = pytest.mark.slow
+
+STAGES = {f"mapreduce.{name}" for name in ("Split", "Map", "Shuffle", "Reduce", "Merge")}
+
+
+class Luigid:
+    def __init__(self):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.flags = ["--scheduler-host", "127.0.0.1", "--scheduler-port", str(self.port)]
+
+    @contextmanager
+    def running(self):
+        start = [LUIGI.with_name("luigid"), "--address", "127.0.0.1", "--port", str(self.port)]
+        with started([*start, "--state-path", "state"]) as self.process:
+            self.process.until(self._answers)
+            yield self
+
+    def ask(self, method, **arguments):
+        url = f"http://127.0.0.1:{self.port}/api/{method}?{urlencode({'data': json.dumps(arguments)})}"
+        with build_opener(ProxyHandler({})).open(url, timeout=60) as answer:
+            return json.load(answer)["response"]
+
+    def tasks(self, status, name):
+        return {key: task for key, task in self.ask("task_list", status=status).items() if task["name"] == name}
+
+    def command(self, *words):
+        return [str(LUIGI), *words, *self.flags]
+
+    def summing(self, *flags):
+        return [word for word in summing_command(*flags, *self.flags) if word != "--local-scheduler"]
+
+    def _answers(self):
+        with suppress(OSError):
+            return self.ask("task_list") is not None
+
+
+@pytest.fixture
+def luigid():
+    with Luigid().running() as server:
+        yield server
+
+
+def test_every_built_in_job_shows_its_five_stages(luigid):
+    for job in ("AverageScore", "SameScore", "MissingCards", "WordCount"):
+        finished(luigid.command("--module", "tasks", job))
+        assert result(f"out/{job}")
+        ((task_id, task),) = luigid.tasks("DONE", job).items()
+        graph = luigid.ask("dep_graph", task_id=task_id).values()
+        assert {(each["name"], each["status"]) for each in graph} == {(name, "DONE") for name in {job, *STAGES}}
+        assert "merge: 1/1 task" in task["status_message"]
+    assert not luigid.ask("task_list", status="PENDING")
+
+
+def test_progress_a_killed_worker_and_an_edit(luigid):
+    write_input()
+    hold = write("hold-b2", "")
+    with started(luigid.summing()) as process:
+        process.held()
+        (task_id,) = luigid.tasks("RUNNING", "LoggedSum")
+        process.until(
+            lambda: "map: 3/3" in (luigid.ask("get_task_status_message", task_id=task_id)["statusMessage"] or "")
+        )
+        assert 40 <= luigid.ask("get_task_progress_percentage", task_id=task_id)["progressPercentage"] < 100
+        assert luigid.tasks("RUNNING", "mapreduce.Reduce")
+        os.killpg(process.pid, signal.SIGKILL)
+        process.ended()
+    os.remove(hold)
+    calls()
+    finished(luigid.summing("--workers", 2))
+    assert calls()[0] == []
+    assert published() == clean_run()
+
+    write("in/a", "a 9\n")
+    finished(luigid.summing())
+    assert calls()[0] == ["a 9"]
+    assert "is up to date" in finished(luigid.summing())
+
+
+def test_a_failure_shows_and_can_be_run_again_at_once(luigid):
+    write("in", "bad\n")
+    finished(luigid.summing(), fails=True)
+    (task_id,) = luigid.tasks("FAILED", "LoggedSum")
+    assert "in:1" in luigid.ask("fetch_error", task_id=task_id)["error"]
+    write("in", "k 1\n")
+    finished(luigid.summing())
+
+
+def test_a_backfill_a_day_without_input_and_a_changed_day(luigid):
+    days = ["--input", "in/{date}", "--output", "out/{date}", "--date", "2026-01-04", "--until", "2026-01-06"]
+    backfill = luigid.command("--module", "logged_job", "DailyBatch", "--job", "LoggedSum", *days, "--workers", "2")
+    for day in (4, 6):
+        write(f"in/2026-01-0{day}", f"k {day}\n")
+    said = finished(backfill, fails=True)
+    assert "in/2026-01-05 does not exist" in said and "Traceback" not in said
+    assert calls()[0] == ["k 4", "k 6"]
+    assert not Path("out/2026-01-05").exists()
+    write("in/2026-01-05", "k 5\n")
+    finished(backfill)
+    assert calls()[0] == ["k 5"]
+    write("in/2026-01-04", "k 9\n")
+    finished(backfill)
+    assert calls()[0] == ["k 9"]
+    assert result("out/2026-01-04") == "k\t9\n"
+
+
+def test_builds_in_one_process_with_an_edit_between(luigid):
+    script(f"""
+import luigi
+from tasks import WordCount
+
+for word, cores in zip("abc", (1, 1, 2)):
+    with open("in", "w") as file:
+        file.write(word)
+    job = WordCount(input_path="in", output_path="out", cores=cores)
+    assert luigi.build([job], scheduler_host="127.0.0.1", scheduler_port={luigid.port})
+    assert open("out/result.tsv").read() == word + "\\t1\\n"
+""")
+
+
+def test_the_result_is_written_when_luigid_goes_away(luigid):
+    write_input()
+    hold = write("hold-b2", "")
+    with started(luigid.summing()) as process:
+        process.held()
+        luigid.process.kill()
+        luigid.process.wait()
+        os.remove(hold)
+        process.until(Path("out/_SUCCESS").exists)
+    assert published() == clean_run()

@@ -1,0 +1,106 @@
+"""Jobs inside a user's own script or pipeline."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from harness import command, result, write
+from rerun_kit import call_counts, finished, script
+
+pytestmark = pytest.mark.slow
+
+PIPELINE = """
+import multiprocessing, shutil, sys
+import luigi, polars as pl
+from logged_job import called
+from tasks import MapReduceTask, WordCount
+
+print("imported as", __name__)
+ONE = [1]
+
+class Own(MapReduceTask):
+    def mapper(self, line):
+        called("map", line)
+        yield line, ONE[0]
+
+    def reducer(self, key, values):
+        yield key, sum(values)
+
+def jobs():
+    return [job(input_path="in", output_path=job.__name__, split_size=2, cores=2) for job in (Own, WordCount)]
+
+class Copy(luigi.Task):
+    def requires(self):
+        return jobs()
+
+    def output(self):
+        return luigi.LocalTarget("copy")
+
+    def run(self):
+        with self.output().open("w") as file:
+            file.writelines(open(each.path).read() for each in self.input())
+
+def main():
+    multiprocessing.set_start_method(sys.argv[1])
+    pl.DataFrame({"a": range(100_000)}).group_by(pl.col("a") % 7).len()
+    assert luigi.build([Copy()], workers=int(sys.argv[2]), local_scheduler=True, log_level="WARNING")
+    assert all(job.complete() for job in jobs())
+"""
+GUARDED, UNGUARDED = PIPELINE + "if __name__ == '__main__': main()", PIPELINE + "main()"
+
+
+# Python itself cannot spawn Luigi's workers from a script without a guard.
+@pytest.mark.parametrize(
+    ("text", "method", "workers"),
+    [(GUARDED, "fork", 2), (UNGUARDED, "fork", 2), (GUARDED, "spawn", 2), (UNGUARDED, "spawn", 1)],
+    ids=["fork", "fork, no guard", "spawn", "spawn, no guard"],
+)
+def test_a_script_that_has_used_polars(text, method, workers):
+    write("in", "a\nb\na\n")
+    said = script(text, method, str(workers))
+    assert Path("copy").read_text() == "a\t2\nb\t1\n" * 2
+    assert said.count("imported as __main__") == 1 and "Traceback" not in said
+    assert call_counts()[0] == 3
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_two_builds_with_an_edit_between(workers):
+    text = f"""
+import luigi
+from tasks import WordCount
+
+job = WordCount(input_path="in", output_path="out")
+for word in "ab":
+    with open("in", "w") as file:
+        file.write(word)
+    assert luigi.build([job], workers={workers}, local_scheduler=True)
+    assert open("out/result.tsv").read() == word + "\\t1\\n"
+"""
+    script(text)
+    assert result() == "b\t1\n"
+
+
+def test_importing_us_changes_nothing_for_another_pipeline():
+    pipeline = """
+import logging, os, signal, luigi
+{}
+class Fails(luigi.Task):
+    def run(self):
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        level = logging.getLogger("luigi-interface").level
+        print("STATE", handlers, level, logging.root.handlers, luigi.configuration.get_config().sections())
+        raise ValueError("as ever")
+"""
+    seen = []
+    for line in ("", "import tasks"):
+        write("other.py", pipeline.format(line))
+        said = finished(command("Fails", module="other"))  # Luigi's exit code for a failure is 0.
+        assert "DEBUG: Checking if Fails() is complete" in said and "ValueError: as ever" in said
+        seen.append([each for each in said.splitlines() if each.startswith("STATE")])
+    assert seen[0] == seen[1] != []
+
+
+def test_the_users_own_exit_code_stays():
+    write("luigi.cfg", "[retcode]\ntask_failed = 30\n")
+    code = f"import subprocess; print('exit', subprocess.call({command('WordCount', '--input', 'nowhere')}))"
+    assert "exit 30" in finished([sys.executable, "-c", code])

@@ -1,0 +1,144 @@
+"""Real processes that are stopped, killed, or run side by side."""
+
+import os
+import random
+import shutil
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from harness import build, command, write
+from rerun_kit import (
+    call_counts,
+    calls,
+    clean_run,
+    finished,
+    lines,
+    published,
+    started,
+    summing,
+    summing_command,
+    work_files,
+    write_input,
+    write_lines,
+)
+
+pytestmark = pytest.mark.slow
+
+WORKERS = {"default": [], "1": ["--workers", 1], "2": ["--workers", 2]}
+
+
+def resumes():
+    """A rerun maps only what is not stored, and gives what a clean run does."""
+    calls()
+    missing = 3 - work_files()["map"]
+    assert build(summing())
+    assert call_counts()[0] == 4 * missing
+    assert published() == clean_run()
+    assert work_files() == work_files("clean")
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["^C", "TERM"]
+)
+def test_a_signal_stops_every_worker(workers, send, number):
+    write_input()
+    hold = write("hold-b2 2", "")
+    with started(summing_command(*WORKERS[workers])) as process:
+        process.held()
+        send(process.pid, number)
+        assert process.ended() == 128 + number
+        assert process.said.count("Stopped.") == 1 and "Traceback" not in process.said
+    os.remove(hold)
+    resumes()
+
+
+@pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 2]], ids=["cores", "workers"])
+@pytest.mark.parametrize("victim", ["parent", "child", "group"])
+def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
+    write_input()
+    hold = write("hold-b2", "")
+    with started(summing_command(*flags)) as process:
+        child = process.held()
+        os.kill({"parent": process.pid, "child": child, "group": -process.pid}[victim], signal.SIGKILL)
+        assert process.ended() != 0
+        assert ("A worker died" in process.said) == (victim == "child") and "Traceback" not in process.said
+    os.remove(hold)
+    assert work_files()["map"] == 3
+    resumes()
+
+
+def test_a_worker_that_exits_without_an_error_is_no_success():
+    write_input()
+    write("exit-b2 2", "")
+    assert "A worker died" in finished(summing_command("--cores", 2), fails=True)
+
+
+@pytest.mark.parametrize("first_is_killed", [False, True])
+def test_a_second_run_waits_and_says_for_what(first_is_killed):
+    write_input()
+    hold = write("hold-b2", "")
+    with started(summing_command()) as first:
+        first.held()
+        with started(summing_command()) as second:
+            second.until(lambda: f"Waiting for LoggedSum (process {first.pid} " in second.said)
+            if first_is_killed:
+                first.kill()
+                first.ended()
+            os.remove(hold)
+            assert (bool(first.ended()), second.ended()) == (first_is_killed, 0)
+            assert ("is up to date" in second.said) != first_is_killed
+    assert call_counts()[0] == 12
+    assert published() == clean_run()
+
+
+def test_kills_at_random_moments():
+    """KILLS and KILL_SEED set how many and which. With -s it says how many hit a run that was still at work."""
+    chance = random.Random(int(os.environ.get("KILL_SEED", 1)))
+    jobs = [
+        lambda *flags: summing_command("--split-size", 3000, *flags),
+        lambda *flags: command("AverageScore", "--input", "in", "--output", "out", "--split-size", 3000, *flags),
+    ]
+    write_lines("in/a", lines("k", 1500))
+    for index, job in enumerate(jobs):
+        finished(job())
+        os.rename("out", f"earlier-{index}")
+    write_lines("in/a", ["k1 5", *lines("k", 2000)])
+    expected, lasts = [], []
+    for job in jobs:
+        with started(job()) as process:
+            process.until(Path("out/_work/lock").exists)
+            start = time.time()
+            assert process.ended() == 0
+        expected.append((published(), work_files()))
+        lasts.append(os.path.getmtime("out/_work/manifest.json") - start)
+        shutil.rmtree("out")
+
+    kills, landed = int(os.environ.get("KILLS", 8)), 0
+    for kill in range(kills):
+        index, flags = chance.randrange(2), chance.choice(list(WORKERS.values()))
+        victim, has_earlier, moment = (
+            chance.choice(["parent", "child", "group"]),
+            chance.random() < 0.5,
+            chance.random(),
+        )
+        which = chance.random()
+        shutil.rmtree("out", ignore_errors=True)
+        if has_earlier:
+            shutil.copytree(f"earlier-{index}", "out", ignore=shutil.ignore_patterns("lock"))
+        with started(jobs[index](*flags)) as process:
+            process.until(Path("out/_work/lock").exists)
+            time.sleep(moment * lasts[index] * (0.6 if has_earlier else 1))
+            children = [pid for pid in process.family() if pid != process.pid] or [process.pid]
+            targets = {"parent": process.pid, "group": -process.pid, "child": children[int(which * len(children))]}
+            with suppress(ProcessLookupError):
+                os.kill(targets[victim], signal.SIGKILL)
+            # The rerun starts at once, while the rest of the killed run may still be there.
+            said = finished(jobs[index](*flags))
+            landed += process.ended() != 0 and "is up to date" not in said
+        assert (published(), work_files()) == expected[index], kill
+        assert Path("out/_SUCCESS").exists(), kill
+    print(f"{kills} kills held; {landed} hit a run that had work left")
