@@ -23,7 +23,6 @@ from engine.store.work import Store
 
 if TYPE_CHECKING:
     from engine.hadoop.remote import Remote
-
     from tasks.job import Job
 
 AFTER_REDUCE = ("finish", "chart", "notes")

@@ -4,14 +4,16 @@ Polars hangs in a child forked from a process that has run a query. So workers a
 not, and any other hands its run to a fresh interpreter.
 """
 
+import math
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from threading import Thread, current_thread, main_thread
+from threading import Thread, Timer, current_thread, main_thread
 from types import FrameType
 from typing import NoReturn
 
@@ -88,7 +90,7 @@ def prepare_polars(threads: int | None) -> None:
 
 def stop_on_signals() -> None:
     """Make Ctrl-C and SIGTERM unwind this process, so that it ends its workers and its Hadoop job."""
-    last = -1.0
+    last, usual_hook = -math.inf, sys.unraisablehook
 
     def stop(number: int, _frame: FrameType | None) -> None:
         nonlocal last
@@ -96,12 +98,27 @@ def stop_on_signals() -> None:
         if time.monotonic() - last > 1:
             last = time.monotonic()
             if multiprocessing.parent_process() is None and not _is_helper:
-                say("Stopped. Finished work is kept: run the same command to go on.", error=True)
+                _say_stopped()
             raise Stopped(128 + number)
 
+    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that is raised in a finalizer or in a fork's hooks."""
+        nonlocal last
+        if isinstance(lost.exc_value, Stopped):
+            last = -math.inf
+            Timer(0.01, os.kill, (os.getpid(), lost.exc_value.args[0] - 128)).start()
+        else:
+            usual_hook(lost)
+
     if current_thread() is main_thread():
+        sys.unraisablehook = stop_again
         for number in SIGNALS:
             signal.signal(number, stop)
+
+
+@cache
+def _say_stopped() -> None:
+    say("Stopped. Finished work is kept: run the same command to go on.", error=True)
 
 
 def die_on_signals() -> None:

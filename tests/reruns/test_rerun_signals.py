@@ -56,6 +56,15 @@ def test_a_signal_stops_every_worker(workers, send, number):
     resumes()
 
 
+def test_a_signal_in_the_middle_of_a_fork_is_not_lost():
+    write_input()
+    write("hold-b2 2", "")
+    hook = "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))"
+    write("unlucky.py", f"import os, signal, logged_job\n{hook}")
+    said = finished(command("LoggedSum", "--input", "in", "--cores", 2, module="unlucky"), fails=True)
+    assert said.count("Stopped.") == 1 and "Traceback" not in said
+
+
 @pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 2]], ids=["cores", "workers"])
 @pytest.mark.parametrize("victim", ["parent", "child", "group"])
 def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
