@@ -133,7 +133,7 @@ def _pack(assignment: "Assignment") -> "Cargo":
     from engine.hadoop import archives
     from engine.hadoop.request import Cargo
 
-    job, code = assignment.job, type(assignment.job).code()
+    job, code = assignment.job, assignment.code
     side_files = {path: f"side-files/{number}/{Path(path).name}" for number, path in enumerate(assignment.side_files)}
     others = {
         place: file for path, name in side_files.items() for place, file in archives.tree(Path(path), name).items()

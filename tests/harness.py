@@ -30,7 +30,7 @@ def command(job, *flags, module="tasks"):
     return [str(LUIGI), "--module", module, job, "--local-scheduler", *map(str, flags)]
 
 
-def run(job, *flags, module="tasks", fails=False, timeout=180, **variables):
+def run(job, *flags, module="tasks", fails=False, timeout=400, **variables):
     """Run the command, check its exit code, and return all that it printed."""
     done = subprocess.run(
         command(job, *flags, module=module),

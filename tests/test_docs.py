@@ -14,7 +14,9 @@ SAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if SAMPLE.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if SAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
 def test_the_samples_run(page):
     for folder in ("data", "examples"):
         shutil.copytree(PROJECT / folder, folder)

@@ -2,19 +2,23 @@
 
 import py_compile
 import tempfile
-import zipfile
 from collections.abc import Iterable, Mapping
 from importlib import metadata
 from importlib.util import cache_from_source
 from pathlib import Path
+from zipfile import ZipFile
 
 from packaging.requirements import Requirement
 
-from engine.hadoop.launch import describe_python
+from engine.hadoop import launch
+from engine.hadoop.launch import INNER_ZIP, describe_python
 from engine.hashing import digest, file_digest
 from engine.store.code import OUR_PACKAGES, ROOT
 
 NODE_LIBRARIES = ("charset-normalizer", "cloudpickle", "luigi", "msgpack", "msgspec", "polars", "rjieba", "xxhash")
+# Hadoop sets the mode of each file that it unpacks, often by a process each. These run as well from an inner zip.
+ZIP_SAFE = {"polars", "luigi", "dateutil", "tornado", "tenacity", "daemon", "lockfile", "cloudpickle", *OUR_PACKAGES}
+LAUNCHER = "luigi-mapreduce.py"
 
 
 class Archive:
@@ -25,11 +29,14 @@ class Archive:
 
     def write(self, path: Path) -> None:
         # Not compressed: every node, and the local runner for every job, would pay to unpack it.
-        with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive, tempfile.TemporaryDirectory() as scratch:
-            for name, source in self._files.items():
-                archive.write(source, name)
-                if name.endswith(".py") and (compiled := _compile(source, name, scratch)):
-                    archive.write(compiled, cache_from_source(name))
+        with ZipFile(path, "w", strict_timestamps=False) as outer, tempfile.TemporaryDirectory() as scratch:
+            with ZipFile(f"{scratch}/{INNER_ZIP}", "w", strict_timestamps=False) as inner:
+                for name, source in self._files.items():
+                    archive = inner if name.partition("/")[0] in ZIP_SAFE else outer
+                    archive.write(source, name)
+                    if name.endswith(".py") and (compiled := _compile(source, name, scratch)):
+                        archive.write(compiled, name + "c" if archive is inner else cache_from_source(name))
+            outer.write(f"{scratch}/{INNER_ZIP}", INNER_ZIP)
 
 
 def libraries(imported: Iterable[str]) -> Archive:
@@ -57,7 +64,7 @@ def libraries(imported: Iterable[str]) -> Archive:
     }
     # RECORD holds each file's hash, so a rebuilt package of the same version is told apart.
     records = {name: distribution.read_text("RECORD") or distribution.version for name, distribution in found.items()}
-    return Archive(f"libraries-{digest(describe_python(), records)}.zip", files)
+    return Archive(f"libraries-{digest(describe_python(), sorted(ZIP_SAFE), records)}.zip", files)
 
 
 def code(modules: Mapping[str, str], others: Mapping[str, Path]) -> Archive:
@@ -66,7 +73,7 @@ def code(modules: Mapping[str, str], others: Mapping[str, Path]) -> Archive:
     for name, path in modules.items():
         if name not in ("__main__", "__mp_main__"):
             files[name.replace(".", "/") + ("/__init__.py" if path.endswith("__init__.py") else ".py")] = Path(path)
-    files |= others
+    files |= {**others, LAUNCHER: Path(launch.__file__)}
     content = {name: file_digest(str(path)) for name, path in files.items()}
     return Archive(f"code-{digest(describe_python(), content)}.zip", files)
 

@@ -6,6 +6,8 @@ import platform
 import sys
 import time
 
+INNER_ZIP = "packages.zip"
+
 
 def describe_python() -> str:
     return "-".join([".".join(map(str, sys.version_info[:2])), sys.platform, platform.machine()])
@@ -21,7 +23,7 @@ def main() -> None:
     # The wire keeps stdout to itself: whatever else is printed goes to the task's log.
     wire = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sys.path[:1] = [os.path.abspath(code), os.path.abspath(libraries)]
+    sys.path[:1] = [os.path.abspath(os.path.join(each, at)) for each in (code, libraries) for at in (INNER_ZIP, "")]
     os.environ.setdefault("POLARS_MAX_THREADS", os.environ.get("mapreduce_" + role + "_cpu_vcores", "1"))
 
     from engine.hadoop import node

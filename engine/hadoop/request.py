@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from engine.budget import GB, MB
 from engine.hadoop import in_place, wire
-from engine.hadoop.archives import Archive
+from engine.hadoop.archives import LAUNCHER, Archive
 from engine.hadoop.client import literal
 from engine.hadoop.launch import describe_python
 from engine.hadoop.remote import Remote, RemoteFile, plain
@@ -93,7 +93,7 @@ class StreamingRequest:
         for path in (*(self.staging.path(name) for name, _, _ in self._staged), *(file.path for file in self.files)):
             words += ["-input", literal(path)]
         for flag, role in (("-mapper", "map"), ("-reducer", "reduce")):
-            launch = [f"{wire.CODE}/engine/hadoop/launch.py", role, describe_python(), wire.CODE, wire.LIBRARIES]
+            launch = [f"{wire.CODE}/{LAUNCHER}", role, describe_python(), wire.CODE, wire.LIBRARIES]
             words += [flag, shlex.join([self.remote.node_python, *launch])]
         return [*words, "-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
 

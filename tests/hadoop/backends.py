@@ -14,7 +14,7 @@ SAME_COUNTERS = [
 def same_on_both(on_hadoop, job, *flags, module="tasks"):
     """Returns what the run on Hadoop said. Its result is in `out`."""
     run(job, *flags, "--output", "local", module=module, **SEARCH)
-    said = run(job, *flags, "--output", "out", *on_hadoop, module=module, timeout=400, **SEARCH)
+    said = run(job, *flags, "--output", "out", *on_hadoop, module=module, **SEARCH)
     assert result("out") == result("local") != ""
     assert [counters("out")[name] for name in SAME_COUNTERS] == [counters("local")[name] for name in SAME_COUNTERS]
     return said
