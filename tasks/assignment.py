@@ -105,9 +105,14 @@ class Assignment:
     def start(self, snapshot: Snapshot, reasons: list[str]) -> Run:
         job, started = self.job, time.time()
         settle(filter(None, snapshot.side_files.values()))
-        side_files = [(_text(os.path.basename(path)), file_digest(path)) for path in snapshot.side_files]
-        shape = [job.task_family, self.takes_typed_rows, callable(getattr(job, "reducer", None)), side_files]
-        stage_code = (self.code.fingerprint(later, job.own_options()) for later in (AFTER_MAP, AFTER_REDUCE))
+        contents = {path: (_text(os.path.basename(path)), file_digest(path)) for path in snapshot.side_files}
+        shape = [job.task_family, self.takes_typed_rows, getattr(job, "reducer", None) not in (None, "")]
+
+        def fingerprint(later: tuple[str, ...], left_out: set[str]) -> str:
+            options = {name: value for name, value in job.own_options().items() if name not in left_out}
+            side_files = [content for path, content in contents.items() if path not in left_out]
+            return digest(self.code.fingerprint(later, options), shape, side_files)
+
         hints = Hints(job.encoding, job.delimiter, job.sheet, job.skip_rows)
         return Run(
             job=job.task_family,
@@ -125,7 +130,7 @@ class Assignment:
             ),
             presentation=Presentation(tuple(job.columns), job.chart, job.notes),
             request=snapshot.request,
-            fingerprints=Fingerprints(*(digest(code, shape) for code in stage_code)),
+            fingerprints=Fingerprints(fingerprint(AFTER_MAP, job.reducer_only()), fingerprint(AFTER_REDUCE, set())),
             inputs=snapshot.inputs,
             side_files=snapshot.side_files | self.code.not_imported,
             output=self.output,

@@ -24,6 +24,8 @@ class FrameTask(Job):
     finish: ClassVar[Any] = None
     """Optional: takes the whole sorted result, and returns what is written."""
 
+    _visible_in_registry = False
+
     def fault(self) -> pl.Expr | None:
         """For an input row, why it is a bad record; null for a good one."""
         return None

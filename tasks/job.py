@@ -74,6 +74,7 @@ class Job(NewInEachBuild, luigi.Task):
     sample: ClassVar[Path | None] = None
     """What to read when no input is given."""
 
+    _visible_in_registry = False
     _code: ClassVar[Code | None] = None
     _feeds_typed_rows = False
     _side_files_on_node: Mapping[str, str] = MappingProxyType({})
@@ -84,6 +85,10 @@ class Job(NewInEachBuild, luigi.Task):
     def wants_typed_rows(self) -> bool:
         """Whether to take an upstream job's rows with their types, and not its result as text."""
         return False
+
+    def reducer_only(self) -> set[str]:
+        """Options and side files that the code cannot show to be of no concern to the mappers."""
+        return set()
 
     def init_local(self) -> None:
         """Runs once before a run. What it sets on the job reaches every mapper and reducer."""
@@ -126,6 +131,8 @@ class Job(NewInEachBuild, luigi.Task):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._code = None
+        # Luigi builds flags for every task that it can see, nine times a command. Nobody runs a base class.
+        cls._visible_in_registry = vars(cls).get("_visible_in_registry", True)
         if not cls.__module__.startswith("tasks."):
             cls.code()  # Now, since the file may be edited before the job runs.
 

@@ -45,6 +45,8 @@ class WorkTarget(luigi.LocalTarget):
 
 class Stage(luigi.Task):
     task_namespace = "mapreduce"
+    # Only a run makes these. Luigi would give each a set of flags, which every command pays to build.
+    _visible_in_registry = False
     stage: ClassVar[str]
 
     job = luigi.Parameter()

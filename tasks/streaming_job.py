@@ -34,6 +34,11 @@ class StreamingJob(Job):
     def extra_files(self) -> list[str]:
         return sorted({path for _, files in self._find_programs().values() for path in files.values()})
 
+    def reducer_only(self) -> set[str]:
+        programs = self._find_programs()
+        _, files = programs.pop("reducer", ([], {}))
+        return {"reducer", *files.values()} - {path for _, others in programs.values() for path in others.values()}
+
     def kernel(self, typed_rows: bool, budget: Budget) -> StreamingKernel:
         if (self.partition_fields or 0) > self.key_fields:
             raise RunError("--partition-fields cannot be more than --key-fields.")
