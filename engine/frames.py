@@ -10,6 +10,8 @@ from polars.io.plugins import register_io_source
 
 
 def encode(frame: pl.DataFrame) -> bytes:
+    if any(dtype.is_nested() for dtype in frame.dtypes):
+        frame = frame[pl.int_range(frame.height, eager=True)]  # A slice of lists still holds all of their items.
     # The oldest Arrow layout has no shared string buffers, so equal frames give equal bytes.
     return frame.rechunk().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from engine.reading.alike import look_of
 from engine.reading.block import LINE_INDEX, Block, Layout, Tally
 from engine.reading.columns import Column, Number, fold, is_number
 from engine.reading.dialect import DIALECTS, Dialect
@@ -13,7 +15,10 @@ from engine.reading.formats import Format, Hints
 from engine.reading.records import Records
 from engine.reading.remarks import is_remark
 from engine.reading.rows import read_rows
-from engine.reading.survey import Ambiguous, Fields, Sample, survey
+from engine.reading.survey import HEAD, Ambiguous, Fields, Sample, survey
+
+# Not on the table itself, whose attributes are part of a job's fingerprint.
+_surveyed: "WeakKeyDictionary[Table, dict[object, tuple[Layout, int]]]" = WeakKeyDictionary()
 
 
 class Table(Format):
@@ -102,7 +107,13 @@ class Table(Format):
         return {fold(heading) for heading in (*known, *parts) if heading and not is_number(heading)}
 
     def survey(self, records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout, int]:
-        return survey(self, records, name, hints, is_sheet)
+        look = look_of(records.peek(HEAD), len(self.columns))
+        if look is None:
+            return survey(self, records, name, hints, is_sheet)
+        known = _surveyed.setdefault(self, {})
+        if (key := (look, hints, is_sheet)) not in known:
+            known[key] = survey(self, records, name, hints, is_sheet)
+        return known[key]
 
     def is_data(self, layout: Layout | None, line: bytes) -> bool:
         if layout is None or not layout.header:

@@ -97,7 +97,7 @@ def _plan_file(run: Run, file: InputFile, keep_copies: bool, advance: Advance) -
         try:
             source.survey(name)
             while source.has_more():
-                pieces.append(_next_piece(run, source, keep_copies))
+                pieces.append(_next_piece(run, source, stream, file, keep_copies))
                 advance(stream.tell())
         except Unreadable as error:
             if stamp(file.path) != file.stamp:
@@ -106,18 +106,24 @@ def _plan_file(run: Run, file: InputFile, keep_copies: bool, advance: Advance) -
     return PlannedFile(file.path, file.stamp, source.reading(), pieces)
 
 
-def _next_piece(run: Run, source: Source, keep_copy: bool) -> Piece:
+def _next_piece(run: Run, source: Source, stream: IO[bytes], file: InputFile, keep_copy: bool) -> Piece:
     start, state = source.records.position, xxhash.xxh3_128()
-    # A file that starts as ASCII may prove to be in another encoding, so the piece's text is held until it ends.
-    parts = list(source.piece(_piece_size(run)))
-    for part in parts:
+    in_place, parts = 0, []
+    for part in source.piece(_piece_size(run)):
         state.update(part)
+        if source.is_verbatim:
+            in_place += len(part)
+        else:
+            parts.append(part)
     offset = start + source.text.mark_size if source.is_verbatim else None
     piece = Piece(offset, source.records.position - start, state.hexdigest())
     if offset is None and keep_copy and not run.store.holds(piece.copy):
         with run.store.writing(piece.copy) as writer:
-            for part in parts:
+            # A file that starts as ASCII may prove to be in another encoding part of the way through a piece.
+            for part in (os.pread(stream.fileno(), in_place, start if in_place else 0), *parts):
                 writer.add(part)
+            if stamp(file.path) != file.stamp:
+                raise changed(file.path)
     return piece
 
 

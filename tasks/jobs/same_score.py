@@ -21,14 +21,16 @@ class SameScore(ScoreColumns, FrameTask):
         return self.score_table("course", "name", "score")
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.select("course", "score", names=pl.concat_list("name"))
+        return rows.select("course", "score", names="name")
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        return pairs.explode("names").group_by("course", "score").agg("names")
+        # One text travels lighter than a list, and no name holds a zero byte.
+        return pairs.group_by("course", "score").agg("names").with_columns(pl.col("names").list.join("\0"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         names = pl.col("names").list
-        ties = self.combiner(pairs).filter(names.len() >= self.min_count)
+        lists = self.combiner(pairs).with_columns(pl.col("names").str.split("\0"))
+        ties = lists.filter(names.len() >= self.min_count)
         return ties.select("course", "score", count=names.len(), names=names.sort().list.join(","))
 
     def chart(self, result: pl.LazyFrame) -> Chart:
