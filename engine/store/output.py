@@ -136,6 +136,7 @@ class Output:
             # An unchanged file keeps its stamp, so the jobs that read it stay up to date.
             if not (draft.path.is_file() and filecmp.cmp(draft.temporary, draft.path, shallow=False)):
                 draft.commit()
+            draft.discard()  # Before the manifest, after which no rerun would clear it.
         self._claim(paths)
         manifest.stamps = {self.name(path): stamp(path) for path in paths}
         with committed(self.work / "manifest.json") as draft:

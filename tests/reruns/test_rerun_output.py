@@ -133,6 +133,15 @@ def test_a_full_disk_leaves_the_earlier_result_and_the_finished_work(monkeypatch
     assert published() == clean_run()
 
 
+def test_no_draft_is_left_by_the_time_that_the_result_counts_as_up_to_date(monkeypatch):
+    write_input()
+    assert build(summing())
+    drafts = []
+    monkeypatch.setattr("engine.store.output.settle", lambda _: drafts.append(work_files()["draft"]))
+    assert build(summing(force=True))
+    assert drafts == [0]
+
+
 def test_a_half_published_result_is_ours_even_without_the_work_folder(monkeypatch):
     def replace(source, target):
         if Path(target).name == "counters.json":
