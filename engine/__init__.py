@@ -1,3 +1,7 @@
 """MapReduce itself. It knows nothing of Luigi, and nothing of any one job."""
 
+from engine.startup import import_polars
+
 __version__ = "0.1.0"
+
+import_polars()

@@ -6,6 +6,7 @@ import traceback
 from typing import NamedTuple
 
 ENGINE = os.path.dirname(__file__)
+NOT_THE_JOB = (ENGINE, os.path.join(os.path.dirname(ENGINE), "tasks"), os.path.dirname(os.__file__), "<frozen")
 
 
 class RunError(Exception):
@@ -43,12 +44,22 @@ def excerpt(value: object, limit: int = 200) -> str:
     return shown if len(shown) <= limit else shown[:limit] + "…"
 
 
+def _raised_by_us(error: BaseException) -> bool:
+    """With none of the job's own code on the way."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    return all(file.startswith(NOT_THE_JOB) for file in files)
+
+
 def explain(error: BaseException) -> str:
     """Plain words for a user's mistake or a full disk; for an error in code, its traceback."""
     if isinstance(error, RunError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error.strerror}). Free some space and run again: finished work is kept."
+    if isinstance(error, OSError) and _raised_by_us(error):
+        return (
+            f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. Mend that, and run again to resume."
+        )
     start = error.__traceback__
     while start and start.tb_frame.f_code.co_filename.startswith(ENGINE):
         start = start.tb_next

@@ -1,5 +1,6 @@
 """Defaults for a `luigi` command whose root task is ours. Whatever the user has set stays, as do other pipelines."""
 
+import gc
 import logging
 from functools import cache
 from traceback import walk_tb
@@ -34,6 +35,7 @@ def adopt() -> None:
                 config.set(section, name, value)
     logging.getLogger("luigi-interface").addFilter(_say_mistakes_plainly)
     processes.stop_on_signals()
+    gc.freeze()  # Spares each collection, and the exit, a walk through all that has been imported.
 
 
 def is_adopted() -> bool:

@@ -125,11 +125,14 @@ class Conductor:
     def build(self, tasks: list[Stage], in_parallel: bool = False) -> None:
         cores = self._cores or count_cores()
         if in_parallel and cores > 1 and processes.can_fork():
-            self.session.threads = max(1, cores // max(1, sum(not task.complete() for task in tasks)))
+            # A thread each, but the tasks of a last round that is not full share the spare cores.
+            pending = [task.index for task in tasks if not task.complete()]
+            last_round = pending[len(pending) - len(pending) % cores :]
+            self.session.threads = dict.fromkeys(pending, 1) | {index: cores // len(last_round) for index in last_round}
             self._worker.build(tasks, cores)
         else:
             # The thread count outlasts the run, so it is set only in a process that is all ours.
-            self.session.threads = self._cores if command_line.is_adopted() else None
+            self.session.threads = dict.fromkeys(range(len(tasks)), self._cores if command_line.is_adopted() else None)
             self._worker.build(tasks)
 
     def finish(self, merge: type[Stage], size: int) -> None:

@@ -1,8 +1,8 @@
 """The five stages as Luigi tasks. Each says what it needs and where its target is, and calls the engine."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import luigi
@@ -27,7 +27,8 @@ class Session:
     graph: Graph
     progress: Progress
     driver: int
-    threads: int | None = None
+    # For Polars, by the index of a task of the stage in hand.
+    threads: Mapping[int, int | None] = field(default_factory=dict)
 
     active: ClassVar[dict[str, "Session"]] = {}
 
@@ -80,7 +81,7 @@ class Stage(luigi.Task):
             processes.die_on_signals()
             processes.die_with_parent(self.session.driver)
         if self.stage != "split":
-            processes.prepare_polars(self.session.threads)
+            processes.prepare_polars(self.session.threads.get(self.index))
         progress = self.session.progress.stages[self.stage]
         try:
             self.work(progress.advancer(self.index))

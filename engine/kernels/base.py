@@ -49,6 +49,21 @@ class Kernel(ABC):
         """The default. It rises in few steps, since an input that grows past one is mapped anew."""
         return MB if input_size < 16 * MB else 4 * MB if input_size < 128 * MB else 16 * MB
 
+    def key_hash(self) -> pl.Expr:
+        keys = self.group_by
+        return (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
+
+    def bucket(self, buckets: int) -> pl.Expr:
+        """Buckets are ranges of the key's hash, so pairs sorted by hash are sorted by bucket."""
+        return ((self.key_hash() // 2**32 * buckets) // 2**32).cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
+
+    def deal(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+        """The pairs of each bucket that has any, in their order."""
+        parts = pairs.with_columns(_bucket=self.bucket(buckets)).partition_by(
+            "_bucket", include_key=False, as_dict=True
+        )
+        return {bucket: parts[bucket,] for (bucket,) in sorted(parts)}
+
     @abstractmethod
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
         """Map and combine."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, zip_longest
 from typing import Any, ClassVar, Protocol
 
@@ -18,7 +19,8 @@ from engine.reading.formats import Format
 from engine.writing import tsv
 
 Step = Callable[[pl.LazyFrame], pl.LazyFrame]
-CHECKED_PAIRS = 2000
+SAMPLED = 2000
+DEALT_FROM, DEALT_INTO = 300_000, 16
 
 
 class FrameJob(Protocol):
@@ -46,28 +48,46 @@ class FrameKernel(Kernel):
             raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
 
     def split_size(self, input_size: int) -> int:
-        """Polars spreads even one split over every core."""
-        return 32 * MB
+        """Polars spreads even one split over every core, and each new worker pays to warm its memory."""
+        return 128 * MB
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
-        for block in blocks:
-            rows = self._rows(block, tally)
-            if not rows.width:
-                continue
-            pairs = self._map(rows, block)
-            mapped = self._count(pairs)
-            tally.counters.update({MAP_INPUT: rows.height, MAP_OUTPUT: mapped})
-            del rows
-            if self.has_combiner:
-                if self.job.check_combiner and block.first_piece == 0:
-                    self._check_combiner(pairs.head(CHECKED_PAIRS))
-                pairs = self.shrink(pairs)
-                tally.counters.update({COMBINE_INPUT: mapped, COMBINE_OUTPUT: self._count(pairs)})
-            tally.counters[REDUCE_INPUT] += self._count(pairs)
-            yield pairs
+        # One block's frames must be gone before the next is read, so none is held in this generator.
+        return filter(lambda pairs: pairs.width, map(partial(self._map_block, tally), blocks))
+
+    def _map_block(self, tally: Tally, block: Block) -> pl.DataFrame:
+        rows = self._rows(block, tally)
+        if not rows.width:
+            return rows
+        if self.has_combiner:
+            mapped, pairs = self._map_and_combine(rows, block)
+            tally.counters.update({COMBINE_INPUT: mapped, COMBINE_OUTPUT: self._count(pairs)})
+        else:
+            mapped = self._count(pairs := self._map(rows, block))
+        tally.counters.update({MAP_INPUT: rows.height, MAP_OUTPUT: mapped, REDUCE_INPUT: self._count(pairs)})
+        return pairs
+
+    def _map_and_combine(self, rows: pl.DataFrame, block: Block) -> tuple[int, pl.DataFrame]:
+        """How many pairs the mapper made, and what the combiner left of them."""
+        first = self._map(rows.head(SAMPLED), block)
+        sample = first.head(SAMPLED)
+        if self.job.check_combiner and block.first_piece == 0:
+            self._check_combiner(sample)
+        if rows.height > SAMPLED and sample.n_unique(self.group_by) < 0.99 * sample.height:
+            # Keys repeat so much that it pays to combine pairs as they are made, and never hold them all.
+            with suppress(Exception):  # The other way meets the error again, and finds its row.
+                made = self.job.mapper(rows.lazy().drop(LINE_INDEX)).cache()
+                count, combined = pl.collect_all([made.select(self._counting), self.job.combiner(made)])
+                return count.item(), self._checked("combiner", combined)
+        pairs = self._map(rows, block) if rows.height > SAMPLED else first
+        return self._count(pairs), self.shrink(pairs)
 
     def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        return self._run(self.job.combiner, pairs.lazy()) if self.has_combiner else pairs
+        if not self.has_combiner:
+            return pairs
+        # Grouping is bound by cache misses, so many pairs are first dealt into parts whose keys fit the cache.
+        parts = self.deal(pairs, DEALT_INTO).values() if pairs.height > DEALT_FROM else [pairs]
+        return frames.joined(self._run(self.job.combiner, part.lazy()) for part in parts)
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
         for groups in self._whole_groups(frames.batches(pairs, self.budget.groups), load):
@@ -135,16 +155,22 @@ class FrameKernel(Kernel):
         made = step(frame)
         if not isinstance(made, pl.LazyFrame | pl.DataFrame):
             raise RunError(f"{step.__name__} must return a LazyFrame, not a {type(made).__name__}.")
-        result = made.lazy().collect()
+        return self._checked(step.__name__, made.lazy().collect())
+
+    def _checked(self, method: str, result: pl.DataFrame) -> pl.DataFrame:
         if missing := [name for name in self.group_by if name not in result.columns]:
-            raise RunError(f"{step.__name__} must keep the key column {missing[0]!r}; it gave {result.columns}.")
+            raise RunError(f"{method} must keep the key column {missing[0]!r}; it gave {result.columns}.")
         # Categories sort and hash by process, and Polars releases differ on how; text does not.
         return (
             result.with_columns(pl.col(pl.Categorical).cast(pl.String)) if pl.Categorical in result.dtypes else result
         )
 
     def _count(self, pairs: pl.DataFrame) -> int:
-        return pairs.height if self.job.counted is None else int(pairs.select(self.job.counted.sum()).item())
+        return int(pairs.select(self._counting).item())
+
+    @property
+    def _counting(self) -> pl.Expr:
+        return pl.len() if self.job.counted is None else self.job.counted.sum()
 
     def _whole_groups(self, batches: Iterator[pl.DataFrame], load: Load) -> Iterator[pl.LazyFrame]:
         """Sorted pairs, recut at key ends. A key too large for memory streams from a spill."""

@@ -9,6 +9,8 @@ import struct
 from decimal import Decimal
 from typing import Any
 
+import polars as pl
+
 from engine.errors import excerpt
 from engine.kernels.values import Unsupported
 
@@ -31,6 +33,14 @@ def encode(key: Any) -> bytes:
     if key is None:
         return NONE
     raise Unsupported(f"{excerpt(key)} is a {kind.__name__}. A key is text, a number, bytes, None or a tuple of them.")
+
+
+def encode_texts(texts: list[str]) -> pl.Series:
+    """`encode` for many at once."""
+    column = pl.Series(texts, dtype=pl.String)
+    if column.str.contains("\0", literal=True).any():
+        return pl.Series(list(map(encode, texts)))
+    return (TEXT.decode() + column + END.decode()).cast(pl.Binary)
 
 
 def _number(number: int | float | Decimal) -> bytes:

@@ -1,9 +1,10 @@
 """A record job's pairs as frames: one row for a key and a run of its values."""
 
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from heapq import nsmallest
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -30,19 +31,20 @@ class Pairs:
 
     def extend(self, pairs: Iterable[Any] | None) -> None:
         for pair in pairs or ():
-            if (type(pair) is not tuple and not isinstance(pair, tuple | list)) or len(pair) != 2:
-                raise Unsupported(f"It must yield (key, value) pairs, but gave {excerpt(pair)}.")
-            key, value = pair
-            self.slots.append(key if type(key) is str else self._slot(key))
-            self.values.append(value if type(value) in SCALARS else frozen(value))
+            match pair:
+                case (key, value):  # Text is no sequence to `match`, so "ab" is not taken for a pair.
+                    self.slots.append(key if type(key) is str else self._slot(key))
+                    self.values.append(value if type(value) in SCALARS else frozen(value))
+                case _:
+                    raise Unsupported(f"It must yield (key, value) pairs, but gave {excerpt(pair)}.")
 
     def drop_from(self, count: int) -> None:
         del self.slots[count:], self.values[count:]
 
     def take_groups(self) -> list[Group]:
-        groups = defaultdict(list)
-        for slot, value in zip(self.slots, self.values, strict=True):
-            groups[slot].append(value)
+        groups: dict[Any, list[Any]] = defaultdict(list)
+        # A loop that runs in C.
+        deque(map(list.append, map(groups.__getitem__, self.slots), self.values), maxlen=0)
         self.drop_from(0)
         odd, self._keys = self._keys, {}
         return [(odd.get(slot, slot), values) for slot, values in groups.items()] if odd else list(groups.items())
@@ -57,21 +59,25 @@ class Pairs:
 
 
 def to_frame(groups: list[Group], is_sample: bool = False) -> pl.DataFrame:
-    if any(len(values) > VALUES_IN_ROW for _, values in groups):
+    """Built with `map`, since a block can have as many keys as records."""
+    if max(map(len, map(itemgetter(1), groups)), default=0) > VALUES_IN_ROW:
         groups = [
             (key, values[at : at + VALUES_IN_ROW])
             for key, values in groups
             for at in range(0, len(values), VALUES_IN_ROW)
         ]
+    names, lists = (list(map(itemgetter(side), groups)) for side in (0, 1))
+    is_text = set(map(type, names)) == {str}
     columns = {
-        "order": [keys.encode(key) for key, _ in groups],
-        "key": [pack(key if type(key) is str else frozen(key)) for key, _ in groups],
-        # Without the array's header, runs of values can be joined and unpacked in one call.
-        "values": [pack(values)[1 if len(values) < 16 else 3 :] for _, values in groups],
-        "count": [len(values) for _, values in groups],
-        "is_sample": [is_sample] * len(groups),
+        "order": keys.encode_texts(names) if is_text else list(map(keys.encode, names)),
+        "key": list(map(pack, names if is_text else map(frozen, names))),
+        "values": list(map(pack, lists)),
+        "count": list(map(len, lists)),
+        "is_sample": pl.repeat(is_sample, len(groups), eager=True),
     }
-    return pl.DataFrame(columns, SCHEMA)
+    # Without the array's header, runs of values can be joined and unpacked in one call.
+    header = pl.when(pl.col("count") < 16).then(1).otherwise(3)
+    return pl.DataFrame(columns, SCHEMA).with_columns(pl.col("values").bin.slice(header))
 
 
 def runs(frame: pl.DataFrame) -> Iterator[tuple[bytes, bytes, tuple[Any, ...]]]:

@@ -217,8 +217,10 @@ class RecordKernel(Kernel):
             if counters is not None:
                 counters[names.SPILLED] += len(held)
             held.clear()
+        if not spills:
+            return held
         earlier = (chain.from_iterable(unpack(frame.item()) for frame in spill) for spill in spills)
-        return heapq.merge(*earlier, held) if spills else held
+        return heapq.merge(*earlier, held)
 
     def _check_combiner(self, samples: dict[bytes, list[tuple[Any, ...]]]) -> None:
         """Reduce each sampled key twice: as the mappers gave its values, and combined part by part."""
@@ -265,7 +267,7 @@ def _read_through(reader: Any, records: Iterable[tuple[int, Any]]) -> Iterator[t
 
 
 def _row(row: Any) -> Any:
-    if not isinstance(row, tuple | list) or not row:
+    if not isinstance(row, (tuple, list)) or not row:
         raise Unsupported(f"It must yield tuples such as (key, value), but gave {excerpt(row)}.")
     return row
 

@@ -58,24 +58,12 @@ def map_split(run: Run, plan: Plan, split: int, target: str, advance: Callable[[
         run.check_side_files()
 
 
-def bucket_of(kernel: Kernel, buckets: int) -> pl.Expr:
-    return (_key_hash(kernel) // (2**64 // buckets + 1)) if buckets > 1 else _key_hash(kernel) * 0
-
-
 def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tuple[int, pl.DataFrame]]:
     if kernel.emits_in_any_order:
         # Equal pairs must give equal bytes, or an unchanged partition would be reduced again.
-        pairs = pairs.sort(_key_hash(kernel))
-    parts = pairs.with_columns(_bucket=bucket_of(kernel, buckets)).partition_by(
-        "_bucket", include_key=False, as_dict=True
-    )
-    for (bucket,) in sorted(parts):
-        yield from ((bucket, part) for part in frames.slices(parts.pop((bucket,)), 4 * kernel.budget.frame))
-
-
-def _key_hash(kernel: Kernel) -> pl.Expr:
-    keys = kernel.group_by
-    return (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
+        pairs = pairs.sort(kernel.key_hash())
+    for bucket, whole in kernel.deal(pairs, buckets).items():
+        yield from ((bucket, part) for part in frames.slices(whole, 4 * kernel.budget.frame))
 
 
 def rejections(run: Run, maps: Iterable[str]) -> Iterator[tuple[int, Rejection]]:

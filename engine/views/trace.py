@@ -12,7 +12,7 @@ from engine.reading.block import Tally
 from engine.reading.formats import TypedRows
 from engine.reading.paths import shown
 from engine.stages.graph import Graph
-from engine.stages.map import BUCKETS, bucket_of
+from engine.stages.map import BUCKETS
 from engine.stages.plan import PlanReader
 from engine.stages.reduce import result_rows
 from engine.stages.shuffle import in_order
@@ -72,7 +72,7 @@ class Trace:
 
         if (first := next(gathered(), None)) is None:
             return
-        bucket = first.select(bucket_of(self.kernel, BUCKETS))[0, 0]
+        bucket = first.select(self.kernel.bucket(BUCKETS))[0, 0]
         yield f"\nKey {key}"
         if self._is_stored:
             number = next(number for number, each in enumerate(self.graph.partitions, 1) if bucket in each)

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +11,7 @@ import polars as pl
 NUMBER = pl.Decimal(38, 18)
 """Numbers as tables give them. They are written in their shortest form; any other decimal keeps its places."""
 
+PLAIN = frozenset({str, int, float, bool})
 ESCAPES = {"\t": "\\t", "\r": "\\r", "\n": "\\n"}
 _ESCAPE_TABLE = str.maketrans(ESCAPES)
 
@@ -48,19 +49,19 @@ def _write(fields: pl.DataFrame) -> bytes:
     return data.getvalue()
 
 
-def flatten(row: Iterable[Any]) -> Iterator[Any]:
+def flatten(row: Iterable[Any]) -> list[Any]:
     """A record job's row as fields: tuples and lists are spread out, and a key or value of None is left out."""
+    fields: list[Any] = []
     for item in row:
         if item is not None:
-            yield from _spread(item)
+            fields += (item,) if type(item) in PLAIN else _spread(item)
+    return fields
 
 
-def _spread(item: Any) -> Iterator[Any]:
-    if isinstance(item, tuple | list):
-        for part in item:
-            yield from _spread(part)
-    else:
-        yield item
+def _spread(item: Any) -> Iterable[Any]:
+    if not isinstance(item, (tuple, list)):
+        return (item,)
+    return item if PLAIN.issuperset(map(type, item)) else [each for part in item for each in _spread(part)]
 
 
 def field(value: Any) -> str:
@@ -83,7 +84,8 @@ def _with_text_keys(value: Any) -> Any:
 
 
 def line(row: Iterable[Any]) -> str:
-    fields = [field(value) for value in flatten(row)]
+    values = flatten(row)
+    fields = list(map(str if PLAIN.issuperset(map(type, values)) else field, values))
     text = "\t".join(fields)
     if "\n" in text or "\r" in text or text.count("\t") >= len(fields):
         return "\t".join(each.translate(_ESCAPE_TABLE) for each in fields)
