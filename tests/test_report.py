@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from engine.run import STAGES
 from engine.views.chart import Chart
+from engine.views.markup import tag
 from engine.views.record import InputRecord, RejectedRecord, ResultRecord, RunRecord, TaskRecord
-from engine.views.report import render, tag
+from engine.views.report import render
 from tasks import AverageScore, MissingCards, SameScore, WordCount
 
 SCRIPT = "<script>document.title='obeyed'</script>"
