@@ -132,7 +132,7 @@ class FrameKernel(Kernel):
             reasons = rows.select(fault).to_series()
             for line, reason in zip(rows[LINE_INDEX].filter(reasons.is_not_null()), reasons.drop_nulls(), strict=True):
                 tally.reject(block.place(line), reason, block.text(line))
-            rows = rows.filter(reasons.is_null())
+            rows = rows.filter(reasons.is_null()) if reasons.count() else rows
         return rows
 
     def _map(self, rows: pl.DataFrame, block: Block) -> pl.DataFrame:

@@ -20,11 +20,14 @@ class SameScore(ScoreColumns, FrameTask):
     def input_format(self) -> ScoreTable:
         return self.score_table("course", "name", "score")
 
+    def fault(self) -> pl.Expr:
+        return pl.when(pl.col("name").str.contains("\0", literal=True)).then(pl.lit("the name holds a zero byte"))
+
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.select("course", "score", names="name")
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        # One text travels lighter than a list, and no name holds a zero byte.
+        # One text travels lighter than a list.
         return pairs.group_by("course", "score").agg("names").with_columns(pl.col("names").list.join("\0"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
