@@ -8,6 +8,7 @@ import copy
 import html
 import time
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any
 
 import luigi
@@ -60,7 +61,7 @@ class Visualiser:
     def _call(self, method: str, *args: Any, **fields: Any) -> None:
         """A luigid that has gone away loses the picture, and the run goes on."""
         if self._is_reachable:
-            with suppress(RPCError):
+            with suppress(RPCError, OSError, HTTPException):  # Luigi passes on a connection cut mid-answer.
                 getattr(self._scheduler, method)(*args, **fields)
                 return
             self._is_reachable = False

@@ -4,6 +4,7 @@ Polars hangs in a child forked from a process that has run a query. So workers a
 not, and any other hands its run to a fresh interpreter.
 """
 
+import atexit
 import math
 import multiprocessing
 import os
@@ -118,7 +119,8 @@ def stop_on_signals() -> None:
 
 @cache
 def _say_stopped() -> None:
-    say("Stopped. Finished work is kept: run the same command to go on.", error=True)
+    """Last of all: the progress bars would wipe it as they go."""
+    atexit.register(say, "Stopped. Finished work is kept: run the same command to go on.", error=True)
 
 
 def die_on_signals() -> None:

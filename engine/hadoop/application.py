@@ -125,14 +125,14 @@ class Application:
             elif not self.id and (found := re.search(r"Running job: (\S+)", line)):
                 self.id = re.sub(r"^job(?=_\d)", "application", found[1])
                 self._watcher.track(self.id, url)
-            elif found := re.search(r" map (\d+)% reduce (\d+)%$", line):
+            elif found := re.search(r" map (\d+)% reduce (\d\d?)%$", line):  # A failed job ends on 100% too.
                 self._watcher.advance(int(found[1]) / 100, int(found[2]) / 100)
         return log
 
     def _explain(self, log: deque[str]) -> Exception:
         if missing := next(filter(None, (re.search(r'Cannot run program "([^"]*)"', line) for line in log)), None):
             return RunError(f"A node cannot run {missing[1]}. Name its Python with --node-python.")
-        a_task_failed = any("subprocess failed" in line or "Broken pipe" in line for line in log)
+        a_task_failed = any(re.search("subprocess failed|Broken pipe|tasks failed", line) for line in log)
         if marked := self._failure or (a_task_failed and self._hadoop.uses_yarn and self._search_task_logs()):
             with suppress(msgspec.DecodeError):
                 return NodeFailed(msgspec.json.decode(marked.removeprefix(wire.FAILURE_MARK), type=Failure))
