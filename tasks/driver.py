@@ -113,7 +113,7 @@ class Conductor:
 
     def __init__(self, session: Session, worker: StageWorker, cores: int | None, visualiser: Visualiser | None) -> None:
         self.session, self.graph, self.visualiser = session, session.graph, visualiser
-        self._worker, self._cores = worker, cores
+        self._worker, self.cores = worker, cores
 
     def tasks(self, stage: type[Stage], sizes: Sequence[int]) -> list[Stage]:
         """A stage's tasks, entered in the progress by the bytes that each has to get through."""
@@ -123,7 +123,7 @@ class Conductor:
         return tasks
 
     def build(self, tasks: list[Stage], in_parallel: bool = False) -> None:
-        cores = self._cores or count_cores()
+        cores = self.cores or count_cores()
         if in_parallel and cores > 1 and processes.can_fork():
             # A thread each, but the tasks of a last round that is not full share the spare cores.
             pending = [task.index for task in tasks if not task.complete()]
@@ -132,7 +132,7 @@ class Conductor:
             self._worker.build(tasks, cores)
         else:
             # The thread count outlasts the run, so it is set only in a process that is all ours.
-            self.session.threads = dict.fromkeys(range(len(tasks)), self._cores if command_line.is_adopted() else None)
+            self.session.threads = dict.fromkeys(range(len(tasks)), self.cores if command_line.is_adopted() else None)
             self._worker.build(tasks)
 
     def finish(self, merge: type[Stage], size: int) -> None:
@@ -160,7 +160,8 @@ def _run_locally(conductor: Conductor) -> None:
     graph, run = conductor.graph, conductor.graph.run
     conductor.build(conductor.tasks(Split, [run.input_size]))
     sizes = [graph.plan.size(split) for split in range(len(graph.maps))]
-    in_parallel = len(sizes) > 1 or sum(sizes) > SMALL_INPUT
+    shares_out = conductor.cores or run.settings.split_size or not run.kernel.is_vectorised
+    in_parallel = sum(sizes) > SMALL_INPUT or (len(sizes) > 1 and bool(shares_out))
     conductor.build(conductor.tasks(Map, sizes), in_parallel)
     mapping.check_allowance(run, graph.plan, graph.maps)
     in_parallel |= len(graph.partitions) > 1

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from engine.budget import Budget
-from engine.kernels.frame import FrameKernel
+from engine.kernels.base import Kernel
 from engine.reading.formats import TypedRows
 from tasks.job import Job
 
@@ -41,5 +41,7 @@ class FrameTask(Job):
     def wants_typed_rows(self) -> bool:
         return self.input_format is Job.input_format
 
-    def kernel(self, typed_rows: bool, budget: Budget) -> FrameKernel:
+    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+        from engine.kernels.frame import FrameKernel
+
         return FrameKernel(self, TypedRows() if typed_rows else self.input_format, budget)

@@ -24,7 +24,7 @@ from engine.store.code import Code
 from engine.store.output import EXPORTS, Output
 from engine.views.chart import Chart
 from engine.views.terminal import say
-from tasks import builds, command_line, driver, processes
+from tasks import builds, command_line, processes
 from tasks import options as read
 from tasks.assignment import Assignment
 from tasks.builds import NewInEachBuild
@@ -220,7 +220,9 @@ class Job(NewInEachBuild, luigi.Task):
             return None
         if self.sample and not (self.input_path or self._feeders()):
             say(f"No --input was given, so {self.task_family} reads its sample.")
-        return driver.carry_out(self.assignment(), Visualiser.of(self))
+        from tasks.driver import carry_out
+
+        return carry_out(self.assignment(), Visualiser.of(self))
 
     def _upstream(self) -> list[luigi.Task]:
         if self._takes_typed_rows(feeders := self._feeders()):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from engine.budget import Budget
 from engine.counters import Counters
-from engine.kernels.record import RecordKernel
+from engine.kernels.base import Kernel
 from engine.reading.formats import TypedRows
 from tasks.job import Job
 
@@ -62,5 +62,7 @@ class MapReduceTask(Job):
         """A mapper of one argument takes lines. One of several takes the upstream rows."""
         return not callable(self.reader) and len(inspect.signature(self.mapper).parameters) > 1
 
-    def kernel(self, typed_rows: bool, budget: Budget) -> RecordKernel:
+    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+        from engine.kernels.record import RecordKernel  # Late, like all that only a run needs.
+
         return RecordKernel(self, TypedRows() if typed_rows else self.input_format, budget)

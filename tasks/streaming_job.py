@@ -6,8 +6,7 @@ from pathlib import Path
 
 from engine.budget import Budget
 from engine.errors import RunError
-from engine.kernels.programs import Program
-from engine.kernels.streaming import StreamingKernel
+from engine.kernels.base import Kernel
 from tasks.job import Job
 from tasks.options import Option, whole_number
 
@@ -39,7 +38,10 @@ class StreamingJob(Job):
         _, files = programs.pop("reducer", ([], {}))
         return {"reducer", *files.values()} - {path for _, others in programs.values() for path in others.values()}
 
-    def kernel(self, typed_rows: bool, budget: Budget) -> StreamingKernel:
+    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+        from engine.kernels.programs import Program
+        from engine.kernels.streaming import StreamingKernel
+
         if (self.partition_fields or 0) > self.key_fields:
             raise RunError("--partition-fields cannot be more than --key-fields.")
         programs = {

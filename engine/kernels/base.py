@@ -37,6 +37,8 @@ class Kernel(ABC):
 
     knows_files = True
     """Whether the mapper can tell which file a record came from."""
+    is_vectorised = False
+    """Whether one process does a small input sooner than workers could start."""
     has_combiner = False
     has_finish = False
     emits_in_any_order = False

@@ -37,6 +37,7 @@ class FrameJob(Protocol):
 
 class FrameKernel(Kernel):
     knows_files = False
+    is_vectorised = True
 
     def __init__(self, job: FrameJob, form: Format, budget: Budget) -> None:
         super().__init__(form, budget)

@@ -1,15 +1,19 @@
 """Parting a block into cells, vectorised. Each step runs only on blocks, or rows, that need it."""
 
 import unicodedata
+from collections.abc import Iterable
+from itertools import pairwise
 
 import msgspec
 import polars as pl
 
+from engine.budget import MB
 from engine.reading.block import LINE_INDEX, Layout, read_lines, shielded
 from engine.reading.dialect import GAP, NUMBER_BESIDE_SPACE, PADDING, SPACES, TAB, WHITESPACE, Dialect
 from engine.reading.survey import join_quoted_lines
 
 OVERFLOW = "_overflow"
+PART = 2 * MB
 line = pl.col("line")
 
 
@@ -20,6 +24,8 @@ def cell(at: int) -> pl.Expr:
 def split_cells(data: bytes, layout: Layout) -> pl.DataFrame:
     """A row for each record: its line's index, its cells by position, null where it is short, and OVERFLOW."""
     cells = _split_regular(data, layout)
+    if cells is None and len(parts := _parts(data, layout.dialect)) > 1:
+        return _stacked(split_cells(part, layout) for part in parts)
     if cells is None:
         cells = _split_any(data, layout)
     text = pl.col(pl.String)
@@ -30,6 +36,19 @@ def split_cells(data: bytes, layout: Layout) -> pl.DataFrame:
     if not is_ascii and not unicodedata.is_normalized("NFKC", data.decode()):
         cells = cells.with_columns(text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True))
     return cells
+
+
+def _parts(data: bytes, dialect: Dialect) -> list[bytes]:
+    """A large block in parts, so that an odd row sends only its own the slow way."""
+    if len(data) < 2 * PART or any(dialect.quoted_line_breaks(data)):
+        return [data]
+    ends = {data.find(b"\n", at) + 1 for at in range(PART, len(data), PART)}
+    return [data[start:end] for start, end in pairwise(sorted({0, *ends, len(data)}))]
+
+
+def _stacked(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """With no quoted line break, each row is a line."""
+    return pl.concat(parts).drop(LINE_INDEX).with_row_index(LINE_INDEX)
 
 
 def _split_regular(data: bytes, layout: Layout) -> pl.DataFrame | None:
