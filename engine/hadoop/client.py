@@ -17,6 +17,7 @@ from engine.errors import RunError
 LISTED = re.compile(r"([-d])\S{9,10} +\S+ +\S+ +.+? +(\d+) (\d{4}-\d\d-\d\d \d\d:\d\d) (.+)")
 JAR_PLACES = ("share/hadoop/tools/lib", "libexec/share/hadoop/tools/lib", "../hadoop-mapreduce")
 SHOWN_LOG_LINES = 15
+MISSING = "(?s)^(?!.*Permission denied).*No such file"
 
 
 class Listed(NamedTuple):
@@ -107,7 +108,7 @@ class Hadoop:
 
     def ls(self, *patterns: str, recursive: bool = False) -> list[Listed]:
         """What is there. A path that is not is left out."""
-        listing = self.fs("-ls", *["-R"] * recursive, *patterns, tolerate="(?s)^(?!.*Permission denied).*No such file")
+        listing = self.fs("-ls", *["-R"] * recursive, *patterns, tolerate=MISSING)
         rows = filter(None, map(LISTED.fullmatch, listing.split("\n")))
         return [Listed(row[4], row[1] == "d", int(row[2]), row[3]) for row in rows]
 

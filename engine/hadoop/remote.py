@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from engine.errors import RunError
-from engine.hadoop.client import Hadoop, Listed, literal
+from engine.hadoop.client import MISSING, Hadoop, Listed, literal
 from engine.hashing import digest
 
 MARK = "_luigi-mapreduce"
@@ -37,44 +37,57 @@ class Remote:
     def list_inputs(self) -> list[RemoteFile]:
         """Each file's version is its checksum, which the data nodes work out from what they already keep."""
         files = {file.path: file for pattern in self.inputs for file in self._files(pattern)}
-        paths = list(files)
+        checksums = self._checksums(list(files))
+        return [
+            RemoteFile(path, file.size, f"{file.size} {checksums.get(plain(path))}") for path, file in files.items()
+        ]
+
+    def changed(self, files: list[RemoteFile]) -> list[RemoteFile]:
+        checksums = self._checksums([file.path for file in files])
+        return [file for file in files if file.version != f"{file.size} {checksums.get(plain(file.path))}"]
+
+    def _checksums(self, paths: list[str]) -> dict[str, str]:
         checksums: dict[str, str] = {}
         for at in range(0, len(paths), PATHS_A_CALL):
-            printed = self.hadoop.fs("-checksum", *map(literal, paths[at : at + PATHS_A_CALL]))
+            printed = self.hadoop.fs("-checksum", *map(literal, paths[at : at + PATHS_A_CALL]), tolerate=MISSING)
             checksums |= {plain(line.rsplit("\t", 2)[0]): line.rsplit("\t", 1)[1] for line in printed.split("\n")[:-1]}
-        return [RemoteFile(path, file.size, f"{file.size} {checksums[plain(path)]}") for path, file in files.items()]
+        return checksums
 
     def output_version(self) -> str:
         assert self.output
         return version_of(self.hadoop.ls(literal(self.output)))
 
-    def check_output(self) -> bool:
-        """Whether there is an output of ours to replace. Anything else in its place stops the run."""
-        assert self.output
-        # An empty folder lists nothing, so its parent is listed too.
-        listing = self.hadoop.ls(literal(self.output), literal(self.output.rpartition("/")[0] + "/"))
-        output = plain(self.output)
-        names = {name_of(each.path) for each in listing if plain(each.path).startswith(output + "/")}
-        if not names and not any(plain(each.path) == output for each in listing):
-            return False
-        if MARK not in names or not all(map(OUR_FILES.fullmatch, names)):
-            raise RunError(
-                f"{self.output} exists, and is not just a job's result. Move it, or choose another --output."
-            )
-        return True
+    def check_output(self) -> None:
+        """Anything but a result of ours in the output's place stops the run."""
+        self._is_there(self._list_output())
 
     def publish(self, finished: str) -> list[Listed]:
         """Put a finished job's folder in the output's place, and return what is in it."""
         assert self.output
         with ThreadPoolExecutor() as pool:
             marked = pool.submit(self.hadoop.fs, "-touchz", f"{finished}/{MARK}")
-            parts = pool.submit(self.hadoop.ls, literal(finished))
-            is_there = self.check_output()
+            listing = self._list_output(literal(finished))
             marked.result()
-        if is_there:
+        if self._is_there(listing):
             self.hadoop.fs("-rm", "-r", literal(self.output))
         self.hadoop.fs("-mv", literal(finished), self.output)
-        return parts.result()
+        return _inside(finished, listing)
+
+    def _list_output(self, *others: str) -> list[Listed]:
+        """In one call, since each starts a JVM. An empty folder lists nothing, so its parent is listed too."""
+        assert self.output
+        return self.hadoop.ls(literal(self.output), literal(self.output.rpartition("/")[0] + "/"), *others)
+
+    def _is_there(self, listing: list[Listed]) -> bool:
+        assert self.output
+        names = {name_of(each.path) for each in _inside(self.output, listing)}
+        if not names and not any(plain(each.path) == plain(self.output) for each in listing):
+            return False
+        if MARK not in names or not all(map(OUR_FILES.fullmatch, names)):
+            raise RunError(
+                f"{self.output} exists, and is not just a job's result. Move it, or choose another --output."
+            )
+        return True
 
     def _files(self, pattern: str) -> Iterator[Listed]:
         listing = self.hadoop.ls(literal(pattern), recursive=True)
@@ -91,6 +104,10 @@ class Remote:
         if not files:
             raise RunError(f"No input: {pattern} does not exist, or holds no file to read.")
         return iter(files)
+
+
+def _inside(folder: str, listing: list[Listed]) -> list[Listed]:
+    return [each for each in listing if plain(each.path).startswith(plain(folder) + "/")]
 
 
 def version_of(listing: list[Listed]) -> str:

@@ -159,7 +159,7 @@ class HadoopStage:
             [f"{literal(folder)}/part-*"] if not spec.writes_text else [remarks_part] * bool(counters[names.REJECTED])
         )
         with ThreadPoolExecutor() as pool:
-            files_now = pool.submit(self.remote.list_inputs)
+            overtaken = pool.submit(self.remote.changed, self.files)
             for line in self._lines(wanted):
                 if line.startswith(b"{"):
                     if len(examples) < SHOWN_REJECTIONS:
@@ -170,7 +170,7 @@ class HadoopStage:
                     partition += 1
                 else:
                     writer.add(frames.encode(frames.from_line(line)), partition)
-        for file in set(self.files) - set(files_now.result()):
+        for file in overtaken.result():
             raise changed(file.path)
         self.run.check_side_files()
         if counters[names.REJECTED] > spec.max_bad_records:
