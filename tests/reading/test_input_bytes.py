@@ -34,14 +34,27 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd]
         ("amy 80\nbob 60\n", "utf-16-be"),
         ("José Peña,80\r\nZoë Müller,60\r\nFrançois,70\r\n", "cp1252"),
         ("张三 80\n", "utf-8-sig"),
+        ("João,77\nAmy,60\n", "cp1252"),
+        ("Héloïse,98\nAmy,64\n", "cp1252"),
+        ("Åsa,20\n", "cp1252"),
+        ("卢浩,71\n陈欢,30\n", "gbk"),
     ],
 )
 def test_encodings_are_told_apart(text, encoding):
     assert read(Lines(), text.encode(encoding)).rows == text.splitlines()
 
 
-def test_another_encoding_is_read_by_name():
-    assert read(Lines(), "Иван\n".encode("koi8-r"), encoding="koi8-r").rows == ["Иван"]
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("姓名,成績\n陳志明,80\n林美玲,70\n", "big5"),
+        ("山田太郎,80\n鈴木花子,70\n", "shift_jis"),
+        ("Иван,80\nОльга,70\n", "cp1251"),
+    ],
+)
+def test_another_encoding_is_refused_until_it_is_named(text, encoding, capsys):
+    assert "--encoding" in fails(WordCount, text.encode(encoding), capsys)
+    assert read(Lines(), text.encode(encoding), encoding=encoding).rows == text.splitlines()
 
 
 def test_a_file_may_show_its_encoding_only_far_down():
@@ -54,11 +67,12 @@ def test_a_file_may_show_its_encoding_only_far_down():
     [
         ("张三\r\n李四\r".encode() + b"a \xff\n", "a.txt:3: the bytes ff are not UTF-8"),
         ("张三\n李四".encode()[:-1], "a.txt:2: the bytes e5 9b are not UTF-8"),
+        ("张三\n李四\n".encode("gbk") * 100 + b"\xd5,1\n", "a.txt:201: the bytes d5 are not GBK"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)) * 4, "binary"),
         (b"abc\n" * 5000 + b"\0\0\0", "a.txt:5001: a zero byte"),
         (b"PK\x03\x04abc", "zip archive"),
     ],
-    ids=["stray byte", "cut letter", "image", "zeroed end", "zip"],
+    ids=["stray byte", "cut letter", "cut GBK letter", "image", "zeroed end", "zip"],
 )
 def test_what_is_not_text_is_refused_with_its_line(data, words, capsys):
     assert words in fails(WordCount, data, capsys)
