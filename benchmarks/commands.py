@@ -9,7 +9,7 @@ from benchmarks.stopwatch import Command
 PROJECT = Path(__file__).resolve().parents[1]
 SCRIPTS = PROJECT / "benchmarks" / "peers"
 PEERS = {"duckdb": "DuckDB", "loop": "a plain loop", "pyspark": "PySpark", "mrjob": "mrjob"}
-MODULES = {"Sessions": "sessions", "HotKey": "benchmarks.hot_key"}
+MODULES = {"Sessions": "sessions", "HotKey": "benchmarks.hot_key", "BareAverageScore": "benchmarks.bare_reader"}
 SEARCH = {"PYTHONPATH": os.pathsep.join([str(PROJECT), str(PROJECT / "examples")])}
 START = Command([sys.executable, "-c", "import luigi, polars"], SEARCH)
 

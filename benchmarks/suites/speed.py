@@ -12,7 +12,7 @@ from benchmarks.workloads import FEW_NAMES, MANY_NAMES, SESSIONS, TIES, WORDS, W
 COLUMNS = ("Workload and peer", "Ours", "Peer", "Ratio", "Target", "Met")
 NOTE = (
     "Outputs agree byte for byte; mrjob's is sorted first, outside the timing. "
-    "A row with no target is one pair of runs, and a start-up row five times the usual number."
+    "A row with no target is one pair of runs, and a reader or start-up row five times the usual number."
 )
 TARGETS = {
     (WORDS, "duckdb"): Target(1.3),
@@ -30,6 +30,7 @@ def rows(bench: Bench) -> Iterator[Row]:
             if (workload, peer) != (SESSIONS, "duckdb"):
                 remark = ", both on a tenth of the input" if peer == "mrjob" else ""
                 yield f"{workload.title}: {commands.PEERS[peer]}{remark}", partial(race, bench, workload, peer)
+    yield "The table reader on a clean file: a bare read_csv", partial(table_reader, bench)
     yield "Start-up, a sample: importing luigi and polars", partial(sample, bench)
     yield "Start-up, a rerun with nothing to do: importing luigi and polars", partial(nothing_to_do, bench)
 
@@ -46,6 +47,14 @@ def race(bench: Bench, workload: Workload, peer: str) -> list[str]:
 
     times = in_turn(partial(bench.first_run, workload.job, source), theirs, bench.pairs if target else 1)
     return report.compared(times, target)
+
+
+def table_reader(bench: Bench) -> list[str]:
+    source = bench.input(FEW_NAMES.input)
+    ours, bare = partial(bench.first_run, FEW_NAMES.job, source), partial(bench.first_run, "BareAverageScore", source)
+    times = in_turn(ours, partial(bare, "bare"), 5 * bench.pairs)
+    answers.agree(bench.result(), bench.result("bare"))
+    return report.compared(times, Target(1.1))
 
 
 def sample(bench: Bench) -> list[str]:

@@ -14,7 +14,7 @@ from engine.reading.survey import join_quoted_lines
 
 OVERFLOW = "_overflow"
 PART = 2 * MB
-line = pl.col("line")
+line, every_cell = pl.col("line"), pl.col(pl.String)
 
 
 def cell(at: int) -> pl.Expr:
@@ -28,13 +28,11 @@ def split_cells(data: bytes, layout: Layout) -> pl.DataFrame:
         return _stacked(split_cells(part, layout) for part in parts)
     if cells is None:
         cells = _split_any(data, layout)
-    text = pl.col(pl.String)
     padding = PADDING.replace("\n", "").replace(layout.dialect.separators, "")
-    is_ascii = data.isascii()
-    if not is_ascii or any(mark.encode() in data for mark in padding + '"' if mark.isascii()):
-        cells = cells.with_columns(text.str.strip_chars(PADDING))
-    if not is_ascii and not unicodedata.is_normalized("NFKC", data.decode()):
-        cells = cells.with_columns(text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True))
+    if any(_holds(data, mark) for mark in padding + '"'):
+        cells = cells.with_columns(every_cell.str.strip_chars(PADDING))
+    if _holds(data, "\xa0") or not (data.isascii() or unicodedata.is_normalized("NFC", data.decode())):
+        cells = cells.with_columns(every_cell.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True))
     return cells
 
 
@@ -52,9 +50,9 @@ def _stacked(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _split_regular(data: bytes, layout: Layout) -> pl.DataFrame | None:
-    """The quick way, for a block with one separator, no quote, and a full row on every line."""
+    """The quick way, for a block with one separator, a full row on every line, and quotes only round whole cells."""
     present = [mark for mark in layout.dialect.separators if _holds(data, mark)]
-    if len(present) != 1 or not present[0].isascii() or b'"' in data:
+    if len(present) != 1 or not present[0].isascii():
         return None
     data, added = shielded(data)
     schema = {str(at): pl.String for at in range(layout.width)}
@@ -64,9 +62,16 @@ def _split_regular(data: bytes, layout: Layout) -> pl.DataFrame | None:
         )
     except pl.exceptions.PolarsError:
         return None
-    # Polars gives null for an empty cell and for a missing one alike.
     if any(column.has_nulls() for column in cells):
-        return None
+        # Polars gives null for an empty cell and for a missing one alike.
+        if layout.dialect.runs or data.count(present[0].encode()) != cells.height * (layout.width - 1):
+            return None
+        cells = cells.fill_null("")
+    if quotes := b'"' in data and data.count(b'"'):
+        is_quoted = every_cell.str.starts_with('"') & every_cell.str.ends_with('"') & (every_cell != '"')
+        if 2 * sum(cells.select(is_quoted.sum()).row(0)) != quotes:
+            return None
+        cells = cells.select(every_cell.str.strip_chars('"'))
     return cells.with_row_index(LINE_INDEX).with_columns(pl.lit(False).alias(OVERFLOW))
 
 

@@ -11,6 +11,7 @@ from engine.reading.cells import OVERFLOW, cell, split_cells
 from engine.reading.columns import fold, is_number
 from engine.reading.remarks import is_lone_cell, is_note, is_remark
 from engine.reading.survey import Ambiguous, Sample, join_quoted_lines, trimmed
+from engine.reading.totals import is_total
 
 if TYPE_CHECKING:
     from engine.reading.table import Table
@@ -52,13 +53,8 @@ def _without_filler(cells: pl.DataFrame, table: "Table", layout: Layout, tally: 
     if (cells["0"] == "").any():
         empty = (cell(at).fill_null("") == "" for at in range(1, layout.width))
         cells = cells.filter(pl.col(OVERFLOW) | ~pl.all_horizontal(cell(0).eq_missing(""), *empty))
-    if layout.labels:
-        cases = {spell(word) for word in table.totals for spell in (str, str.upper, str.title, str.capitalize)}
-        # Two characters of Chinese are spaced out to the width of three.
-        cases |= {gap.join(word) for word in table.totals if len(word) == 2 for gap in (" ", "  ", "\u3000")}
-        spellings = [word + end for word in cases for end in ("", ":", "：")]
-        is_total = pl.any_horizontal(cell(at).is_in(spellings) for at in layout.labels).fill_null(False)
-        if count := (totals := cells.select(is_total).to_series()).sum():
+    for at in layout.labels:
+        if count := (totals := is_total(cells[str(at)], table.totals)).sum():
             tally.counters[TOTALS] += int(count)
             cells = cells.filter(~totals)
     return cells

@@ -1,8 +1,14 @@
-"""A large block with odd rows is read in parts, which must change nothing."""
+"""The quick ways to read a block, which must change nothing."""
 
+import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from engine.reading import cells
+from engine.reading.block import Layout
+from engine.reading.dialect import COMMA, TAB, WHITESPACE
+from engine.reading.totals import is_total
 from tasks import AverageScore, RunError, run_job
 
 ROWS = ["amy,80"] * 20 + ["", ' "Lee, Bob" ,70', "x^,60"] + ["amy,90"] * 20
@@ -15,3 +21,26 @@ def test_rows_and_line_numbers_hold_at_any_part_size(monkeypatch, part, extra):
     assert run_job(AverageScore, ROWS + extra).text == "Lee, Bob\t70\namy\t85\nx^\t60\n"
     with pytest.raises(RunError, match=rf"input\.txt:{len(ROWS + extra) + 1}: the score '6o'"):
         run_job(AverageScore, [*ROWS, *extra, "cy,6o", *ROWS])
+
+
+CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', "a\u3000", "e\u0301", "，"]
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([COMMA, TAB, WHITESPACE]),
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), min_size=1, max_size=2),
+    st.lists(st.lists(st.sampled_from(CELLS), max_size=3), max_size=2),
+)
+def test_the_quick_way_gives_the_cells_of_the_general_one(dialect, full, others):
+    data = "".join(dialect.separators[0].join(row) + "\n" for row in full + others).encode()
+    layout = Layout(dialect, (), 2, (), required=2)
+    quick = cells.split_cells(data, layout)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cells, "_split_regular", lambda *_: None)
+        assert quick.rows() == cells.split_cells(data, layout).rows()
+
+
+def test_no_name_is_taken_for_a_total_because_its_hash_is_alike():
+    names = pl.Series([*(f"name {number}" for number in range(100_000)), None, "TOTAL:", "合 计"])
+    assert names.filter(is_total(names, frozenset({"total", "合计"}))).to_list() == ["TOTAL:", "合 计"]
