@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from engine.errors import RunError
 from engine.reading.remarks import is_note
@@ -31,7 +31,7 @@ def read_sheet(file: IO[bytes], name: str, wanted: str, quoted: bool) -> tuple[s
 
 def _rows(sheet: CalamineSheet) -> list[list[Any]]:
     """A cell merged downwards holds for each row that has a cell of its own. One merged sideways stands once."""
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row) and any(cell != "" for cell in row):
@@ -66,10 +66,15 @@ def _has_only_notes(sheet: CalamineSheet) -> bool:
 
 
 def _text(rows: list[list[Any]], quoted: bool) -> bytes:
-    # Excel shows 15 digits; the rest is binary noise.
-    cells = ([f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows)
+    cells = (map(_shown, row) for row in rows)
     if not quoted:
         return "".join("\t".join(row) + "\n" for row in cells).encode()
     text = io.StringIO()
     csv.writer(text, delimiter="\t").writerows(cells)
     return text.getvalue().encode()
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.15g}"  # Excel shows 15 digits; the rest is binary noise.
+    return cell.value if isinstance(cell, CellError) else str(cell)

@@ -93,6 +93,11 @@ def test_a_failing_mapper_shows_its_traceback_and_record(on_hadoop):
     assert "subprocess failed" not in said
 
 
+def test_a_job_goes_to_the_queue_that_is_named(on_hadoop):
+    said = run("WordCount", "--queue", "etl", *on_hadoop, fails=True)
+    assert "unknown queue: etl" in said and "\tat org.apache" not in said
+
+
 def test_an_attempt_that_dies_once_counts_once(on_hadoop):
     same_on_both(on_hadoop, "DiesOnce", "--input", write("in", "a\nb\n"), module="node_jobs")
     assert (counters()["Failed map tasks"], counters()["Lines"]) == (1, 2)

@@ -40,6 +40,17 @@ def test_a_merged_cell_holds_for_its_rows_but_makes_no_new_one():
     ]
 
 
+def test_a_formulas_error_is_a_bad_record_as_it_is_in_a_csv():
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data, {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["name", "amy", "bob", "cy"])
+        sheet.write("B1", "score")
+        for row, value in enumerate([80, "#REF!", "#N/A"], 1):
+            sheet.write_formula(row, 1, "=C1", None, value)
+    assert read(SCORES, data.getvalue())[:2] == ([("amy", 80)], {3: "the score '#REF!' is not a number"})
+
+
 def test_the_old_format():
     data = Path(__file__).with_name("merged.xls").read_bytes()
     assert read(SCORES, data).rows == [("张三", 80), ("张三", 90.5), ("李四", 60)]
