@@ -15,7 +15,7 @@ from engine.hadoop.launch import INNER_ZIP, describe_python
 from engine.hashing import digest, file_digest
 from engine.store.code import OUR_PACKAGES, ROOT
 
-NODE_LIBRARIES = ("chardet", "cloudpickle", "luigi", "msgpack", "msgspec", "polars", "rjieba", "xxhash")
+NODE_LIBRARIES = ("charset-normalizer", "cloudpickle", "luigi", "msgpack", "msgspec", "polars", "rjieba", "xxhash")
 # Hadoop sets the mode of each file that it unpacks, often by a process each. These run as well from an inner zip.
 ZIP_SAFE = {"polars", "luigi", "dateutil", "tornado", "tenacity", "daemon", "lockfile", "cloudpickle", *OUR_PACKAGES}
 LAUNCHER = "luigi-mapreduce.py"

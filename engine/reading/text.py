@@ -1,6 +1,7 @@
 """Bytes in any encoding as a stream of valid UTF-8."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
@@ -8,10 +9,7 @@ from engine.budget import KB
 
 SAMPLE, SAMPLE_LINES = 64 * KB, 100
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-WIDE = ("utf-16", "utf-16-le", "utf-16-be")
 NAMES = {"utf-8": "UTF-8", "gb18030": "GBK/GB18030", "cp1252": "Windows-1252"}
-# A few names look alike in many encodings, so another wins only if it is this many times as likely.
-LEAD = 3
 
 
 class Unreadable(Exception):
@@ -83,30 +81,23 @@ def is_wide(head: bytes) -> bool:
 
 
 def _detect(data: bytes, wide: bool) -> str:
-    if not wide and _is_utf8(data):
+    if wide:
+        sample, candidates = data[:SAMPLE], ["utf_16", "utf_16_le", "utf_16_be"]
+    elif _is_utf8(data):
         return "utf-8"
-    import chardet
+    else:
+        sample = b"\n".join(islice((line for line in data.splitlines() if not line.isascii()), SAMPLE_LINES))
+        # All common Chinese letters are two high bytes. Without that, `Léa` would pass for `L閍`.
+        candidates = ["gb18030", "cp1252"] if re.search(rb"[\x80-\xff]{2}", sample) else ["cp1252"]
+    from charset_normalizer import from_bytes
 
-    if not wide:
-        data = b"\n".join(islice((line for line in data.splitlines() if not line.isascii()), SAMPLE_LINES))
-    # Encodings that we do not read take part, or Big5 would pass for GBK and Cyrillic for Windows-1252.
-    guesses = chardet.detect_all(
-        data,
-        ignore_threshold=True,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=SAMPLE,
-        compat_names=False,
-        no_match_encoding=None,
-    )
-    for guess in guesses:
-        if guess["encoding"] in (WIDE if wide else NAMES) and guess["confidence"] * LEAD >= guesses[0]["confidence"]:
-            return str(guess["encoding"])
-    if wide or not guesses[0]["encoding"]:
-        raise Unreadable("this is a binary or damaged file. Leave it out, or name its encoding with --encoding.")
-    raise Unreadable(
-        "this text is damaged, or in none of UTF-8, UTF-16, GBK and Windows-1252. "
-        "Save it as UTF-8, or name its encoding, as in --encoding big5."
-    )
+    match = from_bytes(sample, cp_isolation=candidates, threshold=0.2 if wide else 1).best()
+    if match is None:
+        raise Unreadable(
+            "this is a binary or damaged file, or text in none of UTF-8, UTF-16, GBK and Windows-1252. "
+            "Leave it out, or name its encoding with --encoding."
+        )
+    return codecs.lookup(match.encoding).name
 
 
 def _is_utf8(data: bytes) -> bool:
