@@ -2,6 +2,6 @@
 
 from engine.startup import import_polars
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 import_polars()

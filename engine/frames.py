@@ -40,7 +40,10 @@ def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
 
 
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(frames, how="vertical_relaxed")
+    """A column whose name starts with `_` may be missing from some. Any other would then be a silent gap."""
+    held = list(frames)
+    required = {tuple(name for name in frame.columns if not name.startswith("_")) for frame in held}
+    return pl.concat(held, how="diagonal_relaxed" if len(required) == 1 else "vertical_relaxed")
 
 
 def batches(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[pl.DataFrame]:
@@ -81,9 +84,11 @@ class Spill:
     def __init__(self, frames: Iterable[pl.DataFrame], folder: str | None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._sizes: list[int] = []
+        self._columns = pl.DataFrame()
         self.rows = 0
         for frame in frames:
             self._sizes.append(self._file.write(encode(frame)))
+            self._columns = joined([self._columns, frame.clear()]) if self._columns.width else frame.clear()
             self.rows += frame.height
         self._file.flush()
 
@@ -92,6 +97,10 @@ class Spill:
         for length in self._sizes:
             yield decode(os.pread(self._file.fileno(), length, offset))
             offset += length
+
+    def lazy(self) -> pl.LazyFrame:
+        """Every frame gets the columns that any has."""
+        return lazy(lambda: (joined([self._columns, frame]) for frame in self))
 
     def __del__(self) -> None:
         self._file.close()

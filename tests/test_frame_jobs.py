@@ -2,8 +2,9 @@
 
 import polars as pl
 import pytest
+from harness import build, write
 
-from tasks import FrameTask, RunError, run_job
+from tasks import FrameTask, RunError, Table, run_job
 
 
 def job(options=None, **members):
@@ -49,3 +50,17 @@ def test_nulls_lists_and_tabs_are_written_as_text():
         return rows.select(word=word, parts=pl.col("line").str.split(" "), _hidden=1)
 
     assert run_job(job({"partitions": 2}, mapper=mapper), ["a\tb c", ""]).text == "\t\na\\tb c\ta\\tb,c\n"
+
+
+class Sums(FrameTask):
+    key = ("user",)
+    input_format = Table()
+
+    def reducer(self, pairs):
+        return pairs.group_by("user").agg(pl.col("amount").cast(pl.Int64).sum())
+
+
+def test_a_column_that_one_file_lacks_is_never_filled_in():
+    write("in/a.csv", "user,amount\namy,1\n")
+    write("in/b.csv", "user,Amount\namy,2\n")
+    assert not build(Sums(input_path="in", output_path="out"))

@@ -184,7 +184,7 @@ class FrameKernel(Kernel):
                 spill = frames.Spill(self._one_key(chain([held, following], batches), rest), self.budget.spill_folder)
                 self._weigh(held, pl.Series([spill.rows]), load)
                 load.counters[SPILLED] += spill.rows
-                yield frames.lazy(spill.__iter__)
+                yield spill.lazy()
                 held = rest[0] if rest else None
                 continue
             whole = sizes if following is None else sizes[:-1]

@@ -27,10 +27,13 @@ class Layout(msgspec.Struct, frozen=True):
     dialect: Dialect
     header: tuple[str, ...]
     width: int
-    # A field with several positions gives a row for each; one with none takes that row's heading.
+    # Several positions give a row for each number, or one joined text. A field with none takes the number's heading.
     fields: tuple[tuple[str, tuple[int, ...]], ...]
-    # Where a totals row has its label.
+    # Columns that are handed on if a file has them, and may be empty.
+    extras: tuple[tuple[str, int], ...] = ()
+    # Where a totals row has its label, and where it may have it instead if the row lacks a name.
     labels: tuple[int, ...] = ()
+    side_labels: tuple[int, ...] = ()
     # Columns that were left out because they looked empty, and where a number would put the layout in doubt.
     unused: tuple[int, ...] = ()
     # A row may lack the cells after these.

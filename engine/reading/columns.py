@@ -10,7 +10,7 @@ from functools import lru_cache
 import polars as pl
 
 from engine.errors import excerpt
-from engine.reading.dialect import PADDING, SEMICOLON, Dialect
+from engine.reading.dialect import PADDING, SEMICOLON, SPACES, Dialect
 from engine.writing.tsv import NUMBER
 
 WHOLE_DIGITS = 12
@@ -36,6 +36,14 @@ class Column:
 @dataclass(frozen=True)
 class Text(Column):
     """Text as typed, without the spaces round it, and with accents composed. An empty cell is a fault."""
+
+    is_name: bool = False
+    """Rosters pad a Chinese name of two characters to the width of three. That padding goes too."""
+
+    def read(self, cells: pl.Expr, data: bytes) -> pl.Expr:
+        if self.is_name and not data.isascii() and any(space.encode()[:1] in data for space in SPACES):
+            return cells.str.replace(r"^(\p{Han})\s+(\p{Han})$", "$1$2")
+        return cells
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,15 @@
 import re
 from collections.abc import Sequence
 
-# A ruled line, a comment, a code fence, Excel's hint of the separator, a labelled note or a page number.
+# A ruled line, a comment, a code fence, Excel's hint of the separator, a labelled note, a page number,
+# or the count of rows that a database prints.
 REMARK = re.compile(
-    r"[-=_+*~|:\s\x1a]+$|#+ |```|sep=|(notes?|source|注|备注|说明)\s*[:：]|page \d+ of \d+$", re.IGNORECASE
+    r"[-=_+*~|:\s\x1a]+$|#+ |```|sep=|(notes?|source|注|备注|说明)\s*[:：]|page \d+ of \d+$"
+    r"|\(\d+ rows?( affected)?\)$|\d+ rows? (in set|selected)",
+    re.IGNORECASE,
 )
+# `Teacher: Mr Li`, but not `Amy: 80`.
+LABELLED = re.compile(r"[^\d:：]+[:：](?!\s*[\d.,]+\s*[分%]?$)")
 DATE_OR_TIME = re.compile(r"\d+([-/.])\d+\1\d+|\d+:\d\d(:\d\d)?|\d+[年月日]|(?<!\d)(19|20)\d\d(?!\d)")
 
 
@@ -19,5 +24,7 @@ def is_lone_cell(cells: Sequence[str]) -> bool:
 
 
 def is_note(cells: Sequence[str]) -> bool:
-    """One cell of prose. With a number in it, it may be a record whose separator was mistyped."""
-    return is_lone_cell(cells) and not re.search(r"\d", DATE_OR_TIME.sub("", "".join(cells)))
+    """Labelled cells, or one of prose. With a number in it, that may be a record whose separator was mistyped."""
+    if not is_lone_cell(cells):
+        return all(map(LABELLED.match, filter(None, cells)))
+    return not re.search(r"\d", DATE_OR_TIME.sub("", "".join(cells)))

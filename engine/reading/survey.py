@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Fields = dict[str, tuple[int, ...]]
 HEAD = 64 * KB
 SAMPLE_ROWS = 50
+MARKUP = re.compile(rb"\s*<(!doctype|html|head|meta|table|\?xml)[\s>]", re.IGNORECASE)
 
 
 class Ambiguous(Exception):
@@ -55,9 +56,17 @@ class Sample:
     def has_numbers(self, at: int) -> bool:
         return any(map(is_number, self.column(at)))
 
-    def position(self, wanted: str) -> int:
-        """The column that a user means by a heading or a position from 1."""
-        found = [at for at, heading in enumerate(self.header) if fold(heading) == fold(wanted)]
+    def positions(self, wanted: Sequence[str]) -> tuple[int, ...]:
+        """The columns that a user means by headings or by positions from 1."""
+        wanted = [each.strip() for each in wanted]
+        headings = list(map(fold, self.header))
+        # Headings may be numbers too. If one number given is no heading, all are positions.
+        by_position = any(each.isdecimal() and fold(each) not in headings for each in wanted)
+        found = (self._position(each, [] if by_position and each.isdecimal() else headings) for each in wanted)
+        return tuple(dict.fromkeys(found))
+
+    def _position(self, wanted: str, headings: list[str]) -> int:
+        found = [at for at, heading in enumerate(headings) if heading == fold(wanted)]
         if len(found) > 1:
             raise Ambiguous(f"{len(found)} columns are headed {wanted!r}. Give a position from 1 instead.")
         width = max([self.width, *map(len, self.rows)])
@@ -92,6 +101,8 @@ class _Reading:
 def survey(table: "Table", records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout, int]:
     """The layout, and the number of records down to the header."""
     head = with_line_feeds(records.peek(HEAD))
+    if MARKUP.match(head):
+        raise RunError(f"{name} is a web page or XML, whatever its name. Open it in Excel, and save it as .xlsx.")
     is_sheet = is_sheet and b"\t" in head
     if is_sheet or hints.delimiter:
         dialects = [TAB if is_sheet else dialect_for(hints.delimiter)]
@@ -170,9 +181,11 @@ def _read(table: "Table", head: bytes, dialect: Dialect) -> _Reading:
     if at is None:
         sample, above, skip = Sample([], [row for row in rows if not is_remark(row)]), [], 0
     else:
-        header = _whole_header(table, rows, at)
+        top, at = _header_rows(table, rows, at)
+        header = _whole_header(table, rows[top], rows[at])
         body = [row for row in rows[at + 1 :] if not (table.is_header(row) or is_remark(row))]
-        sample, above, skip = Sample(header, body), rows[:at], numbered[at][0]
+        # Neither half of a header is the header, so each is known again as a title is.
+        sample, above, skip = Sample(header, body), rows[: at + (top < at)], numbered[at][0]
     fitting = sum(_fits(table, row, sample) for row in sample.rows)
     return _Reading(dialect, sample, above, skip, fitting / len(sample.rows) if sample.rows else bool(sample.header))
 
@@ -197,11 +210,27 @@ def _find_header(table: "Table", rows: list[list[str]]) -> int | None:
     return best
 
 
-def _whole_header(table: "Table", rows: list[list[str]], at: int) -> list[str]:
-    """A header of two rows has, in its lower row, gaps under the headings that span both."""
-    upper = rows[at - 1] if at and table.is_header(rows[at - 1]) and len(rows[at - 1]) == len(rows[at]) else []
-    cells = [lower or above for lower, above in zip_longest(rows[at], upper, fillvalue="")]
-    return [" ".join(cell.split()) for cell in trimmed(cells)]
+def _header_rows(table: "Table", rows: list[list[str]], at: int) -> tuple[int, int]:
+    """The header's first and last row. In one of two rows, a heading spans several that stand below it."""
+    if at and table.is_header(rows[at - 1]) and len(rows[at - 1]) == len(rows[at]):
+        return at - 1, at
+    if table.numbers and at + 1 < len(rows):
+        upper, lower = rows[at : at + 2]
+        fills_gap = any(below and not above for above, below in zip(upper[1:], lower[1:], strict=False))
+        if fills_gap and lower[0] in ("", upper[0]) and not any(map(table.is_value, filter(None, lower))):
+            return at, at + 1
+    return at, at
+
+
+def _whole_header(table: "Table", upper: list[str], lower: list[str]) -> list[str]:
+    # With other words in its first cell, the upper row may be a title or a translation, and only fills gaps.
+    spans = not (upper[0] and lower[0]) or upper[0] == lower[0]
+    headings, span = [], ""
+    for above, below in zip_longest(upper, lower, fillvalue=""):
+        span = above or (below and span)
+        is_spanned = spans and below and span not in ("", below)
+        headings.append(table.heading_of(span, below) if is_spanned else below or above)
+    return [" ".join(heading.split()) for heading in trimmed(headings)]
 
 
 def _fits(table: "Table", row: list[str], sample: Sample) -> bool:
@@ -222,12 +251,16 @@ def _layout(table: "Table", reading: _Reading, is_sheet: bool) -> Layout:
     # Where spaces part the cells, a missing one shifts the rest, so every number must be there.
     counted = {at for at in range(width) if sample.has_numbers(at)} if reading.dialect.runs else set()
     labelled = [row[0] for row in reading.above if table.is_label(row[0]) and row[0] not in header]
+    numbers = [at for name in table.numbers for at in fields[name]]
+    labels = tuple(table.labels(sample, fields)) if table.totals else ()
     return Layout(
         reading.dialect,
         header,
         width,
         tuple(fields.items()),
-        labels=tuple(table.labels(sample, fields)) if table.totals else (),
+        extras=tuple(table.extras(sample, fields).items()),
+        labels=labels,
+        side_labels=tuple(sorted({*table.side_labels(sample)} - {*labels, *numbers})) if labels else (),
         unused=tuple(at for at in range(width) if at not in used and _would_matter(table, sample, at)),
         required=max(used | counted, default=0) + 1,
         titles=tuple(map(wording, reading.above)),

@@ -27,6 +27,8 @@ class Table(Format):
     dialects: Sequence[Dialect] = DIALECTS
     totals: frozenset[str] = frozenset()
     """Labels of rows that sum up the others, which are skipped."""
+    total_endings: frozenset[str] = frozenset()
+    """How longer labels end, as `Class 3 average` does."""
 
     def __init__(self, **columns: Column) -> None:
         self.columns = columns
@@ -76,18 +78,29 @@ class Table(Format):
         """Where the user says that a column is, or else where the header does."""
         column = self.columns[name]
         if column.chosen:
-            several = isinstance(column, Number) and fold(column.chosen) not in map(fold, sample.header)
-            wanted = column.chosen.replace("，", ",").split(",") if several else [column.chosen]
-            return tuple(dict.fromkeys(sample.position(each.strip()) for each in wanted))
+            is_one = fold(column.chosen) in map(fold, sample.header)
+            return sample.positions([column.chosen] if is_one else column.chosen.replace("，", ",").split(","))
         headings = set(map(fold, (name, *column.headings)))
         found = tuple(at for at, heading in enumerate(sample.header) if fold(heading) in headings)
         if len(found) > 1:
             raise Ambiguous(f"{sample.names(found)} could each be the {name}. {self.advice([name])}")
         return found
 
+    def heading_of(self, upper: str, lower: str) -> str:
+        """The one heading that a header of two rows gives a column."""
+        return lower
+
+    def extras(self, sample: Sample, fields: Fields) -> dict[str, int]:
+        """Columns that the job can use if a file has them. Their names start with `_`."""
+        return {}
+
     def labels(self, sample: Sample, fields: Fields) -> Iterable[int]:
-        """The columns in which a totals row may have its label."""
-        return [at for name, positions in fields.items() if name not in self.numbers for at in positions]
+        """The columns in which a totals row has its label."""
+        return [positions[0] for name, positions in fields.items() if positions and name not in self.numbers]
+
+    def side_labels(self, sample: Sample) -> Iterable[int]:
+        """The columns in which it may have it instead."""
+        return [0] if sample.header else []
 
     def advice(self, names: Sequence[str]) -> str:
         return f"Give the file a header that names {', '.join(names)}."

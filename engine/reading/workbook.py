@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
@@ -15,10 +16,12 @@ ROWS_AT_ONCE = 10_000
 
 
 def read_sheet(file: IO[bytes], name: str, wanted: str, quoted: bool) -> tuple[str, Iterator[bytes]]:
-    """The sheet's name, and its rows with tabs between the cells."""
+    """The names of the sheets that are read, and their rows with tabs between the cells."""
     try:
-        sheet = _choose(CalamineWorkbook.from_filelike(file), name, wanted, quoted)
-        rows = _rows(sheet)
+        book = CalamineWorkbook.from_filelike(file)
+        listed = [wanted] if wanted in book.sheet_names else re.split(r"\s*[,，]\s*", wanted)
+        sheets = {sheet.name: sheet for sheet in (_choose(book, name, each, quoted) for each in listed)}
+        rows = [row for sheet in sheets.values() for row in _rows(sheet)]
     except CalamineError as error:
         raise RunError(
             f"{name} is not text, and cannot be opened as a workbook ({error}). "
@@ -26,7 +29,8 @@ def read_sheet(file: IO[bytes], name: str, wanted: str, quoted: bool) -> tuple[s
         ) from None
     # Lines pasted into one column are still lines, and have separators of their own.
     quoted = quoted and any(len(row) > 1 for row in rows[:1])
-    return sheet.name, (_text(rows[at : at + ROWS_AT_ONCE], quoted) for at in range(0, len(rows), ROWS_AT_ONCE))
+    starts = range(0, len(rows), ROWS_AT_ONCE)
+    return ", ".join(sheets), (_text(rows[at : at + ROWS_AT_ONCE], quoted) for at in starts)
 
 
 def _rows(sheet: CalamineSheet) -> list[list[Any]]:
@@ -57,7 +61,10 @@ def _choose(book: CalamineWorkbook, name: str, wanted: str, is_table: bool) -> C
         filled = [sheet for sheet in filled if not _has_only_notes(sheet)] or filled
     if len(filled) > 1:
         names = ", ".join(sheet.name for sheet in filled)
-        raise RunError(f"{name} has several sheets: {names}. Choose one, as in --sheet {filled[0].name!r}.")
+        raise RunError(
+            f"{name} has several sheets: {names}. "
+            f"Choose one, as in --sheet {filled[0].name!r}, or several, parted by commas."
+        )
     return filled[0] if filled else load(book.sheet_names[0])
 
 

@@ -4,7 +4,8 @@ import polars as pl
 
 from tasks import Chart, FrameTask, Option, whole_number
 from tasks.jobs import SAMPLES
-from tasks.jobs.score_table import ScoreColumns, ScoreTable
+from tasks.jobs.score_columns import ScoreColumns, refuse_namesakes
+from tasks.jobs.score_table import ScoreTable
 
 
 class AverageScore(ScoreColumns, FrameTask):
@@ -21,13 +22,15 @@ class AverageScore(ScoreColumns, FrameTask):
         return self.score_table("name", "score")
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.select("name", sum="score", count=pl.lit(1, pl.Int64))
+        # The student ID goes along if the file has one.
+        return rows.select("name", pl.col("^_id$"), sum="score", count=pl.lit(1, pl.Int64))
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         # A sum and a count can be added to others; an average of averages would be wrong.
-        return pairs.group_by("name").agg(pl.sum("sum", "count"))
+        return pairs.group_by(pl.exclude("sum", "count")).agg(pl.sum("sum", "count"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        refuse_namesakes(pairs)
         # Whole numbers keep this exact: a score counts in units of 10^-18, and the average in its last place.
         places = self.decimals or 0
         total = pl.col("sum").to_physical()
@@ -35,7 +38,7 @@ class AverageScore(ScoreColumns, FrameTask):
         half = 0 if self.decimals is None else divisor // 2
         units = (total.abs() + half) // divisor * total.sign()
         average = units.cast(pl.Decimal(38, places)) / 10**places
-        return self.combiner(pairs).select("name", average=average)
+        return pairs.group_by("name").agg(pl.sum("sum", "count")).select("name", average=average)
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         average = pl.col("average").cast(pl.Float64)

@@ -10,6 +10,7 @@ suit, rank, spelling = pl.col("suit"), pl.col("rank"), pl.col("spelling")
 
 class Cards(Table):
     dialects = (Dialect("dash, comma, colon or space", "-–—－,，:：;| \t\u3000\xa0", runs=True),)
+    totals = frozenset({"total", "count", "合计", "总计"})
 
 
 class MissingCards(FrameTask):

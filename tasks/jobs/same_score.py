@@ -4,7 +4,8 @@ import polars as pl
 
 from tasks import Chart, FrameTask, Option, whole_number
 from tasks.jobs import SAMPLES
-from tasks.jobs.score_table import ScoreColumns, ScoreTable
+from tasks.jobs.score_columns import ScoreColumns
+from tasks.jobs.score_table import ScoreTable
 
 
 class SameScore(ScoreColumns, FrameTask):

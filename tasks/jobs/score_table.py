@@ -1,92 +1,91 @@
 """Which column of a score file is what. It refuses rather than guess, lest a student ID be averaged in."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
-from tasks import Ambiguous, Dialect, Fields, Number, Option, Sample, Table, Text, fold
+from tasks import Ambiguous, Dialect, Fields, Sample, Table, fold
 from tasks.jobs import score_words as words
+from tasks.jobs.score_headings import NAMING, kind_of, one_heading
 
-KINDS = {
-    fold(word): kind
-    for kind, group in {
-        "other": words.NOT_SCORES,
-        "subject": words.SUBJECTS,
-        "id": words.ID,
-        "grade": words.SCORE_OR_NOT,
-        "score": words.SCORE,
-        "course": words.COURSE,
-        "name": words.NAME,
-    }.items()
-    for word in group
-}
-
-
-@lru_cache(maxsize=4096)
-def kind_of(heading: str) -> str | None:
-    """What a heading stands for, also in forms such as `Math score`, `语文(150分)` and `语文排名`."""
-    text = re.sub(r"\((满分|outof|/)?\d*[分%]?\)$", "", fold(heading))
-    if text in KINDS:
-        return KINDS[text]
-    if KINDS.get(re.sub("(score|marks?|grade|成绩|分数|得分)$", "", text)) == "subject":
-        return "subject"
-    return "other" if re.search("(rank|排名|名次)$", text) else None
+# `55分`, `90%` and `9/10`.
+SCORE_WITH_UNIT = re.compile(r"[\d.,]+ *([分%]|/ *[\d.]+)")
+OVERALL = re.compile("total|overall|current|finalscore|grade/|总评|综合")
+Headed = dict[str | None, tuple[int, ...]]
+"""The positions of each kind of heading, but for those that the user chose."""
 
 
 class ScoreTable(Table):
     dialects = (*Table.dialects[:-1], Dialect("colon", ":"), Dialect("full-width colon", "："), Table.dialects[-1])
     totals = frozenset(words.TOTALS)
+    total_endings = frozenset(words.TOTAL_ENDINGS)
 
     def is_heading(self, cell: str) -> bool:
         return kind_of(cell) is not None or super().is_heading(cell)
 
     def is_label(self, cell: str) -> bool:
-        return kind_of(cell) in ("other", "course") or super().is_label(cell)
+        return kind_of(cell) in ("other", "sum", "course") or super().is_label(cell)
 
     def is_header(self, cells: Sequence[str]) -> bool:
         known = [cell for cell in cells if self.is_heading(cell)]
         # Rows such as `Mark,B`, `math,Mark,9o` and `# note` hold known words too.
         is_doubtful = known == list(cells[:1]) or cells[0] == "#" or any(cell[:1].isdecimal() for cell in cells)
-        if not known or (is_doubtful and not any(kind_of(cell) in ("name", "id", None) for cell in known)):
+        if not known or (is_doubtful and not any(kind_of(cell) in (*NAMING, None) for cell in known)):
             return False
         # Headings may be numbers, as in `name,1,2,3`, but a student called Name has one score.
         has_numbered_columns = len(cells) > len(self.columns) and any(kind_of(cell) == "name" for cell in known)
         return super().is_header(cells) or (has_numbered_columns and all(cells) and not re.search("[:：]", cells[0]))
 
+    def heading_of(self, upper: str, lower: str) -> str:
+        return one_heading(upper, lower)
+
     def assign(self, sample: Sample) -> Fields:
         if not sample.header:
             return self.assign_by_position(sample)
-        kinds = list(map(kind_of, sample.header))
         fields = {name: self.find(name, sample) for name, column in self.columns.items() if column.chosen}
         taken = {at for positions in fields.values() for at in positions}
-
-        def headed(kind: str | None) -> tuple[int, ...]:
-            return tuple(at for at, each in enumerate(kinds) if each == kind and at not in taken)
-
-        if "name" not in fields:
-            has_unknown_text = any(sample.column(at) and not sample.has_numbers(at) for at in headed(None))
-            # A cross table leaves its corner empty.
-            corner = (0,) if not sample.header[0] and sample.column(0) and not sample.has_numbers(0) else ()
-            found = headed("name") or corner or (() if has_unknown_text else headed("id"))
-            fields["name"] = self._one("name", found, sample)
-        if "score" not in fields:
-            unknown = tuple(at for at in headed(None) if sample.has_numbers(at))
-            subjects, scores = headed("subject"), headed("score") or (() if unknown else headed("grade"))
-            if subjects and not (unknown or headed("score")):
-                fields["score"] = subjects
-            elif len(scores) == 1 and not subjects:
-                fields["score"] = scores
-            else:
-                numbers = [at for at in range(sample.width) if sample.has_numbers(at) and kinds[at] != "name"]
-                likely = [sample.choice(at) for at in numbers if kinds[at] not in ("id", "other")]
-                raise Ambiguous(
-                    f"cannot tell which columns are scores; those with numbers are {sample.names(numbers) or 'none'}. "
-                    f"Name them, as in --score-column {','.join(likely) or 'HEADING'!r}."
-                )
+        headed: Headed = defaultdict(tuple)
+        for at, heading in enumerate(sample.header):
+            headed[kind_of(heading)] += (at,) * (at not in taken)
+        names = [fold(heading) for heading in sample.header if kind_of(heading) == "name"]
+        if len(set(names)) < len(names) and not ("name" in fields and "score" in fields):
+            raise Ambiguous("several tables stand side by side. Move each below the one before it.")
+        fields["name"] = fields.get("name") or self._names(headed, sample)
+        fields["score"] = fields.get("score") or self._scores(headed, sample, fields["name"])
         if "course" in self.columns and "course" not in fields:
-            by_heading = not headed("course") and all(kinds[at] not in ("score", "grade") for at in fields["score"])
-            fields["course"] = () if by_heading else self._one("course", headed("course"), sample)
+            kinds = {kind_of(sample.header[at]) for at in fields["score"] if at < sample.width}
+            by_heading = not headed["course"] and not kinds & {"score", "grade"}
+            fields["course"] = () if by_heading else self._one("course", headed["course"], sample)
         return {name: fields[name] for name in self.columns}
+
+    def _names(self, headed: Headed, sample: Sample) -> tuple[int, ...]:
+        # Beside a surname, a bare `Name` is the first name.
+        bare = tuple(at for at in headed["name"] if fold(sample.header[at]) == "name")
+        first, last = headed["first name"] + bare, headed["last name"]
+        if len(first) == len(last) == 1 and headed["name"] == bare:
+            return first + last
+        has_unknown_text = any(sample.column(at) and not sample.has_numbers(at) for at in headed[None])
+        # A cross table leaves its corner empty.
+        corner = (0,) if not sample.header[0] and sample.column(0) and not sample.has_numbers(0) else ()
+        found = headed["name"] or corner or (() if has_unknown_text or first or last else headed["id"])
+        return self._one("name", found, sample)
+
+    def _scores(self, headed: Headed, sample: Sample, names: tuple[int, ...]) -> tuple[int, ...]:
+        def has_scores(at: int) -> bool:
+            # R and pandas number the rows in a first column with no heading.
+            is_index = at == 0 and not sample.header[0]
+            has_units = any(map(SCORE_WITH_UNIT.fullmatch, sample.column(at)))
+            return at not in names and not is_index and (sample.has_numbers(at) or has_units)
+
+        unknown, subjects = tuple(filter(has_scores, headed[None])), headed["subject"]
+        # Beside a total, a grade is as likely the year group.
+        scores = headed["score"] or (() if unknown or any(map(has_scores, headed["sum"])) else headed["grade"])
+        if len(scores) == 1 and not subjects:
+            return scores
+        if subjects and not (unknown or headed["score"]):
+            _check_counted_once(subjects, sample)
+            return subjects
+        raise _which_scores(list(filter(has_scores, range(sample.width))), sample)
 
     def assign_by_position(self, sample: Sample) -> Fields:
         fields = super().assign_by_position(sample)
@@ -98,10 +97,18 @@ class ScoreTable(Table):
                 raise Ambiguous(f"courses stand where the names were expected. {self.advice(['name', 'course'])}")
         return fields
 
+    def extras(self, sample: Sample, fields: Fields) -> dict[str, int]:
+        ids = [at for at, heading in enumerate(sample.header) if fold(heading) in map(fold, words.STUDENT_ID)]
+        return {"_id": ids[0]} if ids and not self.columns["name"].chosen and fields["name"] != (ids[0],) else {}
+
     def labels(self, sample: Sample, fields: Fields) -> Iterable[int]:
-        # A total may also stand as a course, or in the ID column to the left of the names.
-        beside = [at for at, heading in enumerate(sample.header) if kind_of(heading) in ("course", "id") or not at]
-        return sorted({*super().labels(sample, fields), *beside} - set(fields["score"]))
+        # A total may also stand as a course, or where a row's number should.
+        beside = [at for at, heading in enumerate(sample.header) if kind_of(heading) in ("course", "id")]
+        numbered = [0] if sample.header and sample.has_numbers(0) else []
+        return sorted({*super().labels(sample, fields), *beside, *numbered} - set(fields["score"]))
+
+    def side_labels(self, sample: Sample) -> Iterable[int]:
+        return [at for at, heading in enumerate(sample.header) if kind_of(heading) in NAMING or not at]
 
     def advice(self, names: Sequence[str]) -> str:
         flags = " ".join(f"--{name}-column N" for name in names)
@@ -114,18 +121,24 @@ class ScoreTable(Table):
         return found
 
 
-class ScoreColumns:
-    """The options of a job that reads scores."""
+def _which_scores(numbers: list[int], sample: Sample) -> Ambiguous:
+    """People paste the example, so it never holds both the parts and their sum."""
+    kinds = {at: kind_of(sample.header[at]) for at in numbers}
+    sums = [at for at in numbers if kinds[at] in ("sum", "grade") or OVERALL.search(fold(sample.header[at]))]
+    parts = [at for at in numbers if kinds[at] not in ("id", "other") and at not in sums]
+    return Ambiguous(
+        f"cannot tell which columns are scores; those with numbers are {sample.names(numbers) or 'none'}. "
+        f"Name those that are, as in --score-column {','.join(map(sample.choice, parts or sums[-1:])) or 'HEADING'!r}."
+    )
 
-    name_column = Option(str, "", "The names' column, by heading or position from 1.")
-    course_column = Option(str, "", "The courses' column, by heading or position from 1.")
-    score_column = Option(str, "", "The scores' columns, by heading or position from 1, parted by commas.")
 
-    def score_table(self, *layout: str) -> ScoreTable:
-        """`layout` is the order of the columns in a file that has no header."""
-        columns = {
-            "name": Text(chosen=self.name_column),
-            "course": Text(chosen=self.course_column),
-            "score": Number(chosen=self.score_column, absent=frozenset(words.ABSENT), unit="分"),
-        }
-        return ScoreTable(**{name: columns[name] for name in layout})
+def _check_counted_once(subjects: tuple[int, ...], sample: Sample) -> None:
+    headings = [fold(sample.header[at]) for at in subjects]
+    for at, heading in zip(subjects, headings, strict=True):
+        if headings.count(heading) > 1:
+            doubt = "heads several columns, and some may hold ranks"
+        elif any(part in headings for part in words.PAPERS.get(heading, ())):
+            doubt = "may be the sum of other columns"
+        else:
+            continue
+        raise Ambiguous(f"{sample.names([at])} {doubt}. Name the scores by position from 1, with --score-column.")

@@ -21,6 +21,10 @@ def test_a_suit_is_one_however_it_is_spelt():
     assert succeeds(MissingCards, text, show_cards=True) == "Diamond\t11,12,13\nHeart\t11,12\nSpade\t13\n"
 
 
+def test_a_total_is_no_suit():
+    assert read(MissingCards.input_format, "Club,11\nTotal,1\n")[:2] == ([("Club", 11)], {})
+
+
 def test_a_fifth_suit_is_pointed_out(capsys):
     succeeds(MissingCards, "Club-1\nHeart-1\nSpade-1\nDiamond-1\nDaimond-2\n")
     assert "5 suits appear" in capsys.readouterr().out

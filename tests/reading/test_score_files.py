@@ -1,7 +1,8 @@
 """Score files as people save and type them."""
 
 import pytest
-from reading_kit import read, refusal
+from harness import build, result, write
+from reading_kit import fails, read, refusal, succeeds
 
 from engine.counters import HEADINGS, NO_VALUE, TOTALS
 from tasks import AverageScore, SameScore
@@ -34,7 +35,20 @@ FAR = 60  # More rows than the survey looks at.
         "name,score\namy,80\nbob,90\nPrinted on 2024-03-01\nPage 1 of 2\n注：满分100分\n",
         "name,score\namy,80\nbob,90\nTOTAL,170\nAverage score,85\n合 计,170\n",
         "姓名,成绩\n满分,150\namy,80分\nbob,90\n",
-        "学号,班级,姓名,语文,总分\n2024001,3,amy,80,80\n2024002,3,bob,90,90\n合计,,,170,170\n",
+        "考号,班级,姓名,语文,总分\n2024001,3,amy,80,80\n2024002,3,bob,90,90\n合计,,2人,170,170\n及格人数,,,2,\n",
+        "姓名,语文\namy,80\n一班平均,80\nbob,90\n年级平均分,85\n优秀率,50%\n90分以上,1\n",
+        "Name,Subject,Score\namy,Art,80\namy Total,,80\nbob,Art,90\nbob,Total,90\nClass mean:,,85\nMean,,85\n",
+        "Level,Name,Score\nAverage,amy,80\nGood,bob,90\nAverage,,85\n",
+        "姓名,语文,备注\namy,80,\nbob,90,\n制表人：王老师,,日期：2024-01-15\n",
+        " name | score\n------+------\n amy  |    80\n bob  |    90\n amy | \\N\n(3 rows)\n",
+        ",name,math\n0,amy,80.0\n1,bob,90.0\n",
+        '"","name","math"\n"1","amy",80\n"2","bob",90\n',
+        "姓名,语文,语文(排名),班名\namy,80,2,2\nbob,90,1,1\n",
+        "姓名,成绩,排名\n,语文,语文\namy,80,2\nbob,90,1\n",
+        "姓名,语文,,总分,\n,分数,名次,分数,名次\namy,80,2,80,2\n姓名,语文,,总分,\n,分数,名次,分数,名次\nbob,90,1,90,1\n",
+        "Subject,Math,\nID,Name,Score\n1,amy,80\n2,bob,90\nTotal,All students,170\n",
+        "Full name,Surname,Score\namy,Lee,80\nbob,Wu,90\n",
+        "姓名,语文\nName,Chinese\namy,80\nbob,90\n",
         ",name,score\n0,amy,80\n1,bob,90\n",
         ",math,art\namy,80,\nbob,,90\n",
         'name,note,score\namy,"late,\nagain\nbob,x,0",80\n"bob",5" tall,"90"\n',
@@ -55,6 +69,10 @@ def test_gives_the_clean_files_rows(text):
         ("007 1\nnull 2\nNaN 3\nMax 4\nName 5\n", [("007", 1), ("null", 2), ("NaN", 3), ("Max", 4), ("Name", 5)]),
         ("x^ 80\nx^ 70\n", [("x^", 80), ("x^", 70)]),
         ("姓名,成绩,\n,语文,数学\n张三,80,90\n" * 2, [("张三", 80), ("张三", 90)] * 2),
+        ("姓名,成绩\n张  三,1\n张\u3000三,2\n王平均,3\n", [("张三", 1), ("张三", 2), ("王平均", 3)]),
+        ("Name,Score\nAmy Sum,1\nSubtotaled,2\n", [("Amy Sum", 1), ("Subtotaled", 2)]),
+        ("Last name,First name,Score\nSum,Amy,1\nWu,,2\nAverage,,3\n", [("Amy Sum", 1), ("Wu", 2)]),
+        ("Name,Surname,Score\nAmy,Lee,1\nAmy,Wu,2\n", [("Amy Lee", 1), ("Amy Wu", 2)]),
         ("name,score\n", []),
         ("", []),
     ],
@@ -127,7 +145,14 @@ def test_a_number_under_an_unknown_heading_is_refused_wherever_it_is(empty, abov
     ("form", "text", "words"),
     [
         (SCORES, "Student,Lab 1,Midterm\namy,10,20\n", "--score-column 'Lab 1,Midterm'"),
-        (SCORES, "姓名,语文,,数学,\n,分数,排名,分数,排名\n张三,80,1,90,2\n", "--score-column '2,4'"),
+        (SCORES, "姓名,语文,\n,期中,期末\n张三,80,90\n", "--score-column '语文 期中,语文 期末'"),
+        (SCORES, "姓名,成绩,,\n,平时,期末,总评\n张三,80,90,85\n", "--score-column '平时,期末'"),
+        (SCORES, "Name,Grade,Percentage\nAmy,9,85\n", "--score-column 'Percentage'"),
+        (SCORES, "Name,Math,Robotics\nAmy,80,9/10\n", "--score-column 'Math,Robotics'"),
+        (SCORES, "姓名,语文,总分,语文\n张三,80,80,1\n", "'语文' heads several columns"),
+        (SCORES, "姓名,物理,化学,理综\n张三,80,90,170\n", "'理综' may be the sum"),
+        (SCORES, "姓名,语文,,姓名,语文\n张三,80,,李四,90\n", "side by side"),
+        (SCORES, "<html><body><table><tr><td>amy</td><td>80</td></tr>", "a web page"),
         (SCORES, "2024001 amy 80\n", "--name-column"),
         (SCORES, "amy 17   80\nbob 18   90\n", "--score-column"),
         (SCORES, "Person,Score\namy,80\n", "--name-column"),
@@ -150,6 +175,28 @@ def test_a_wide_table_gives_its_headings_as_courses():
     assert found.rows == [("语文", "张三", 80), ("语文", "李四", 70), ("Math", "李四", 71)]
 
 
+def test_a_header_of_two_rows_gives_its_subjects_as_courses():
+    found = read(COURSES, "姓名,语文,,数学,\n,分数,排名,分数,排名\n张三,80,1,90,2\n")
+    assert found.rows == [("语文", "张三", 80), ("数学", "张三", 90)]
+
+
+@pytest.mark.parametrize("split_size", [10, 1000])
+def test_two_students_of_one_name_never_share_an_average(split_size, capsys):
+    text = "学号,姓名,成绩\n01,张伟,90\n02,李四,70\n03,张伟,50\n"
+    assert "张伟 has the student IDs 01 and 03" in fails(AverageScore, text, capsys, split_size=split_size)
+    assert succeeds(AverageScore, text, name_column="1,2") == "01 张伟\t90\n02 李四\t70\n03 张伟\t50\n"
+    assert succeeds(AverageScore, text, name_column="姓名") == "张伟\t70\n李四\t70\n"
+
+
+@pytest.mark.parametrize("memory", [2**30, 2**10])
+def test_one_student_may_have_an_id_in_some_files_only(memory):
+    write("in/a.csv", "学号,姓名,成绩\n007,张伟,90\n,张伟,80\n")
+    write("in/b.csv", "学号,姓名,成绩\n7,张伟,70\n")
+    write("in/c.csv", "id,name,score\n1,张伟,60\n2,张伟,50\n")
+    assert build(AverageScore(input_path="in", output_path="out", split_size=10, memory=memory))
+    assert result() == "张伟\t70\n"
+
+
 def test_a_typo_beside_known_words_makes_no_header():
     assert read(COURSES, "math,amy,85\nmath,Mark,8S\n")[:2] == (
         [("math", "amy", 85)],
@@ -163,6 +210,9 @@ def test_a_typo_beside_known_words_makes_no_header():
         ({"score_column": "Lab 1,Midterm"}, "Student,Lab 1,Midterm,Points\namy,1,2,3\n", [("amy", 1), ("amy", 2)]),
         ({"name_column": "2", "score_column": "3"}, "2024001 amy 80 17\n", [("amy", 80)]),
         ({"name_column": "Who", "score_column": "total"}, "Total,Who\n80,amy\n", [("amy", 80)]),
+        ({"score_column": "2,3"}, "name,1,2\namy,10,20\n", [("amy", 10), ("amy", 20)]),
+        ({"name_column": "学号,姓名"}, "学号,姓名,成绩\n01,张伟,80\n", [("01 张伟", 80)]),
+        ({"keep_totals": True}, "name,score\nSum,80\n", [("Sum", 80)]),
         ({"score_column": "2,3"}, "name,101,102\namy,1,2\n" * 2, [("amy", 1), ("amy", 2)] * 2),
     ],
 )

@@ -68,6 +68,12 @@ def test_sheets():
     assert "--sheet 'one'" in refusal(SCORES, data)
     assert "one of: one, two" in refusal(SCORES, data, sheet="3")
     assert read(SCORES, data, sheet="two").rows == read(SCORES, data, sheet="2").rows == [("bob", 2)]
+    assert read(SCORES, data, sheet="one, two").rows == [("amy", 1), ("bob", 2)]
+
+
+def test_several_sheets_must_have_the_same_columns():
+    data = workbook(one=[["name", "score"], ["amy", 1]], two=[["score", "name"], [2, "bob"]])
+    assert "A second table" in refusal(SCORES, data, sheet="1,2")
 
 
 def test_a_truncated_workbook_is_refused():
