@@ -1,7 +1,7 @@
 """Parting a block into cells, vectorised. Each step runs only on blocks, or rows, that need it."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 import msgspec
@@ -18,22 +18,31 @@ line, every_cell = pl.col("line"), pl.col(pl.String)
 
 
 def cell(at: int) -> pl.Expr:
-    return pl.col(str(at))
+    return pl.col(str(at)).cast(pl.String)
 
 
-def split_cells(data: bytes, layout: Layout) -> pl.DataFrame:
-    """A row for each record: its line's index, its cells by position, null where it is short, and OVERFLOW."""
-    cells = _split_regular(data, layout)
+def split_cells(data: bytes, layout: Layout, numbers: Collection[int] = ()) -> pl.DataFrame:
+    """A row for each record: its line's index, its cells by position, null where it is short, and OVERFLOW.
+
+    The columns at `numbers` come as integers if that is all they hold, which spares making text of them first.
+    """
+    marks = _marks_in(data, PADDING + layout.dialect.separators + '"')
+    cells = _split_regular(data, layout, marks, numbers)
     if cells is None and len(parts := _parts(data, layout.dialect)) > 1:
         return _stacked(split_cells(part, layout) for part in parts)
     if cells is None:
         cells = _split_any(data, layout)
-    padding = PADDING.replace("\n", "").replace(layout.dialect.separators, "")
-    if any(_holds(data, mark) for mark in padding + '"'):
+    if marks - {"\n", *layout.dialect.separators}:
         cells = cells.with_columns(every_cell.str.strip_chars(PADDING))
-    if _holds(data, "\xa0") or not (data.isascii() or unicodedata.is_normalized("NFC", data.decode())):
+    if "\xa0" in marks or not (data.isascii() or unicodedata.is_normalized("NFC", data.decode())):
         cells = cells.with_columns(every_cell.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True))
     return cells
+
+
+def _marks_in(data: bytes, marks: str) -> set[str]:
+    is_ascii = data.isascii()
+    encoded = (mark.encode() for mark in set(marks) if mark.isascii() or not is_ascii)
+    return {mark.decode() for mark in encoded if mark[:1] in data and mark in data}  # One byte is found far sooner.
 
 
 def _parts(data: bytes, dialect: Dialect) -> list[bytes]:
@@ -49,35 +58,30 @@ def _stacked(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts).drop(LINE_INDEX).with_row_index(LINE_INDEX)
 
 
-def _split_regular(data: bytes, layout: Layout) -> pl.DataFrame | None:
+def _split_regular(data: bytes, layout: Layout, marks: set[str], numbers: Collection[int]) -> pl.DataFrame | None:
     """The quick way, for a block with one separator, a full row on every line, and quotes only round whole cells."""
-    present = [mark for mark in layout.dialect.separators if _holds(data, mark)]
-    if len(present) != 1 or not present[0].isascii():
+    separator = "".join(marks.intersection(layout.dialect.separators))
+    if len(separator) != 1 or not separator.isascii():
         return None
-    data, added = shielded(data)
-    schema = {str(at): pl.String for at in range(layout.width)}
+    text, added = shielded(data)
+    schema = {str(at): pl.Int32 if at in numbers else pl.String for at in range(layout.width)}
     try:
         cells = pl.read_csv(
-            data, has_header=False, separator=present[0], quote_char=None, schema=schema, skip_lines=added
+            text, has_header=False, separator=separator, quote_char=None, schema=schema, skip_lines=added
         )
     except pl.exceptions.PolarsError:
-        return None
-    if any(column.has_nulls() for column in cells):
+        return _split_regular(data, layout, marks, ()) if numbers else None
+    if gappy := [column.name for column in cells if column.has_nulls()]:
         # Polars gives null for an empty cell and for a missing one alike.
-        if layout.dialect.runs or data.count(present[0].encode()) != cells.height * (layout.width - 1):
+        if layout.dialect.runs or data.count(separator.encode()) != cells.height * (layout.width - 1):
             return None
-        cells = cells.fill_null("")
-    if quotes := b'"' in data and data.count(b'"'):
+        cells = cells.with_columns(pl.col(gappy).cast(pl.String).fill_null(""))
+    if '"' in marks:
         is_quoted = every_cell.str.starts_with('"') & every_cell.str.ends_with('"') & (every_cell != '"')
-        if 2 * sum(cells.select(is_quoted.sum()).row(0)) != quotes:
+        if 2 * sum(cells.select(is_quoted.sum()).row(0)) != data.count(b'"'):
             return None
-        cells = cells.select(every_cell.str.strip_chars('"'))
+        cells = cells.with_columns(every_cell.str.strip_chars('"'))
     return cells.with_row_index(LINE_INDEX).with_columns(pl.lit(False).alias(OVERFLOW))
-
-
-def _holds(data: bytes, mark: str) -> bool:
-    encoded = mark.encode()
-    return encoded[:1] in data and encoded in data  # A search for one byte is far quicker.
 
 
 def _split_any(data: bytes, layout: Layout) -> pl.DataFrame:
@@ -91,7 +95,7 @@ def _split_any(data: bytes, layout: Layout) -> pl.DataFrame:
         )
     if dialect.runs:
         lines = lines.with_columns(line.str.strip_chars(SPACES))
-    elif dialect.twin and _holds(data, dialect.twin):
+    elif dialect.twin and _marks_in(data, dialect.twin):
         unified = line.str.replace_all(dialect.twin, dialect.separators, literal=True)
         found, could_be = (each.str.count_matches(dialect.separators, literal=True) for each in (line, unified))
         mistyped = (found == 0) | ((found < layout.required - 1) & (could_be == layout.width - 1))

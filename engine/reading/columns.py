@@ -54,6 +54,11 @@ class Number(Column):
     words: Mapping[str, int] = field(default_factory=dict)
     unit: str = ""
 
+    @property
+    def numeric_marks(self) -> list[str]:
+        """Those that look like numbers, such as -1 for absent."""
+        return sorted(filter(is_number, (*self.absent, *self.words)))
+
     def parse(self, cell: str, dialect: Dialect) -> Decimal | None:
         """The number in a cell, or None if it is absent. Raises ValueError with the reason."""
         text = unicodedata.normalize("NFKC", cell).strip(PADDING).casefold().replace("−", "-").replace("。", ".")
@@ -81,9 +86,12 @@ class Number(Column):
     def read(self, cells: pl.Series, dialect: Dialect) -> tuple[pl.Series, list[str]]:
         """The numbers, null where there is none, and the distinct cells that are at fault."""
         whole = cells.cast(pl.Int32, strict=False)
-        if not whole.has_nulls():
+        if not (whole.has_nulls() or self.numeric_marks):
             return whole.cast(NUMBER), []
-        plain = pl.select(pl.when(cells.str.contains(PLAIN_NUMBER)).then(cells.cast(NUMBER, strict=False))).to_series()
+        is_plain = cells.str.contains(PLAIN_NUMBER)
+        if self.numeric_marks:
+            is_plain &= ~cells.is_in(self.numeric_marks)
+        plain = pl.select(pl.when(is_plain).then(cells.cast(NUMBER, strict=False))).to_series()
         known: dict[str, Decimal] = {}
         faulty = []
         # What is left is few distinct marks and spellings, however many rows have them.

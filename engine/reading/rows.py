@@ -19,8 +19,13 @@ if TYPE_CHECKING:
 def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
     layout = block.layout
     assert layout
-    cells = _without_filler(split_cells(block.data, layout), table, layout, tally)
-    odd = pl.col(OVERFLOW) | cell(layout.required - 1).is_null()
+    number_positions = table.number_positions(layout)
+    # Such a header would pass for a record if it came again, and must be compared as text.
+    has_numbered_header = layout.header and all(table.is_value(layout.header[at]) for at in number_positions)
+    has_marks = any(column.numeric_marks for column in table.numbers.values())
+    cells = split_cells(block.data, layout, () if has_numbered_header or has_marks else number_positions)
+    cells = _without_filler(cells, table, layout, tally)
+    odd = pl.col(OVERFLOW) | pl.col(str(layout.required - 1)).is_null()
     numbers = {}
     for name, positions in layout.fields:
         for at in positions if name in table.numbers else ():
@@ -32,15 +37,15 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
             odd |= _words(positions).is_null() | ((_words(positions) == "") & has_value & bool(table.columns))
     for at in layout.unused:
         _check_unused(table, cells, at, block)
-    # Such a header or title would pass for a record if it came again.
-    if layout.header and all(table.is_value(layout.header[at]) for at in table.number_positions(layout)):
+    if has_numbered_header:
         odd |= pl.all_horizontal(cell(at).fill_null("") == heading for at, heading in enumerate(layout.header))
     if layout.title_labels:
         odd |= cell(0).is_in(layout.title_labels).fill_null(False)
     cells = cells.with_columns(**numbers)
     is_odd = cells.select(odd).to_series()
     if is_odd.any():
-        judge(table, cells.with_row_index("_row").filter(is_odd), block, tally)
+        odd_rows = cells.with_row_index("_row").filter(is_odd).with_columns(map(cell, range(layout.width)))
+        judge(table, odd_rows, block, tally)
         cells = cells.filter(~is_odd)
     texts = {name: column for name, column in table.columns.items() if isinstance(column, Text)}
     rows = _select(table, cells, layout, tally)
@@ -49,7 +54,7 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
 
 def _without_filler(cells: pl.DataFrame, table: "Table", layout: Layout, tally: Tally) -> pl.DataFrame:
     """Drop blank rows and totals."""
-    if (cells["0"] == "").any():
+    if cells["0"].dtype == pl.String and (cells["0"] == "").any():
         empty = (cell(at).fill_null("") == "" for at in range(1, layout.width))
         cells = cells.filter(pl.col(OVERFLOW) | ~pl.all_horizontal(cell(0).eq_missing(""), *empty))
     # A file with no header is a bare list, and is spared the search for phrases.

@@ -11,7 +11,7 @@ def is_total(cells: pl.Series, labels: frozenset[str], endings: frozenset[str] =
     """For each cell, whether it is one of `labels` or closes with one of `endings`."""
     pattern, sieve = _prepared(labels, endings)
     # Nearly every cell is a name, and the sieve rules those out several times as fast as the pattern.
-    may_be = sieve.gather(_slots(cells, bool(endings)))
+    may_be = cells.to_frame().lazy().select(pl.lit(sieve).gather(_slot(bool(endings)))).collect().to_series()
     suspects = may_be.arg_true()
     return may_be.scatter(suspects, cells.gather(suspects).str.contains(pattern).fill_null(False))
 
@@ -21,7 +21,7 @@ def _prepared(labels: frozenset[str], endings: frozenset[str]) -> tuple[str, pl.
     """A pattern for the labels, and for each slot whether one of them falls in it."""
     whole, last = _spellings(labels), _spellings(endings)
     pattern = pl.concat(["^" + whole.str.escape_regex(), last.str.escape_regex()]).str.join("|").item()
-    slots = _slots(pl.concat([whole, last]), bool(endings)).unique().sort()
+    slots = pl.concat([whole, last]).to_frame().select(_slot(bool(endings)).unique().sort()).to_series()
     return f"(?:{pattern})$", pl.repeat(False, 1 << 16, eager=True).scatter(slots, True)
 
 
@@ -32,5 +32,6 @@ def _spellings(words: frozenset[str]) -> pl.Series:
     return pl.Series([word + end for word in cases for end in ("", ":", "：")], dtype=pl.String)
 
 
-def _slots(cells: pl.Series, by_tail: bool) -> pl.Series:
-    return (cells.cast(pl.Binary).bin.tail(TAIL) if by_tail else cells).hash().cast(pl.UInt16, wrap_numerical=True)
+def _slot(by_tail: bool) -> pl.Expr:
+    text = pl.first()
+    return (text.cast(pl.Binary).bin.tail(TAIL) if by_tail else text).hash().cast(pl.UInt16, wrap_numerical=True)

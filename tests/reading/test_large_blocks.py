@@ -23,7 +23,7 @@ def test_rows_and_line_numbers_hold_at_any_part_size(monkeypatch, part, extra):
         run_job(AverageScore, [*ROWS, *extra, "cy,6o", *ROWS])
 
 
-CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', "a\u3000", "e\u0301", "，"]
+CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', "a\u3000", "e\u0301", "，", "1", "-2"]
 
 
 @settings(max_examples=300)
@@ -35,7 +35,7 @@ CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', 
 def test_the_quick_way_gives_the_cells_of_the_general_one(dialect, full, others):
     data = "".join(dialect.separators[0].join(row) + "\n" for row in full + others).encode()
     layout = Layout(dialect, (), 2, (), required=2)
-    quick = cells.split_cells(data, layout)
+    quick = cells.split_cells(data, layout, numbers=[1]).with_columns(cells.cell(1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cells, "_split_regular", lambda *_: None)
         assert quick.rows() == cells.split_cells(data, layout).rows()

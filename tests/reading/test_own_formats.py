@@ -120,3 +120,13 @@ def test_any_text_below_a_header_reads_alike_at_any_split_size(separator, body, 
 @given(st.lists(st.tuples(st.text('x^ "张\u2028\f', min_size=1, max_size=5), line_ends), max_size=8), sizes)
 def test_lines_end_only_at_line_ends(lines, size):
     assert read_at(size, Lines(), "".join(map("".join, lines))).rows == [line for line, _ in lines]
+
+
+def test_a_mark_of_absence_may_be_a_number():
+    form = Table(amount=Number(absent=frozenset({"-1"})), user=Text())
+    assert read(form, "5,amy\n-1,bob\n").rows == [(5, "amy")]
+
+
+def test_whole_numbers_in_the_first_column_beside_a_bad_record():
+    found = read(Table(amount=Number(), user=Text()), "amount,user\n5,amy\n6,\n,\n")
+    assert found[:2] == ([(5, "amy")], {3: "the user is empty"})
