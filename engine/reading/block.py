@@ -31,9 +31,9 @@ class Layout(msgspec.Struct, frozen=True):
     fields: tuple[tuple[str, tuple[int, ...]], ...]
     # Columns that are handed on if a file has them, and may be empty.
     extras: tuple[tuple[str, int], ...] = ()
-    # Where a totals row has its label, and where it may have it instead if the row lacks a name.
+    # Where a totals row has its label, and where such a word may also be part of a record.
     labels: tuple[int, ...] = ()
-    side_labels: tuple[int, ...] = ()
+    doubtful_labels: tuple[int, ...] = ()
     # Columns that were left out because they looked empty, and where a number would put the layout in doubt.
     unused: tuple[int, ...] = ()
     # A row may lack the cells after these.

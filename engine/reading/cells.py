@@ -21,6 +21,12 @@ def cell(at: int) -> pl.Expr:
     return pl.col(str(at)).cast(pl.String)
 
 
+def joined(cells: Iterable[pl.Expr]) -> pl.Expr:
+    """The text of one cell, or of several, such as a first and a last name."""
+    first, *others = cells
+    return pl.concat_str(first, *others, separator=" ").str.strip_chars(" ") if others else first
+
+
 def split_cells(data: bytes, layout: Layout, numbers: Collection[int] = ()) -> pl.DataFrame:
     """A row for each record: its line's index, its cells by position, null where it is short, and OVERFLOW.
 

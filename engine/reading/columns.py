@@ -16,6 +16,7 @@ from engine.writing.tsv import NUMBER
 WHOLE_DIGITS = 12
 PLAIN_NUMBER = rf"^-?[0-9]{{1,{WHOLE_DIGITS}}}(\.[0-9]{{1,{NUMBER.scale}}})?$"
 TYPED_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]{1,2})?")
+SHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
@@ -35,7 +36,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Text(Column):
-    """Text as typed, without the spaces round it, and with accents composed. An empty cell is a fault."""
+    """Text as typed, without the spaces round it, and with accents composed. Nothing, or `#N/A`, is a fault."""
 
     is_name: bool = False
     """Rosters pad a Chinese name of two characters to the width of three. That padding goes too."""

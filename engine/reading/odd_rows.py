@@ -8,7 +8,7 @@ from engine.counters import HEADINGS
 from engine.errors import RecordError
 from engine.reading.block import LINE_INDEX, Block, Layout, Tally, wording
 from engine.reading.cells import OVERFLOW
-from engine.reading.columns import fold, is_number
+from engine.reading.columns import SHEET_ERRORS, fold, is_number
 from engine.reading.remarks import is_lone_cell, is_note, is_remark
 from engine.reading.survey import Ambiguous, Sample, join_quoted_lines, trimmed
 
@@ -107,4 +107,6 @@ def _fault(table: "Table", layout: Layout, row: dict[str, Any], cells: list[str]
                     return f"the {name} {error}"
             elif not any(cells[each] for each in positions):
                 return f"the {name} is empty"
+            elif cells[at] in SHEET_ERRORS:
+                return f"the {name} is the spreadsheet error {cells[at]}"
     return "a quote does not close where its field ends"

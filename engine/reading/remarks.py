@@ -10,9 +10,9 @@ REMARK = re.compile(
     r"|\(\d+ rows?( affected)?\)$|\d+ rows? (in set|selected)",
     re.IGNORECASE,
 )
-# `Teacher: Mr Li`, but not `Amy: 80`.
-LABELLED = re.compile(r"[^\d:：]+[:：](?!\s*[\d.,]+\s*[分%]?$)")
-DATE_OR_TIME = re.compile(r"\d+([-/.])\d+\1\d+|\d+:\d\d(:\d\d)?|\d+[年月日]|(?<!\d)(19|20)\d\d(?!\d)")
+LABELLED = re.compile(r"[^\d:：]+[:：]")
+# A date, a time, a class or a number of people.
+NO_SCORE = re.compile(r"\d+([-/.])\d+\1\d+|\d+:\d\d(:\d\d)?|\d+[年月日班人]|(?<!\d)(19|20)\d\d(?!\d)")
 
 
 def is_remark(cells: Sequence[str]) -> bool:
@@ -24,7 +24,6 @@ def is_lone_cell(cells: Sequence[str]) -> bool:
 
 
 def is_note(cells: Sequence[str]) -> bool:
-    """Labelled cells, or one of prose. With a number in it, that may be a record whose separator was mistyped."""
-    if not is_lone_cell(cells):
-        return all(map(LABELLED.match, filter(None, cells)))
-    return not re.search(r"\d", DATE_OR_TIME.sub("", "".join(cells)))
+    """One cell of prose, or cells such as `Teacher: Mr Li`. With a number, it may be a record that was mistyped."""
+    is_prose = is_lone_cell(cells) or all(map(LABELLED.match, filter(None, cells)))
+    return is_prose and not re.search(r"\d", NO_SCORE.sub("", " ".join(cells)))

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from engine.counters import NO_VALUE, TOTALS
+from engine.counters import NO_VALUE
 from engine.errors import RecordError
 from engine.reading.block import LINE_INDEX, Block, Layout, Tally
-from engine.reading.cells import OVERFLOW, cell, split_cells
-from engine.reading.columns import Text
+from engine.reading.cells import OVERFLOW, cell, joined, split_cells
+from engine.reading.columns import SHEET_ERRORS, Text
 from engine.reading.odd_rows import judge
-from engine.reading.totals import is_total
+from engine.reading.totals import without_totals
 
 if TYPE_CHECKING:
     from engine.reading.table import Table
@@ -24,7 +24,7 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
     has_numbered_header = layout.header and all(table.is_value(layout.header[at]) for at in number_positions)
     has_marks = any(column.numeric_marks for column in table.numbers.values())
     cells = split_cells(block.data, layout, () if has_numbered_header or has_marks else number_positions)
-    cells = _without_filler(cells, table, layout, tally)
+    cells = without_totals(_without_blank_rows(cells, layout), table, block, tally)
     odd = pl.col(OVERFLOW) | pl.col(str(layout.required - 1)).is_null()
     numbers = {}
     for name, positions in layout.fields:
@@ -34,7 +34,9 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
     has_value = pl.any_horizontal(pl.col(name).is_not_null() for name in numbers) if numbers else pl.lit(True)
     for name, positions in layout.fields:
         if positions and name not in table.numbers:
-            odd |= _words(positions).is_null() | ((_words(positions) == "") & has_value & bool(table.columns))
+            text = joined(map(cell, positions))
+            lacks_text = (text == "") | text.is_in(SHEET_ERRORS) if b"#" in block.data else text == ""
+            odd |= text.is_null() | (lacks_text & has_value & bool(table.columns))
     for at in layout.unused:
         _check_unused(table, cells, at, block)
     if has_numbered_header:
@@ -47,35 +49,14 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
         odd_rows = cells.with_row_index("_row").filter(is_odd).with_columns(map(cell, range(layout.width)))
         judge(table, odd_rows, block, tally)
         cells = cells.filter(~is_odd)
-    texts = {name: column for name, column in table.columns.items() if isinstance(column, Text)}
-    rows = _select(table, cells, layout, tally)
-    return rows.with_columns(column.read(pl.col(name), block.data) for name, column in texts.items())
+    return _select(table, cells, block, tally)
 
 
-def _without_filler(cells: pl.DataFrame, table: "Table", layout: Layout, tally: Tally) -> pl.DataFrame:
-    """Drop blank rows and totals."""
+def _without_blank_rows(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     if cells["0"].dtype == pl.String and (cells["0"] == "").any():
         empty = (cell(at).fill_null("") == "" for at in range(1, layout.width))
-        cells = cells.filter(pl.col(OVERFLOW) | ~pl.all_horizontal(cell(0).eq_missing(""), *empty))
-    # A file with no header is a bare list, and is spared the search for phrases.
-    endings = table.total_endings if layout.header else frozenset()
-    for at in (*layout.labels, *layout.side_labels):
-        totals = is_total(cells[str(at)], table.totals, endings)
-        if at in layout.side_labels and totals.any():
-            texts = (where[0] for name, where in layout.fields if where and name not in table.numbers)
-            is_named = pl.all_horizontal(cell(each).str.contains(r"^\p{L}") for each in texts)
-            totals &= ~cells.select(is_named.fill_null(False)).to_series()
-        if count := totals.sum():
-            tally.counters[TOTALS] += int(count)
-            cells = cells.filter(~totals)
+        return cells.filter(pl.col(OVERFLOW) | ~pl.all_horizontal(cell(0).eq_missing(""), *empty))
     return cells
-
-
-def _words(positions: tuple[int, ...]) -> pl.Expr:
-    """The text of one cell, or of several, such as a first and a last name."""
-    if len(positions) == 1:
-        return cell(positions[0])
-    return pl.concat_str(map(cell, positions), separator=" ").str.strip_chars(" ")
 
 
 def _check_unused(table: "Table", cells: pl.DataFrame, at: int, block: Block) -> None:
@@ -87,14 +68,19 @@ def _check_unused(table: "Table", cells: pl.DataFrame, at: int, block: Block) ->
         raise RecordError(block.place(line), block.text(line), "Reading", f"{doubt} {table.advice([*table.numbers])}")
 
 
-def _select(table: "Table", cells: pl.DataFrame, layout: Layout, tally: Tally) -> pl.DataFrame:
+def _select(table: "Table", cells: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
     """The job's columns, with a row for each of a wide table's number columns."""
+    layout = block.layout
+    assert layout
     wide = max((positions for name, positions in layout.fields if name in table.numbers), key=len, default=(0,))
 
     def field(name: str, positions: tuple[int, ...], turn: int) -> pl.Expr:
         if not positions:
             return pl.lit(layout.header[wide[turn]])
-        return pl.col(f"number {positions[turn % len(positions)]}") if name in table.numbers else _words(positions)
+        if name in table.numbers:
+            return pl.col(f"number {positions[turn % len(positions)]}")
+        column = table.columns.get(name)
+        return joined(column.read(cell(at), block.data) if isinstance(column, Text) else cell(at) for at in positions)
 
     extras = {name: cell(at) for name, at in layout.extras}
     rows = pl.concat(

@@ -44,7 +44,7 @@ class Source:
         if container == "workbook":
             from engine.reading.workbook import read_sheet
 
-            sheet, rows = read_sheet(file, name, hints.sheet, quoted=isinstance(form, Table))
+            sheet, rows = read_sheet(file, name, hints.sheet, form if isinstance(form, Table) else None)
             return cls(rows, form, hints._replace(encoding="utf-8"), f"sheet {sheet}")
         return cls(decompressed(file, container, name) if container else chunks(file), form, hints, container)
 

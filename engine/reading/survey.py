@@ -36,6 +36,8 @@ class Sample:
 
     header: list[str]
     rows: list[list[str]]
+    lower: Sequence[str] = ()
+    """The lower row of a header of two, by which a user may name a column too."""
 
     @cached_property
     def width(self) -> int:
@@ -67,6 +69,8 @@ class Sample:
 
     def _position(self, wanted: str, headings: list[str]) -> int:
         found = [at for at, heading in enumerate(headings) if heading == fold(wanted)]
+        if not (found or wanted.isdecimal()):
+            found = [at for at, heading in enumerate(self.lower) if fold(heading) == fold(wanted)]
         if len(found) > 1:
             raise Ambiguous(f"{len(found)} columns are headed {wanted!r}. Give a position from 1 instead.")
         width = max([self.width, *map(len, self.rows)])
@@ -185,7 +189,7 @@ def _read(table: "Table", head: bytes, dialect: Dialect) -> _Reading:
         header = _whole_header(table, rows[top], rows[at])
         body = [row for row in rows[at + 1 :] if not (table.is_header(row) or is_remark(row))]
         # Neither half of a header is the header, so each is known again as a title is.
-        sample, above, skip = Sample(header, body), rows[: at + (top < at)], numbered[at][0]
+        sample, above, skip = Sample(header, body, rows[at]), rows[: at + (top < at)], numbered[at][0]
     fitting = sum(_fits(table, row, sample) for row in sample.rows)
     return _Reading(dialect, sample, above, skip, fitting / len(sample.rows) if sample.rows else bool(sample.header))
 
@@ -227,7 +231,7 @@ def _whole_header(table: "Table", upper: list[str], lower: list[str]) -> list[st
     spans = not (upper[0] and lower[0]) or upper[0] == lower[0]
     headings, span = [], ""
     for above, below in zip_longest(upper, lower, fillvalue=""):
-        span = above or (below and span)
+        span = below and (above or span)
         is_spanned = spans and below and span not in ("", below)
         headings.append(table.heading_of(span, below) if is_spanned else below or above)
     return [" ".join(heading.split()) for heading in trimmed(headings)]
@@ -251,7 +255,6 @@ def _layout(table: "Table", reading: _Reading, is_sheet: bool) -> Layout:
     # Where spaces part the cells, a missing one shifts the rest, so every number must be there.
     counted = {at for at in range(width) if sample.has_numbers(at)} if reading.dialect.runs else set()
     labelled = [row[0] for row in reading.above if table.is_label(row[0]) and row[0] not in header]
-    numbers = [at for name in table.numbers for at in fields[name]]
     labels = tuple(table.labels(sample, fields)) if table.totals else ()
     return Layout(
         reading.dialect,
@@ -260,7 +263,7 @@ def _layout(table: "Table", reading: _Reading, is_sheet: bool) -> Layout:
         tuple(fields.items()),
         extras=tuple(table.extras(sample, fields).items()),
         labels=labels,
-        side_labels=tuple(sorted({*table.side_labels(sample)} - {*labels, *numbers})) if labels else (),
+        doubtful_labels=tuple(sorted({*table.doubtful_labels(sample)} - {*labels, *used})),
         unused=tuple(at for at in range(width) if at not in used and _would_matter(table, sample, at)),
         required=max(used | counted, default=0) + 1,
         titles=tuple(map(wording, reading.above)),
@@ -273,7 +276,7 @@ def _would_matter(table: "Table", sample: Sample, at: int) -> bool:
     """Whether a column has nothing in it so far, and a number there would change which column is what."""
     if not table.numbers or sample.has_numbers(at) or not all(map(table.is_value, sample.column(at))):
         return False
-    return _assigned(table, Sample(sample.header, [*sample.rows, [*[""] * at, "0"]])) != table.assign(sample)
+    return _assigned(table, replace(sample, rows=[*sample.rows, [*[""] * at, "0"]])) != table.assign(sample)
 
 
 def _check_decimal_commas(best: _Reading, readings: list[_Reading]) -> None:

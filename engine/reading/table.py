@@ -98,9 +98,9 @@ class Table(Format):
         """The columns in which a totals row has its label."""
         return [positions[0] for name, positions in fields.items() if positions and name not in self.numbers]
 
-    def side_labels(self, sample: Sample) -> Iterable[int]:
-        """The columns in which it may have it instead."""
-        return [0] if sample.header else []
+    def doubtful_labels(self, sample: Sample) -> Iterable[int]:
+        """The columns in which a word such as `Average` may be a totals row's label, or part of a record."""
+        return []
 
     def advice(self, names: Sequence[str]) -> str:
         return f"Give the file a header that names {', '.join(names)}."

@@ -1,10 +1,43 @@
-"""Finding the rows that sum up the others, by their labels."""
+"""Leaving out the rows that sum up the others, which are known by their labels."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from engine.counters import TOTALS
+from engine.reading.block import LINE_INDEX, Block, Tally
+from engine.reading.cells import cell, joined
+
+if TYPE_CHECKING:
+    from engine.reading.table import Table
+
 TAIL = 4  # bytes
+
+
+def without_totals(cells: pl.DataFrame, table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
+    layout = block.layout
+    assert layout
+    if not layout.labels:
+        return cells
+    # A file with no header is a bare list, and is spared the search for phrases.
+    endings = table.total_endings if layout.header else frozenset()
+    texts = [positions for name, positions in layout.fields if positions and name not in table.numbers]
+    for positions in dict.fromkeys([*texts, *((at,) for at in (*layout.labels, *layout.doubtful_labels))]):
+        label = joined(map(cell, positions))
+        totals = is_total(cells.select(label).to_series(), table.totals, endings)
+        if not totals.any():
+            continue
+        found, cells = cells.filter(totals), cells.filter(~totals)
+        if positions not in texts and positions[0] in layout.doubtful_labels:
+            is_whole = pl.all_horizontal(joined(map(cell, each)) != "" for each in texts).fill_null(False)
+            for line, word in found.filter(is_whole).select(LINE_INDEX, label).iter_rows():
+                reason = f"{word!r} may mark a totals row (remove it) or not (give --keep-totals)"
+                tally.reject(block.place(line), reason, block.text(line))
+            found = found.filter(~is_whole)
+        if found.height:
+            tally.counters[TOTALS] += found.height
+    return cells
 
 
 def is_total(cells: pl.Series, labels: frozenset[str], endings: frozenset[str] = frozenset()) -> pl.Series:

@@ -5,30 +5,36 @@ import io
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from engine.errors import RunError
 from engine.reading.remarks import is_note
+from engine.reading.table import Table
 
 ROWS_AT_ONCE = 10_000
 
 
-def read_sheet(file: IO[bytes], name: str, wanted: str, quoted: bool) -> tuple[str, Iterator[bytes]]:
+def read_sheet(file: IO[bytes], name: str, wanted: str, table: Table | None) -> tuple[str, Iterator[bytes]]:
     """The names of the sheets that are read, and their rows with tabs between the cells."""
     try:
         book = CalamineWorkbook.from_filelike(file)
         listed = [wanted] if wanted in book.sheet_names else re.split(r"\s*[,，]\s*", wanted)
-        sheets = {sheet.name: sheet for sheet in (_choose(book, name, each, quoted) for each in listed)}
-        rows = [row for sheet in sheets.values() for row in _rows(sheet)]
+        sheets = {sheet.name: sheet for sheet in (_choose(book, name, each, table is not None) for each in listed)}
+        each_rows = list(map(_rows, sheets.values()))
     except CalamineError as error:
         raise RunError(
             f"{name} is not text, and cannot be opened as a workbook ({error}). "
             "If it is a zip archive, unpack it; if it has a password, save a copy without."
         ) from None
+    # Where every cell is text, another header further down would pass for a record.
+    if table and not table.numbers and any(rows[:1] != each_rows[0][:1] for rows in each_rows):
+        raise RunError(f"{name}: the sheets {', '.join(sheets)} do not start with the same row. Read one at a time.")
+    rows = list(chain.from_iterable(each_rows))
     # Lines pasted into one column are still lines, and have separators of their own.
-    quoted = quoted and any(len(row) > 1 for row in rows[:1])
+    quoted = table is not None and any(len(row) > 1 for row in rows[:1])
     starts = range(0, len(rows), ROWS_AT_ONCE)
     return ", ".join(sheets), (_text(rows[at : at + ROWS_AT_ONCE], quoted) for at in starts)
 

@@ -33,8 +33,11 @@ class ScoreColumns:
 def refuse_namesakes(pairs: pl.LazyFrame) -> None:
     """Two students of one name must not share an average."""
     if "_id" in pairs.collect_schema():
-        number = pl.col("_id").str.strip_chars_start("0")  # Excel drops leading zeros.
-        ids = pairs.filter(number != "").group_by("name").agg(pl.col("_id").sort(), count=number.n_unique())
+        # Excel drops leading zeros, pandas adds `.0`, and `-` is no ID.
+        number = pl.col("_id").str.to_lowercase().str.replace_all(r"^0+|\.0$", "")
+        ids = (
+            pairs.filter(number.str.contains(r"\d")).group_by("name").agg(pl.col("_id").sort(), count=number.n_unique())
+        )
         for name, found, _ in ids.filter(pl.col("count") > 1).sort("name").head(1).collect().iter_rows():
             raise RunError(
                 f"{name} has the student IDs {found[0]} and {found[-1]}. If these are two students, give --name-column "

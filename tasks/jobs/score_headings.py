@@ -29,12 +29,21 @@ NAMING = ("name", "first name", "last name", "id")
 @lru_cache(maxsize=4096)
 def kind_of(heading: str) -> str | None:
     """Also in forms such as `Math score`, `语文(150分)` and `语文排名`."""
-    text = re.sub(r"[()]", "", re.sub(r"\((满分|outof|/)?\d*[分%]?\)$", "", fold(heading)))
+    text = _plain(heading)
     if text in KINDS:
         return KINDS[text]
-    if (kind := KINDS.get(re.sub("(score|marks?|grade|成绩|分数|得分)$", "", text))) in ("subject", "sum"):
+    if (kind := KINDS.get(stem_of(heading))) in ("subject", "sum"):
         return kind
     return "other" if RANK.search(text) else None
+
+
+def stem_of(heading: str) -> str:
+    """The subject in `Math score` or `理综(300分)`."""
+    return re.sub("(score|marks?|grade|成绩|分数|得分)$", "", _plain(heading))
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[()]", "", re.sub(r"\((满分|outof|/)?\d*[分%]?\)$", "", fold(heading)))
 
 
 def one_heading(upper: str, lower: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tasks import Ambiguous, Dialect, Fields, Sample, Table, fold
 from tasks.jobs import score_words as words
-from tasks.jobs.score_headings import NAMING, kind_of, one_heading
+from tasks.jobs.score_headings import NAMING, kind_of, one_heading, stem_of
 
 # `55分`, `90%` and `9/10`.
 SCORE_WITH_UNIT = re.compile(r"[\d.,]+ *([分%]|/ *[\d.]+)")
@@ -83,8 +83,7 @@ class ScoreTable(Table):
         if len(scores) == 1 and not subjects:
             return scores
         if subjects and not (unknown or headed["score"]):
-            _check_counted_once(subjects, sample)
-            return subjects
+            return _counted_once(subjects, sample)
         raise _which_scores(list(filter(has_scores, range(sample.width))), sample)
 
     def assign_by_position(self, sample: Sample) -> Fields:
@@ -102,13 +101,18 @@ class ScoreTable(Table):
         return {"_id": ids[0]} if ids and not self.columns["name"].chosen and fields["name"] != (ids[0],) else {}
 
     def labels(self, sample: Sample, fields: Fields) -> Iterable[int]:
-        # A total may also stand as a course, or where a row's number should.
-        beside = [at for at, heading in enumerate(sample.header) if kind_of(heading) in ("course", "id")]
-        numbered = [0] if sample.header and sample.has_numbers(0) else []
-        return sorted({*super().labels(sample, fields), *beside, *numbered} - set(fields["score"]))
+        if not sample.header:
+            return super().labels(sample, fields)
+        kinds = dict(enumerate(map(kind_of, sample.header)))
+        # A surname may be Sum. A total may also stand as a course or an ID, or in a first column of classes or numbers.
+        named = [at for name in fields for at in fields[name] if kinds.get(at) != "last name" or len(fields[name]) == 1]
+        beside = [at for at, kind in kinds.items() if kind in ("course", "id")]
+        is_grouping = sample.header[0] != "等级" and (kinds[0] == "other" or not sample.header[0])
+        first = [0] if is_grouping or sample.has_numbers(0) else []
+        return sorted({*named, *beside, *first} - set(fields["score"]))
 
-    def side_labels(self, sample: Sample) -> Iterable[int]:
-        return [at for at, heading in enumerate(sample.header) if kind_of(heading) in NAMING or not at]
+    def doubtful_labels(self, sample: Sample) -> Iterable[int]:
+        return [0] if sample.header else []
 
     def advice(self, names: Sequence[str]) -> str:
         flags = " ".join(f"--{name}-column N" for name in names)
@@ -126,14 +130,18 @@ def _which_scores(numbers: list[int], sample: Sample) -> Ambiguous:
     kinds = {at: kind_of(sample.header[at]) for at in numbers}
     sums = [at for at in numbers if kinds[at] in ("sum", "grade") or OVERALL.search(fold(sample.header[at]))]
     parts = [at for at in numbers if kinds[at] not in ("id", "other") and at not in sums]
+    examples = [",".join(map(sample.choice, parts))] if parts else list(map(sample.choice, sums)) or ["HEADING"]
     return Ambiguous(
         f"cannot tell which columns are scores; those with numbers are {sample.names(numbers) or 'none'}. "
-        f"Name those that are, as in --score-column {','.join(map(sample.choice, parts or sums[-1:])) or 'HEADING'!r}."
+        f"Name those that are, as in --score-column {' or '.join(map(repr, examples))}."
     )
 
 
-def _check_counted_once(subjects: tuple[int, ...], sample: Sample) -> None:
-    headings = [fold(sample.header[at]) for at in subjects]
+def _counted_once(subjects: tuple[int, ...], sample: Sample) -> tuple[int, ...]:
+    """A subject's grade is left out if its score is there too."""
+    scored = {at: stem_of(sample.header[at]) for at in subjects if "grade" not in fold(sample.header[at])}
+    subjects = tuple(at for at in subjects if at in scored or stem_of(sample.header[at]) not in scored.values())
+    headings = [stem_of(sample.header[at]) for at in subjects]
     for at, heading in zip(subjects, headings, strict=True):
         if headings.count(heading) > 1:
             doubt = "heads several columns, and some may hold ranks"
@@ -142,3 +150,4 @@ def _check_counted_once(subjects: tuple[int, ...], sample: Sample) -> None:
         else:
             continue
         raise Ambiguous(f"{sample.names([at])} {doubt}. Name the scores by position from 1, with --score-column.")
+    return subjects

@@ -17,9 +17,9 @@ COURSE = _words(
 SCORE = _words("score, scores, mark, marks, points, result, 成绩, 分数, 得分, 考试成绩, 成績, 分數")
 # A score if nothing else is, and otherwise a year group or a letter.
 SCORE_OR_NOT = _words("grade, grades")
-STUDENT_ID = _words("student id, student no, student number, sid, sno, stu id, 学号, 学籍号, 學號")
+STUDENT_ID = _words("student id, student no, student number, stu id, 学号, 學號")
 # These may also number a row or a seat in one exam, so that a student has several.
-ID = _words("id, id number, roll no, roll number, candidate number, 考号, 准考证号, 考生号")
+ID = _words("id, sid, sno, id number, roll no, roll number, candidate number, 考号, 准考证号, 学籍号, 考生号")
 SUBJECTS = _words("""
     math, maths, mathematics, algebra, geometry, calculus, statistics, english, chinese, french, german, spanish
     japanese, latin, language, literature, reading, writing, science, physics, chemistry, biology, history, geography
@@ -39,16 +39,16 @@ SUMS = _words("""
 NOT_SCORES = _words("""
     no, number, index, row, class, class id, class no, group, section, year, term, semester, date, age, gender, sex
     gpa, rank, ranking, position, credit, credits, course id, course no, cno, school, teacher, phone, email
-    email address, note, notes, remark, remarks, comment, comments, unnamed: 0
+    email address, note, notes, remark, remarks, comment, comments, attendance, unnamed: 0
     序号, 编号, 座号, 座位号, 考场, 班级, 班, 班号, 班别, 年级, 组别, 学校, 学院, 专业, 学年, 学期
     日期, 年龄, 性别, 电话, 绩点, 学分, 课程号, 排名, 名次, 班名, 级名, 校名, 班次, 级次, 校次, 班排, 级排, 校排
-    等级, 备注, 評語, 评语, 教师, 班級, 座號
+    出勤, 出勤率, 等级, 备注, 評語, 评语, 教师, 班級, 座號
 """)
 # Not "max" or "min": they are common names.
 TOTALS = _words("""
     total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum, median, count
     total score, average score, mean score, overall, overall average, highest, lowest, std dev, standard deviation
-    full marks, max score, min score, points possible, mean, stdev, variance, pass rate, pass mark, number of students
+    full marks, max score, min score, points possible, mean, class mean, stdev, pass rate, pass mark, number of students
     max points, max marks, maximum marks, points, out of, highest score, lowest score
     优秀, 良好, 中等, 及格, 合格, 不及格, 不合格, 及格线, 权重, 方差, 全班, 全年级, 最高, 最低, 最大值, 最小值, 任课教师
     满分, 总平均, 总平均分, 均分, 中位数, 标准差, 人数, 总人数, 及格率
@@ -56,7 +56,7 @@ TOTALS = _words("""
 """)
 # Not "平均" alone: 王平均 is a name.
 TOTAL_ENDINGS = (
-    *(" total", " subtotal", " average", " avg", " mean", " median"),
+    *(" total", " subtotal", " average", " avg", " median"),
     *_words("""
         均分, 平均值, 平均成绩, 班平均, 级平均, 科平均, 组平均, 校平均, 合计, 总计, 小计, 汇总, 人数, 排名, 名次, 年级差
         及格率, 合格率, 优秀率, 优良率, 良好率, 得分率, 最高分, 最低分, 科最高, 科最低, 分以上, 分以下, 分数线

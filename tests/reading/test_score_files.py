@@ -38,7 +38,13 @@ FAR = 60  # More rows than the survey looks at.
         "考号,班级,姓名,语文,总分\n2024001,3,amy,80,80\n2024002,3,bob,90,90\n合计,,2人,170,170\n及格人数,,,2,\n",
         "姓名,语文\namy,80\n一班平均,80\nbob,90\n年级平均分,85\n优秀率,50%\n90分以上,1\n",
         "Name,Subject,Score\namy,Art,80\namy Total,,80\nbob,Art,90\nbob,Total,90\nClass mean:,,85\nMean,,85\n",
-        "Level,Name,Score\nAverage,amy,80\nGood,bob,90\nAverage,,85\n",
+        "Level,Name,Score\nFair,amy,80\nGood,bob,90\nAverage,,85\n",
+        "Term,Name,Score\nTerm 1,amy,80\nTotal,amy,80\nTerm 1,bob,90\n",
+        "班级,姓名,语文\n一班,amy,80\n一班,bob,90\n合计,共2人,170\n",
+        "Name,Math,\n,Score,Grade\namy,80,7\nbob,90,9\n",
+        "Name,Math score,Math grade,Attendance\namy,80,B,95%\nbob,90,A,90%\n",
+        "姓名,语文,,\n,,班级,排名\namy,80,1,2\nbob,90,1,1\n",
+        "S.No,Name,Marks\n1,amy,80\n2,bob,90\n",
         "姓名,语文,备注\namy,80,\nbob,90,\n制表人：王老师,,日期：2024-01-15\n",
         " name | score\n------+------\n amy  |    80\n bob  |    90\n amy | \\N\n(3 rows)\n",
         ",name,math\n0,amy,80.0\n1,bob,90.0\n",
@@ -97,6 +103,9 @@ def test_what_is_skipped_is_counted():
         ("", "amy 80", "bob 80  90", "found 3"),
         ("", "amy,80", "bob,80,5", "found 3"),
         ("name,score", "amy,80", ",90", "the name is empty"),
+        ("name,score", "amy,80", "#N/A,90", "the name is the spreadsheet error #N/A"),
+        ("level,name,score", "good,amy,80", "Average,bob,90", "--keep-totals"),
+        ("name,math,art", "amy,80,", "bob: math 60,art: 70/100", "found 2"),
         ("name,score", "amy,80", "bob 90", "found 1"),
         ("name,score", "amy,80", "90 bob", "found 1"),
         ("name,score", "amy,80", "bob;1000", "found 1"),
@@ -147,10 +156,10 @@ def test_a_number_under_an_unknown_heading_is_refused_wherever_it_is(empty, abov
         (SCORES, "Student,Lab 1,Midterm\namy,10,20\n", "--score-column 'Lab 1,Midterm'"),
         (SCORES, "姓名,语文,\n,期中,期末\n张三,80,90\n", "--score-column '语文 期中,语文 期末'"),
         (SCORES, "姓名,成绩,,\n,平时,期末,总评\n张三,80,90,85\n", "--score-column '平时,期末'"),
-        (SCORES, "Name,Grade,Percentage\nAmy,9,85\n", "--score-column 'Percentage'"),
+        (SCORES, "Name,Grade,Percentage\nAmy,9,85\n", "--score-column 'Grade' or 'Percentage'"),
         (SCORES, "Name,Math,Robotics\nAmy,80,9/10\n", "--score-column 'Math,Robotics'"),
         (SCORES, "姓名,语文,总分,语文\n张三,80,80,1\n", "'语文' heads several columns"),
-        (SCORES, "姓名,物理,化学,理综\n张三,80,90,170\n", "'理综' may be the sum"),
+        (SCORES, "姓名,物理成绩,理综(300分)\n张三,80,170\n", "'理综(300分)' may be the sum"),
         (SCORES, "姓名,语文,,姓名,语文\n张三,80,,李四,90\n", "side by side"),
         (SCORES, "<html><body><table><tr><td>amy</td><td>80</td></tr>", "a web page"),
         (SCORES, "2024001 amy 80\n", "--name-column"),
@@ -190,8 +199,8 @@ def test_two_students_of_one_name_never_share_an_average(split_size, capsys):
 
 @pytest.mark.parametrize("memory", [2**30, 2**10])
 def test_one_student_may_have_an_id_in_some_files_only(memory):
-    write("in/a.csv", "学号,姓名,成绩\n007,张伟,90\n,张伟,80\n")
-    write("in/b.csv", "学号,姓名,成绩\n7,张伟,70\n")
+    write("in/a.csv", "学号,姓名,成绩\n007,张伟,90\n-,张伟,80\n")
+    write("in/b.csv", "学号,姓名,成绩\n7.0,张伟,70\n")
     write("in/c.csv", "id,name,score\n1,张伟,60\n2,张伟,50\n")
     assert build(AverageScore(input_path="in", output_path="out", split_size=10, memory=memory))
     assert result() == "张伟\t70\n"
@@ -211,7 +220,8 @@ def test_a_typo_beside_known_words_makes_no_header():
         ({"name_column": "2", "score_column": "3"}, "2024001 amy 80 17\n", [("amy", 80)]),
         ({"name_column": "Who", "score_column": "total"}, "Total,Who\n80,amy\n", [("amy", 80)]),
         ({"score_column": "2,3"}, "name,1,2\namy,10,20\n", [("amy", 10), ("amy", 20)]),
-        ({"name_column": "学号,姓名"}, "学号,姓名,成绩\n01,张伟,80\n", [("01 张伟", 80)]),
+        ({"name_column": "学号,姓名"}, "学号,姓名,成绩\n01,张  伟,80\n02,平均分,80\n", [("01 张伟", 80)]),
+        ({"score_column": "总评"}, "姓名,语文,\n,平时,总评\n张三,80,85\n", [("张三", 85)]),
         ({"keep_totals": True}, "name,score\nSum,80\n", [("Sum", 80)]),
         ({"score_column": "2,3"}, "name,101,102\namy,1,2\n" * 2, [("amy", 1), ("amy", 2)] * 2),
     ],

@@ -6,7 +6,7 @@ from pathlib import Path
 import xlsxwriter
 from reading_kit import read, refusal
 
-from tasks import AverageScore, MissingCards
+from tasks import AverageScore, MissingCards, Table
 
 SCORES = AverageScore().input_format
 
@@ -74,6 +74,7 @@ def test_sheets():
 def test_several_sheets_must_have_the_same_columns():
     data = workbook(one=[["name", "score"], ["amy", 1]], two=[["score", "name"], [2, "bob"]])
     assert "A second table" in refusal(SCORES, data, sheet="1,2")
+    assert "do not start with the same row" in refusal(Table(), data, sheet="1,2")
 
 
 def test_a_truncated_workbook_is_refused():
