@@ -7,7 +7,7 @@ from collections.abc import Sequence
 # or the count of rows that a database prints.
 REMARK = re.compile(
     r"[-=_+*~|:\s\x1a]+$|#+ |```|sep=|(notes?|source|注|备注|说明)\s*[:：]|page \d+ of \d+$"
-    r"|\(\d+ rows?( affected)?\)$|\d+ rows? (in set|selected)",
+    r"|\(\d+ rows?( affected)?\)$|\d+ rows? (in set \(.*\)|selected\.?)$",
     re.IGNORECASE,
 )
 LABELLED = re.compile(r"[^\d:：]+[:：]")

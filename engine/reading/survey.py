@@ -255,7 +255,7 @@ def _layout(table: "Table", reading: _Reading, is_sheet: bool) -> Layout:
     # Where spaces part the cells, a missing one shifts the rest, so every number must be there.
     counted = {at for at in range(width) if sample.has_numbers(at)} if reading.dialect.runs else set()
     labelled = [row[0] for row in reading.above if table.is_label(row[0]) and row[0] not in header]
-    labels = tuple(table.labels(sample, fields)) if table.totals else ()
+    labels = tuple(table.labels(sample, fields))
     return Layout(
         reading.dialect,
         header,

@@ -95,8 +95,8 @@ class Table(Format):
         return {}
 
     def labels(self, sample: Sample, fields: Fields) -> Iterable[int]:
-        """The columns in which a totals row has its label."""
-        return [positions[0] for name, positions in fields.items() if positions and name not in self.numbers]
+        """The columns in which a totals row may have its label, besides the job's own."""
+        return []
 
     def doubtful_labels(self, sample: Sample) -> Iterable[int]:
         """The columns in which a word such as `Average` may be a totals row's label, or part of a record."""

@@ -18,7 +18,7 @@ TAIL = 4  # bytes
 def without_totals(cells: pl.DataFrame, table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
     layout = block.layout
     assert layout
-    if not layout.labels:
+    if not table.totals:
         return cells
     # A file with no header is a bare list, and is spared the search for phrases.
     endings = table.total_endings if layout.header else frozenset()

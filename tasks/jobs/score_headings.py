@@ -49,10 +49,10 @@ def _plain(heading: str) -> str:
 def one_heading(upper: str, lower: str) -> str:
     """One heading from two rows. `Math` over `Score` is Math, and so is `Score` over `Math`; `Rank` over it is not."""
     above, below = kind_of(upper), kind_of(lower)
-    if below in NAMING:
+    if below in (*NAMING, "course", "sum", "other"):
         return lower
     if above in ("subject", "sum") and below == "score":
         return upper
     if above == "subject" != below:
         return f"{upper} {lower}"
-    return f"{lower} {upper}" if RANK.search(fold(upper)) and below != "other" else lower
+    return f"{lower} {upper}" if RANK.search(fold(upper)) else lower

@@ -49,7 +49,10 @@ class ScoreTable(Table):
             headed[kind_of(heading)] += (at,) * (at not in taken)
         names = [fold(heading) for heading in sample.header if kind_of(heading) == "name"]
         if len(set(names)) < len(names) and not ("name" in fields and "score" in fields):
-            raise Ambiguous("several tables stand side by side. Move each below the one before it.")
+            raise Ambiguous(
+                "several tables stand side by side. Move each below the one before it, "
+                "or give both --name-column and --score-column for one of them."
+            )
         fields["name"] = fields.get("name") or self._names(headed, sample)
         fields["score"] = fields.get("score") or self._scores(headed, sample, fields["name"])
         if "course" in self.columns and "course" not in fields:
@@ -102,14 +105,15 @@ class ScoreTable(Table):
 
     def labels(self, sample: Sample, fields: Fields) -> Iterable[int]:
         if not sample.header:
-            return super().labels(sample, fields)
+            return []
         kinds = dict(enumerate(map(kind_of, sample.header)))
-        # A surname may be Sum. A total may also stand as a course or an ID, or in a first column of classes or numbers.
-        named = [at for name in fields for at in fields[name] if kinds.get(at) != "last name" or len(fields[name]) == 1]
-        beside = [at for at, kind in kinds.items() if kind in ("course", "id")]
-        is_grouping = sample.header[0] != "等级" and (kinds[0] == "other" or not sample.header[0])
-        first = [0] if is_grouping or sample.has_numbers(0) else []
-        return sorted({*named, *beside, *first} - set(fields["score"]))
+        # A total may also stand in one part of a joined name, though a person may be Amy Sum.
+        parts = [at for at in fields["name"] if kinds.get(at) not in ("first name", "last name")]
+        # Or as a course, an ID or a term, or in a first column of dates or numbers.
+        beside = [at for at in kinds if kinds[at] in ("course", "id") or fold(sample.header[at]) in words.GROUPINGS]
+        is_known = sample.header[0] != "等级" and (kinds[0] == "other" or not sample.header[0])
+        first = [0] if is_known or sample.has_numbers(0) else []
+        return sorted({*parts, *beside, *first} - set(fields["score"]))
 
     def doubtful_labels(self, sample: Sample) -> Iterable[int]:
         return [0] if sample.header else []

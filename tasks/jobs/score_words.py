@@ -44,6 +44,8 @@ NOT_SCORES = _words("""
     日期, 年龄, 性别, 电话, 绩点, 学分, 课程号, 排名, 名次, 班名, 级名, 校名, 班次, 级次, 校次, 班排, 级排, 校排
     出勤, 出勤率, 等级, 备注, 評語, 评语, 教师, 班級, 座號
 """)
+# Rows are summed up by these, so that a total's label may stand under one.
+GROUPINGS = _words("exam, test, term, semester, class, 考试, 考试名称, 学期, 班级")
 # Not "max" or "min": they are common names.
 TOTALS = _words("""
     total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum, median, count
