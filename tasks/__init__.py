@@ -5,7 +5,7 @@ from engine.errors import BadRecord, RunError
 from engine.reading.columns import Number, Text, fold
 from engine.reading.dialect import Dialect
 from engine.reading.formats import JsonLines, Lines
-from engine.reading.survey import Ambiguous, Fields, Sample
+from engine.reading.sample import Ambiguous, Fields, Sample
 from engine.reading.table import Table
 from engine.views.chart import Chart
 from tasks.daily import DailyBatch

@@ -47,7 +47,7 @@ class Job(NewInEachBuild, luigi.Task):
 
     encoding = Option(read.encoding, "", "The input's encoding. Default: detected.")
     delimiter = Option(read.delimiter, "", "What parts a table's cells. Default: detected.")
-    sheet = Option(str, "", "A workbook's sheet, by name or position from 1.")
+    sheet = Option(str, "", "A workbook's sheet, by name or position from 1; or several, parted by commas.")
     skip_rows = Option(whole_number(0), 0, "Lines to skip at the top of each file.")
     max_bad_records = Option(whole_number(0), 0, "Bad records to let through, and list in rejected.tsv.")
 

@@ -21,7 +21,7 @@ def cell(at: int) -> pl.Expr:
     return pl.col(str(at)).cast(pl.String)
 
 
-def joined(cells: Iterable[pl.Expr]) -> pl.Expr:
+def joined_text(cells: Iterable[pl.Expr]) -> pl.Expr:
     """The text of one cell, or of several, such as a first and a last name."""
     first, *others = cells
     return pl.concat_str(first, *others, separator=" ").str.strip_chars(" ") if others else first

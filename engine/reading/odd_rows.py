@@ -10,7 +10,8 @@ from engine.reading.block import LINE_INDEX, Block, Layout, Tally, wording
 from engine.reading.cells import OVERFLOW
 from engine.reading.columns import SHEET_ERRORS, fold, is_number
 from engine.reading.remarks import is_lone_cell, is_note, is_remark
-from engine.reading.survey import Ambiguous, Sample, join_quoted_lines, trimmed
+from engine.reading.sample import Ambiguous, Sample, trimmed
+from engine.reading.survey import join_quoted_lines
 
 if TYPE_CHECKING:
     from engine.reading.table import Table

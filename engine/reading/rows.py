@@ -7,7 +7,7 @@ import polars as pl
 from engine.counters import NO_VALUE
 from engine.errors import RecordError
 from engine.reading.block import LINE_INDEX, Block, Layout, Tally
-from engine.reading.cells import OVERFLOW, cell, joined, split_cells
+from engine.reading.cells import OVERFLOW, cell, joined_text, split_cells
 from engine.reading.columns import SHEET_ERRORS, Text
 from engine.reading.odd_rows import judge
 from engine.reading.totals import without_totals
@@ -34,7 +34,7 @@ def read_rows(table: "Table", block: Block, tally: Tally) -> pl.DataFrame:
     has_value = pl.any_horizontal(pl.col(name).is_not_null() for name in numbers) if numbers else pl.lit(True)
     for name, positions in layout.fields:
         if positions and name not in table.numbers:
-            text = joined(map(cell, positions))
+            text = joined_text(map(cell, positions))
             lacks_text = (text == "") | text.is_in(SHEET_ERRORS) if b"#" in block.data else text == ""
             odd |= text.is_null() | (lacks_text & has_value & bool(table.columns))
     for at in layout.unused:
@@ -80,7 +80,9 @@ def _select(table: "Table", cells: pl.DataFrame, block: Block, tally: Tally) -> 
         if name in table.numbers:
             return pl.col(f"number {positions[turn % len(positions)]}")
         column = table.columns.get(name)
-        return joined(column.read(cell(at), block.data) if isinstance(column, Text) else cell(at) for at in positions)
+        return joined_text(
+            column.read(cell(at), block.data) if isinstance(column, Text) else cell(at) for at in positions
+        )
 
     extras = {name: cell(at) for name, at in layout.extras}
     rows = pl.concat(

@@ -1,90 +1,26 @@
 """Working out a table's layout from its first rows: the separator, the header, and which column is what."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from engine.budget import KB
 from engine.errors import RunError, excerpt
 from engine.reading.block import Layout, wording
-from engine.reading.columns import fold, is_number
+from engine.reading.columns import is_number
 from engine.reading.dialect import COMMA, GAP, NUMBER_BESIDE_SPACE, SPACES, TAB, WHITESPACE, Dialect, dialect_for
 from engine.reading.formats import Hints
+from engine.reading.header import find_header, fits, header_rows, whole_header
 from engine.reading.records import Records, with_line_feeds
 from engine.reading.remarks import is_remark
+from engine.reading.sample import Ambiguous, Fields, Sample, trimmed
 
 if TYPE_CHECKING:
     from engine.reading.table import Table
 
-Fields = dict[str, tuple[int, ...]]
 HEAD = 64 * KB
 SAMPLE_ROWS = 50
 MARKUP = re.compile(rb"\s*<(!doctype|html|head|meta|table|\?xml)[\s>]", re.IGNORECASE)
-
-
-class Ambiguous(Exception):
-    """The layout cannot be told for sure. The message says why, and what settles it."""
-
-
-@dataclass
-class Sample:
-    """A file's header, which is empty if it has none, and some rows below it."""
-
-    header: list[str]
-    rows: list[list[str]]
-    lower: Sequence[str] = ()
-    """The lower row of a header of two, by which a user may name a column too."""
-
-    @cached_property
-    def width(self) -> int:
-        if self.header:
-            return len(self.header)
-        widths = Counter(len(trimmed(row)) for row in self.rows if sum(map(bool, row)) > 1)
-        # The wider wins a tie: a row may lack its last value.
-        return max(widths, key=lambda width: (widths[width], width), default=0)
-
-    @cached_property
-    def filled(self) -> list[int]:
-        return [at for at in range(self.width) if any(at < len(row) and row[at] for row in self.rows)]
-
-    def column(self, at: int) -> list[str]:
-        """A column's cells that are not empty."""
-        return [row[at] for row in self.rows if at < len(row) and row[at]]
-
-    def has_numbers(self, at: int) -> bool:
-        return any(map(is_number, self.column(at)))
-
-    def positions(self, wanted: Sequence[str]) -> tuple[int, ...]:
-        """The columns that a user means by headings or by positions from 1."""
-        wanted = [each.strip() for each in wanted]
-        headings = list(map(fold, self.header))
-        # Headings may be numbers too. If one number given is no heading, all are positions.
-        by_position = any(each.isdecimal() and fold(each) not in headings for each in wanted)
-        found = (self._position(each, [] if by_position and each.isdecimal() else headings) for each in wanted)
-        return tuple(dict.fromkeys(found))
-
-    def _position(self, wanted: str, headings: list[str]) -> int:
-        found = [at for at, heading in enumerate(headings) if heading == fold(wanted)]
-        if not (found or wanted.isdecimal()):
-            found = [at for at, heading in enumerate(self.lower) if fold(heading) == fold(wanted)]
-        if len(found) > 1:
-            raise Ambiguous(f"{len(found)} columns are headed {wanted!r}. Give a position from 1 instead.")
-        width = max([self.width, *map(len, self.rows)])
-        if not found and not (wanted.isdecimal() and 1 <= int(wanted) <= (width or int(wanted))):
-            raise Ambiguous(f"there is no column {wanted!r}. Give a heading, or a position from 1 to {width}.")
-        return found[0] if found else int(wanted) - 1
-
-    def choice(self, at: int) -> str:
-        """How a user would name a column: by its heading, if that is enough."""
-        heading = self.header[at]
-        return heading if heading and "," not in heading and self.header.count(heading) == 1 else str(at + 1)
-
-    def names(self, positions: Iterable[int]) -> str:
-        return ", ".join(repr(self.header[at]) if self.header[at] else f"column {at + 1}" for at in positions)
 
 
 @dataclass
@@ -126,14 +62,6 @@ def survey(table: "Table", records: Records, name: str, hints: Hints, is_sheet: 
         seen = f"header is: {', '.join(best.sample.header)}" if best.sample.header else f"first row is {excerpt(first)}"
         raise RunError(f"{name}: {doubt}\nIts {seen}") from None
     return layout, best.skip
-
-
-def trimmed(cells: Sequence[str]) -> list[str]:
-    """Without the empty cells that trailing separators leave."""
-    end = len(cells)
-    while end and not cells[end - 1]:
-        end -= 1
-    return list(cells[:end])
 
 
 def join_quoted_lines(data: bytes, dialect: Dialect) -> bytes:
@@ -181,65 +109,17 @@ def _read(table: "Table", head: bytes, dialect: Dialect) -> _Reading:
                 break
     rows = [cells for _, cells in numbered]
     # With no heading to go by, a title and a header that spaces part look alike.
-    at = 0 if rows and dialect.runs and not table.columns else _find_header(table, rows)
+    at = 0 if rows and dialect.runs and not table.columns else find_header(table, rows)
     if at is None:
         sample, above, skip = Sample([], [row for row in rows if not is_remark(row)]), [], 0
     else:
-        top, at = _header_rows(table, rows, at)
-        header = _whole_header(table, rows[top], rows[at])
+        top, at = header_rows(table, rows, at)
+        header = whole_header(table, rows[top], rows[at])
         body = [row for row in rows[at + 1 :] if not (table.is_header(row) or is_remark(row))]
         # Neither half of a header is the header, so each is known again as a title is.
         sample, above, skip = Sample(header, body, rows[at]), rows[: at + (top < at)], numbered[at][0]
-    fitting = sum(_fits(table, row, sample) for row in sample.rows)
+    fitting = sum(fits(table, row, sample) for row in sample.rows)
     return _Reading(dialect, sample, above, skip, fitting / len(sample.rows) if sample.rows else bool(sample.header))
-
-
-def _find_header(table: "Table", rows: list[list[str]]) -> int | None:
-    """The row with most known headings, of those above the data: a title may hold one too."""
-    if not table.columns:
-        widest = Sample([], rows).width
-        return next((at for at, row in enumerate(rows) if sum(map(bool, row)) >= min(2, widest)), None)
-
-    def known(row: list[str]) -> int:
-        return sum(map(table.is_heading, row))
-
-    best = None
-    for at, row in enumerate(rows):
-        if table.is_header(row):
-            is_lower_half = best == at - 1 and not row[0]
-            if best is None or is_lower_half or known(row) >= known(rows[best]):
-                best = at
-        elif best is not None and _fits(table, row, Sample(trimmed(rows[best]), [])):
-            break
-    return best
-
-
-def _header_rows(table: "Table", rows: list[list[str]], at: int) -> tuple[int, int]:
-    """The header's first and last row. In one of two rows, a heading spans several that stand below it."""
-    if at and table.is_header(rows[at - 1]) and len(rows[at - 1]) == len(rows[at]):
-        return at - 1, at
-    if table.numbers and at + 1 < len(rows):
-        upper, lower = rows[at : at + 2]
-        fills_gap = any(below and not above for above, below in zip(upper[1:], lower[1:], strict=False))
-        if fills_gap and lower[0] in ("", upper[0]) and not any(map(table.is_value, filter(None, lower))):
-            return at, at + 1
-    return at, at
-
-
-def _whole_header(table: "Table", upper: list[str], lower: list[str]) -> list[str]:
-    # With other words in its first cell, the upper row may be a title or a translation, and only fills gaps.
-    spans = not (upper[0] and lower[0]) or upper[0] == lower[0]
-    headings, span = [], ""
-    for above, below in zip_longest(upper, lower, fillvalue=""):
-        span = below and (above or span)
-        is_spanned = spans and below and span not in ("", below)
-        headings.append(table.heading_of(span, below) if is_spanned else below or above)
-    return [" ".join(heading.split()) for heading in trimmed(headings)]
-
-
-def _fits(table: "Table", row: list[str], sample: Sample) -> bool:
-    shaped = len(trimmed(row)) <= sample.width <= len(row) and sample.width > 1
-    return shaped and (not table.numbers or any(map(table.is_value, reversed(row[: sample.width]))))
 
 
 def _layout(table: "Table", reading: _Reading, is_sheet: bool) -> Layout:

@@ -15,7 +15,8 @@ from engine.reading.formats import Format, Hints
 from engine.reading.records import Records
 from engine.reading.remarks import is_remark
 from engine.reading.rows import read_rows
-from engine.reading.survey import HEAD, Ambiguous, Fields, Sample, survey
+from engine.reading.sample import Ambiguous, Fields, Sample
+from engine.reading.survey import HEAD, survey
 
 # Not on the table itself, whose attributes are part of a job's fingerprint.
 _surveyed: "WeakKeyDictionary[Table, dict[object, tuple[Layout, int]]]" = WeakKeyDictionary()

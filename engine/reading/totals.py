@@ -7,7 +7,7 @@ import polars as pl
 
 from engine.counters import TOTALS
 from engine.reading.block import LINE_INDEX, Block, Tally
-from engine.reading.cells import cell, joined
+from engine.reading.cells import cell, joined_text
 
 if TYPE_CHECKING:
     from engine.reading.table import Table
@@ -24,13 +24,13 @@ def without_totals(cells: pl.DataFrame, table: "Table", block: Block, tally: Tal
     endings = table.total_endings if layout.header else frozenset()
     texts = [positions for name, positions in layout.fields if positions and name not in table.numbers]
     for positions in dict.fromkeys([*texts, *((at,) for at in (*layout.labels, *layout.doubtful_labels))]):
-        label = joined(map(cell, positions))
+        label = joined_text(map(cell, positions))
         totals = is_total(cells.select(label).to_series(), table.totals, endings)
         if not totals.any():
             continue
         found, cells = cells.filter(totals), cells.filter(~totals)
         if positions not in texts and positions[0] in layout.doubtful_labels:
-            is_whole = pl.all_horizontal(joined(map(cell, each)) != "" for each in texts).fill_null(False)
+            is_whole = pl.all_horizontal(joined_text(map(cell, each)) != "" for each in texts).fill_null(False)
             for line, word in found.filter(is_whole).select(LINE_INDEX, label).iter_rows():
                 reason = f"{word!r} may mark a totals row (remove it) or not (give --keep-totals)"
                 tally.reject(block.place(line), reason, block.text(line))

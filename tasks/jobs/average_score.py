@@ -7,6 +7,8 @@ from tasks.jobs import SAMPLES
 from tasks.jobs.score_columns import ScoreColumns, refuse_namesakes
 from tasks.jobs.score_table import ScoreTable
 
+student_id = pl.col("^_id$")  # A pattern, since only some files have one.
+
 
 class AverageScore(ScoreColumns, FrameTask):
     """Lines of `name score` in; `name, average` out."""
@@ -22,12 +24,11 @@ class AverageScore(ScoreColumns, FrameTask):
         return self.score_table("name", "score")
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        # The student ID goes along if the file has one.
-        return rows.select("name", pl.col("^_id$"), sum="score", count=pl.lit(1, pl.Int64))
+        return rows.select("name", student_id, sum="score", count=pl.lit(1, pl.Int64))
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         # A sum and a count can be added to others; an average of averages would be wrong.
-        return pairs.group_by(pl.exclude("sum", "count")).agg(pl.sum("sum", "count"))
+        return pairs.group_by("name", student_id).agg(pl.sum("sum", "count"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         refuse_namesakes(pairs)

@@ -13,7 +13,7 @@ class ScoreColumns:
     name_column = Option(
         str, "", "The names' column, by heading or position from 1. Several, parted by commas, are joined."
     )
-    course_column = Option(str, "", "The courses' column, by heading or position from 1.")
+    course_column = Option(str, "", "The courses' column, given as --name-column is.")
     score_column = Option(str, "", "The scores' columns, by heading or position from 1, parted by commas.")
     keep_totals = flag("Read rows labelled Total, Sum and the like as students.")
 
@@ -35,9 +35,8 @@ def refuse_namesakes(pairs: pl.LazyFrame) -> None:
     if "_id" in pairs.collect_schema():
         # Excel drops leading zeros, pandas adds `.0`, and `-` is no ID.
         number = pl.col("_id").str.to_lowercase().str.replace_all(r"^0+|\.0$", "")
-        ids = (
-            pairs.filter(number.str.contains(r"\d")).group_by("name").agg(pl.col("_id").sort(), count=number.n_unique())
-        )
+        numbered = pairs.filter(number.str.contains(r"\d"))
+        ids = numbered.group_by("name").agg(pl.col("_id").sort(), count=number.n_unique())
         for name, found, _ in ids.filter(pl.col("count") > 1).sort("name").head(1).collect().iter_rows():
             raise RunError(
                 f"{name} has the student IDs {found[0]} and {found[-1]}. If these are two students, give --name-column "

@@ -109,10 +109,9 @@ class ScoreTable(Table):
         kinds = dict(enumerate(map(kind_of, sample.header)))
         # A total may also stand in one part of a joined name, though a person may be Amy Sum.
         parts = [at for at in fields["name"] if kinds.get(at) not in ("first name", "last name")]
-        # Or as a course, an ID or a term, or in a first column of dates or numbers.
+        # Or as a course, an ID or a class, or where the row's number should be.
         beside = [at for at in kinds if kinds[at] in ("course", "id") or fold(sample.header[at]) in words.GROUPINGS]
-        is_known = sample.header[0] != "等级" and (kinds[0] == "other" or not sample.header[0])
-        first = [0] if is_known or sample.has_numbers(0) else []
+        first = [0] if not sample.header[0] or sample.has_numbers(0) else []
         return sorted({*parts, *beside, *first} - set(fields["score"]))
 
     def doubtful_labels(self, sample: Sample) -> Iterable[int]:

@@ -45,7 +45,10 @@ NOT_SCORES = _words("""
     出勤, 出勤率, 等级, 备注, 評語, 评语, 教师, 班級, 座號
 """)
 # Rows are summed up by these, so that a total's label may stand under one.
-GROUPINGS = _words("exam, test, term, semester, class, 考试, 考试名称, 学期, 班级")
+GROUPINGS = _words("""
+    exam, test, term, semester, year, date, class, group, section, school, teacher, gender, sex
+    考试, 考试名称, 学期, 学年, 日期, 班级, 班, 班号, 班别, 班級, 年级, 组别, 考场, 学校, 学院, 专业, 教师, 性别
+""")
 # Not "max" or "min": they are common names.
 TOTALS = _words("""
     total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum, median, count

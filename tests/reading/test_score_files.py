@@ -106,6 +106,7 @@ def test_what_is_skipped_is_counted():
         ("", "amy,80", "bob,80,5", "found 3"),
         ("name,score", "amy,80", ",90", "the name is empty"),
         ("name,score", "amy,80", "#N/A,90", "the name is the spreadsheet error #N/A"),
+        ("备注,姓名,成绩", ",amy,80", "优秀,bob,90", "--keep-totals"),
         ("level,name,score", "good,amy,80", "Average,bob,90", "--keep-totals"),
         ("name,math,art", "amy,80,", "bob: math 60,art: 70/100", "found 2"),
         ("name,score", "amy,80", "bob 90", "found 1"),
