@@ -4,6 +4,7 @@ Polars hangs in a child forked from a process that has run a query. So workers a
 not, and any other hands its run to a fresh interpreter.
 """
 
+import _thread
 import atexit
 import math
 import multiprocessing
@@ -14,7 +15,8 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from threading import Thread, Timer, current_thread, main_thread
+from threading import Thread, current_thread, main_thread
+from traceback import walk_stack
 from types import FrameType
 from typing import NoReturn
 
@@ -93,10 +95,12 @@ def stop_on_signals() -> None:
     """Make Ctrl-C and SIGTERM unwind this process, so that it ends its workers and its Hadoop job."""
     last, usual_hook = -math.inf, sys.unraisablehook
 
-    def stop(number: int, _frame: FrameType | None) -> None:
+    def stop(number: int, frame: FrameType | None) -> None:
         nonlocal last
+        if frame and any(each.f_code is stop_again.__code__ for each, _ in walk_stack(frame)):
+            _signal_soon(number)  # What is raised in that hook is lost for good.
         # One Ctrl-C arrives twice, from the terminal and from the parent.
-        if time.monotonic() - last > 1:
+        elif time.monotonic() - last > 1:
             last = time.monotonic()
             if multiprocessing.parent_process() is None and not _is_helper:
                 _say_stopped()
@@ -107,7 +111,7 @@ def stop_on_signals() -> None:
         nonlocal last
         if isinstance(lost.exc_value, Stopped):
             last = -math.inf
-            Timer(0.01, os.kill, (os.getpid(), lost.exc_value.args[0] - 128)).start()
+            _signal_soon(lost.exc_value.args[0] - 128)
         else:
             usual_hook(lost)
 
@@ -115,6 +119,14 @@ def stop_on_signals() -> None:
         sys.unraisablehook = stop_again
         for number in SIGNALS:
             signal.signal(number, stop)
+
+
+def _signal_soon(number: int) -> None:
+    def send() -> None:
+        time.sleep(0.01)
+        os.kill(os.getpid(), number)
+
+    _thread.start_new_thread(send, ())  # A Timer takes locks and waits, which a signal handler must not.
 
 
 @cache
