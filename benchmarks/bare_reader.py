@@ -6,8 +6,8 @@ from tasks import AverageScore, Lines
 # isort: split
 import polars as pl
 
-from engine.reading.block import LINE_INDEX, Block, Tally
-from engine.writing.tsv import NUMBER
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, Tally
+from luigi_mapreduce.formats.tsv import NUMBER
 
 
 class BareRows(Lines):

@@ -13,7 +13,7 @@ from harness import build, counters, result, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.kernels import keys
+from luigi_mapreduce.kernels import keys
 from tasks import BadRecord, JsonLines, MapReduceTask, RunError, run_job
 
 scalars = (

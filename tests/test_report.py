@@ -11,11 +11,11 @@ import harness
 import pytest
 from msgspec.structs import replace
 
-from engine.run import STAGES
-from engine.views.chart import Chart
-from engine.views.markup import tag
-from engine.views.record import InputRecord, RejectedRecord, ResultRecord, RunRecord, TaskRecord
-from engine.views.report import render
+from luigi_mapreduce.run import STAGES
+from luigi_mapreduce.store.chart import Chart
+from luigi_mapreduce.store.record import InputRecord, RejectedRecord, ResultRecord, RunRecord, TaskRecord
+from luigi_mapreduce.views.markup import tag
+from luigi_mapreduce.views.report import render
 from tasks import AverageScore, MissingCards, SameScore, WordCount
 
 SCRIPT = "<script>document.title='obeyed'</script>"

@@ -7,9 +7,9 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine import sorting
-from engine.budget import Budget
-from engine.counters import SPILLED, Counters
+from luigi_mapreduce import sorting
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.counters import SPILLED, Counters
 from tasks import AverageScore, MapReduceTask, MissingCards, SameScore, StreamingJob, WordCount, run_job
 
 TINY = {"memory": "256KB", "partitions": 2}

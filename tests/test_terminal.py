@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from harness import build, command, environment, write
 
-from engine.views import progress
-from engine.views.progress import PlainLines, Progress
+from luigi_mapreduce.views import progress
+from luigi_mapreduce.views.progress import PlainLines, Progress
 from tasks import AverageScore
 
 WAITING_JOB = """

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from harness import build, result, write
 
-from engine.counters import Counters
-from engine.errors import RecordError, RunError
-from engine.reading.block import Block, Tally
-from engine.reading.formats import Hints
-from engine.reading.records import count_line_ends, with_line_feeds
-from engine.reading.source import Source
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.errors import RecordError, RunError
+from luigi_mapreduce.formats.base import Hints
+from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.records import count_line_ends, with_line_feeds
+from luigi_mapreduce.formats.source import Source
 
 SPLIT_SIZES = (1, 7, 20)
 

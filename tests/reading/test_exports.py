@@ -9,7 +9,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 from reading_kit import fails, succeeds
 
-from engine.writing import export
+from luigi_mapreduce.formats import export
 from tasks import AverageScore, MapReduceTask, MissingCards, SameScore, WordCount
 
 FORMS = ["xlsx", "parquet", "jsonl"]

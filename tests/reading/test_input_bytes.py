@@ -11,8 +11,8 @@ from harness import build, result, write
 from reading_kit import fails, read, refusal, succeeds
 from xopen import xopen
 
-from engine.budget import MB
-from engine.reading import records
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.formats import records
 from tasks import AverageScore, Lines, WordCount
 
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.reading import cells
-from engine.reading.block import Layout
-from engine.reading.dialect import COMMA, TAB, WHITESPACE
-from engine.reading.totals import is_total
+from luigi_mapreduce.formats import cells
+from luigi_mapreduce.formats.block import Layout
+from luigi_mapreduce.formats.dialect import COMMA, TAB, WHITESPACE
+from luigi_mapreduce.formats.totals import is_total
 from tasks import AverageScore, RunError, run_job
 
 ROWS = ["amy,80"] * 20 + ["", ' "Lee, Bob" ,70', "x^,60"] + ["amy,90"] * 20

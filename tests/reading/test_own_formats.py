@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading_kit import read, read_at, refusal, succeeds
 
-from engine.reading.block import Block, Tally
+from luigi_mapreduce.formats.block import Block, Tally
 from tasks import FrameTask, JsonLines, Lines, MapReduceTask, Number, Table, Text
 
 SALES = Table(user=Text(), amount=Number())

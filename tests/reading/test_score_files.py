@@ -4,7 +4,7 @@ import pytest
 from harness import build, result, write
 from reading_kit import fails, read, refusal, succeeds
 
-from engine.counters import HEADINGS, NO_VALUE, TOTALS
+from luigi_mapreduce.counters import HEADINGS, NO_VALUE, TOTALS
 from tasks import AverageScore, SameScore
 
 SCORES, COURSES = AverageScore().input_format, SameScore().input_format

@@ -238,11 +238,12 @@ def test_a_job_without_a_source_file():
 def test_another_version_of_ours():
     Path("in").unlink()
     write_input()
-    for package in ("engine", "tasks"):
-        shutil.copytree(PROJECT / package, package)  # The current folder comes first on the path.
+    shutil.copytree(
+        PROJECT / "engine/luigi_mapreduce", "luigi_mapreduce"
+    )  # The current folder comes first on the path.
     finished(summing_command())
     assert call_counts() == (12, 12)
-    with open("engine/__init__.py", "a") as file:
+    with open("luigi_mapreduce/version.py", "a") as file:
         file.write("__version__ += '.post1'\n")
     assert "luigi-mapreduce changed" in finished(summing_command("--dry-run"))
     finished(summing_command())

@@ -22,7 +22,7 @@ from rerun_kit import (
     write_lines,
 )
 
-from engine.stages import plan, reduce, split
+from luigi_mapreduce.stages import plan, reduce, split
 from tasks import AverageScore, MapReduceTask
 
 

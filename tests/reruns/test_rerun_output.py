@@ -10,7 +10,7 @@ import pytest
 from harness import build, command, ran, write
 from rerun_kit import call_counts, clean_run, finished, published, summing, work_files, write_input
 
-from engine.store import commit
+from luigi_mapreduce.store import commit
 
 
 def test_foreign_files_stay():
@@ -137,7 +137,7 @@ def test_no_draft_is_left_by_the_time_that_the_result_counts_as_up_to_date(monke
     write_input()
     assert build(summing())
     drafts = []
-    monkeypatch.setattr("engine.store.output.settle", lambda _: drafts.append(work_files()["draft"]))
+    monkeypatch.setattr("luigi_mapreduce.store.output.settle", lambda _: drafts.append(work_files()["draft"]))
     assert build(summing(force=True))
     assert drafts == [0]
 

@@ -1,0 +1,49 @@
+"""MapReduce jobs as Luigi tasks. Everything that a job needs is imported from here."""
+
+from luigi_mapreduce import startup as startup
+
+# isort: split
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.dag.hadoop import HadoopJobTask
+from luigi_mapreduce.errors import BadRecord, RunError
+from luigi_mapreduce.formats.base import JsonLines, Lines
+from luigi_mapreduce.formats.columns import Number, Text, fold
+from luigi_mapreduce.formats.dialect import Dialect
+from luigi_mapreduce.formats.sample import Ambiguous, Fields, Sample
+from luigi_mapreduce.formats.table import Table
+from luigi_mapreduce.jobs.daily import DailyBatch
+from luigi_mapreduce.jobs.follows_input import FollowsInput
+from luigi_mapreduce.jobs.frame_job import FrameTask
+from luigi_mapreduce.jobs.options import Option, flag, whole_number
+from luigi_mapreduce.jobs.record_job import MapReduceTask
+from luigi_mapreduce.jobs.streaming_job import StreamingJob
+from luigi_mapreduce.jobs.testing import run_job
+from luigi_mapreduce.store.chart import Chart
+from luigi_mapreduce.version import __version__ as __version__
+
+__all__ = [
+    "Ambiguous",
+    "BadRecord",
+    "Chart",
+    "Counters",
+    "DailyBatch",
+    "Dialect",
+    "Fields",
+    "FollowsInput",
+    "FrameTask",
+    "HadoopJobTask",
+    "JsonLines",
+    "Lines",
+    "MapReduceTask",
+    "Number",
+    "Option",
+    "RunError",
+    "Sample",
+    "StreamingJob",
+    "Table",
+    "Text",
+    "flag",
+    "fold",
+    "run_job",
+    "whole_number",
+]

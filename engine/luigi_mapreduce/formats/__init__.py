@@ -1,0 +1,1 @@
+"""From files to blocks of records, and from result rows to files."""

@@ -1,0 +1,102 @@
+"""What a job takes a record to be."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+import polars as pl
+
+from luigi_mapreduce import frames
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout, Tally, read_lines
+from luigi_mapreduce.formats.records import Records
+from luigi_mapreduce.formats.rows import typed_frame, typed_rows
+
+
+class Hints(NamedTuple):
+    """What the user said of the input's form."""
+
+    encoding: str = ""
+    delimiter: str = ""
+    sheet: str = ""
+    skip_rows: int = 0
+
+
+class Format(ABC):
+    """Parses blocks: into a frame for a frame job, or into records for a record job. Both carry the line's index."""
+
+    def survey(self, records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout | None, int]:
+        """Work out from its first records how a file is read, and how many of them lie above the data."""
+        return None, 0
+
+    def is_data(self, layout: Layout | None, line: bytes) -> bool:
+        return True
+
+    def describe(self, layout: Layout | None) -> str:
+        return ""
+
+    @abstractmethod
+    def frame(self, block: Block, tally: Tally) -> pl.DataFrame: ...
+
+    @abstractmethod
+    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]: ...
+
+
+class Lines(Format):
+    """Each line as text, without its line end. A frame has the column `line`."""
+
+    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        return read_lines(block.data).to_frame("line").with_row_index(LINE_INDEX)
+
+    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, str]]:
+        return enumerate(block.lines())
+
+
+class JsonLines(Format):
+    """One JSON value a line. A frame job names the fields that it wants, with their Polars types."""
+
+    def __init__(self, **schema: Any) -> None:
+        self.schema = schema
+
+    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        if not self.schema:
+            raise TypeError("A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64).")
+        lines = Lines().frame(block, tally).filter(pl.col("line").str.strip_chars() != "")
+        return self._decode(lines, block, tally)
+
+    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
+        for index, line in enumerate(block.lines()):
+            if line.strip():
+                try:
+                    yield index, msgspec.json.decode(line)
+                except msgspec.DecodeError as error:
+                    tally.reject(block.place(index), str(error), line)
+
+    def _decode(self, lines: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
+        if lines.is_empty():
+            return pl.DataFrame(schema={**self.schema, LINE_INDEX: pl.UInt32})
+        try:
+            text = io.StringIO(" " + lines["line"].str.join("\n").item())
+            return pl.read_ndjson(text, schema=self.schema).with_columns(lines[LINE_INDEX])
+        except pl.exceptions.PolarsError as error:
+            # Polars does not say which line is at fault, so halve until one is left.
+            if lines.height > 1:
+                return frames.joined(
+                    self._decode(half, block, tally) for half in lines.iter_slices(-(-len(lines) // 2))
+                )
+            index, line = lines.row(0)
+            tally.reject(block.place(index), str(error).splitlines()[0], line)
+            return self._decode(lines.clear(), block, tally)
+
+
+class TypedRows(Format):
+    """The rows of an upstream job, with the types that it gave them."""
+
+    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        parts = [typed_frame(frames.from_line(line)) for line in block.data.splitlines()]
+        return frames.joined(parts).with_row_index(LINE_INDEX) if parts else pl.DataFrame()
+
+    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, tuple[Any, ...]]]:
+        for index, line in enumerate(block.data.splitlines()):
+            yield from ((index, row) for row in typed_rows(frames.from_line(line)))

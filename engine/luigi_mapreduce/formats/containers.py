@@ -1,0 +1,34 @@
+"""What a file's bytes are packed in, and unpacking them."""
+
+import re
+from collections.abc import Iterator
+from typing import IO, Literal
+
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.errors import RunError
+
+CHUNK = MB
+MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\x00)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[P-_]\x2a\x4d\x18)|(?P<workbook>PK\x03\x04|\xd0\xcf\x11\xe0)"
+)
+XOPEN_FORMATS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {"gzip": "gz", "bzip2": "bz2", "xz": "xz", "zstd": "zst"}
+
+
+def container_of(head: bytes) -> str:
+    """gzip, bzip2, xz, zstd or workbook; nothing for a plain file. Names lie, so the content decides."""
+    match = MAGIC.match(head)
+    return (match and match.lastgroup) or ""
+
+
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(CHUNK), b"")
+
+
+def decompressed(file: IO[bytes], container: str, name: str) -> Iterator[bytes]:
+    from xopen import xopen
+
+    try:
+        yield from chunks(xopen(file, "rb", threads=0, format=XOPEN_FORMATS[container]))
+    except Exception as error:  # Each decompressor has an error class of its own.
+        raise RunError(f"{name} is a truncated or damaged {container} file ({error}). Copy it again.") from None

@@ -1,0 +1,79 @@
+"""One input file, opened: unpacked, decoded, surveyed, and ready to be cut into pieces."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO
+
+import msgspec
+
+from luigi_mapreduce.formats.base import Format, Hints
+from luigi_mapreduce.formats.block import Layout
+from luigi_mapreduce.formats.containers import chunks, container_of, decompressed
+from luigi_mapreduce.formats.records import Records, count_line_ends
+from luigi_mapreduce.formats.table import Table
+from luigi_mapreduce.formats.text import Text, label
+
+
+class Reading(msgspec.Struct, frozen=True):
+    """How a file is read. Split works it out once, and every mapper follows it."""
+
+    container: str
+    encoding: str
+    layout: Layout | None
+    skipped_lines: int
+
+    def describe(self, form: Format) -> str:
+        encoding = "" if self.container.startswith("sheet") else label(self.encoding)
+        skipped = f"data from line {self.skipped_lines + 1}" if self.skipped_lines else ""
+        return "; ".join(filter(None, [self.container, encoding, form.describe(self.layout), skipped]))
+
+
+class Source:
+    def __init__(self, data: Iterable[bytes], form: Format, hints: Hints, container: str = "") -> None:
+        self.text = Text(data, hints.encoding)
+        self.records = Records(self.text)
+        self.layout: Layout | None = None
+        self.skipped_lines = 0
+        self._form, self._hints, self._container = form, hints, container
+
+    @classmethod
+    def open(cls, file: IO[bytes], name: str, form: Format, hints: Hints) -> "Source":
+        file.seek(0)
+        container = container_of(file.read(16))
+        file.seek(0)
+        if container == "workbook":
+            from luigi_mapreduce.formats.workbook import read_sheet
+
+            sheet, rows = read_sheet(file, name, hints.sheet, form if isinstance(form, Table) else None)
+            return cls(rows, form, hints._replace(encoding="utf-8"), f"sheet {sheet}")
+        return cls(decompressed(file, container, name) if container else chunks(file), form, hints, container)
+
+    def survey(self, name: str) -> None:
+        """Settle the layout, and move past all that lies above the data."""
+        self._skip(self._hints.skip_rows)
+        layout, above = self._form.survey(self.records, name, self._hints, self._container.startswith("sheet"))
+        self.follow(layout)
+        self._skip(above)
+
+    def follow(self, layout: Layout | None) -> None:
+        self.layout = layout
+        self.records.dialect = layout.dialect if layout else None
+
+    def piece(self, size: int) -> Iterator[bytes]:
+        return self.records.piece(size, partial(self._form.is_data, self.layout))
+
+    def has_more(self) -> bool:
+        return bool(self.records.peek(1))
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether the text so far is the file's own bytes, which then need no copy."""
+        return not self._container and self.text.encoding == "utf-8"
+
+    def reading(self) -> Reading:
+        return Reading(self._container, self.text.encoding, self.layout, self.skipped_lines)
+
+    def _skip(self, count: int) -> None:
+        while count and (record := self.records.take()):
+            self.skipped_lines += count_line_ends([record])
+            count -= 1

@@ -1,0 +1,124 @@
+"""One day, or a range of days, of any job."""
+
+import argparse
+import datetime
+import sys
+from contextlib import suppress
+from typing import Any
+
+import luigi
+from luigi.parameter import ParameterException
+from luigi.task import MixinNaiveBulkComplete
+from luigi.task_register import Register, TaskClassException
+
+from luigi_mapreduce.jobs import command_line
+from luigi_mapreduce.jobs.builds import NewInEachBuild
+from luigi_mapreduce.jobs.command_line import JobFailed
+from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.jobs.options import Option, PathOption, whole_number
+from luigi_mapreduce.views.terminal import count, say
+
+
+def _date(text: str) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(text)
+    except ValueError:
+        raise ValueError("give a date such as 2026-01-05") from None
+
+
+class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
+    """Runs the days that are missing or stale. A day that fails does not stop the others."""
+
+    job = Option(str, "", "The job's name. Its own options may follow.")
+    input_path = PathOption("Also --input. Each day's input, with {date} or, say, {date:%%Y/%%m/%%d}.")
+    output_path = PathOption("Also --output. Each day's output folder. Default: out/<Job>/{date}.")
+    date = Option[datetime.date | None](_date, None, "The day, or the first of a range. Default: yesterday.")
+    until = Option[datetime.date | None](_date, None, "The last day of a range.")
+    days = Option[int | None](whole_number(1), None, "Run this many days, ending with --date.")
+    options: Any = luigi.DictParameter(default={}, positional=False, description="The job's options, as JSON.")
+
+    @classmethod
+    def get_params(cls) -> list[tuple[str, Any]]:
+        """On the command line, the options of the job that --job names are also this task's."""
+        own: list[tuple[str, Any]] = super().get_params()
+        if cls.get_task_family() in sys.argv:
+            parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+            parser.add_argument("--job", default="")
+            with suppress(ParameterException):
+                job = _job_class(parser.parse_known_args()[0].job)
+                return own + [(name, each) for name, each in job.get_params() if name not in dict(own)]
+        return own
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._jobs = self._make_jobs()
+
+    def requires(self) -> list[Job]:
+        return [] if self._only_shows else self._jobs
+
+    def complete(self) -> bool:
+        return not self._only_shows and all(job.complete() for job in self._jobs)
+
+    def run(self) -> None:
+        failures = []
+        for job in self._jobs if self._only_shows else ():
+            try:
+                job.run()
+            except JobFailed as failure:
+                failures.append(str(failure))
+        if failures:
+            raise JobFailed("\n".join(failures))
+
+    @property
+    def _only_shows(self) -> bool:
+        """A dry run or a trace is never complete, so Luigi would not accept it as a dependency."""
+        return any(job.dry_run or job.trace or job.trace_key for job in self._jobs)
+
+    def _make_jobs(self) -> list[Job]:
+        job = _job_class(self.job)
+        parameters = dict(job.get_params())
+        given = self.date or datetime.date.today() - datetime.timedelta(1)
+        first, last = given - datetime.timedelta((self.days or 1) - 1), self.until or given
+        if self.days and self.until:
+            raise ParameterException("Give --days or --until, not both.")
+        if last < first:
+            raise ParameterException(f"--until {last} is before --date {first}.")
+        dates = [first + datetime.timedelta(offset) for offset in range((last - first).days + 1)]
+        options = {name.replace("-", "_"): value for name, value in self.options.items()}
+        for name, value in self.param_kwargs.items():
+            if not hasattr(type(self), name) and value != parameters[name]._default:
+                options[name] = value
+        if len(dates) > 1 and (command_line.workers() or 1) > 1:
+            options.setdefault("cores", 1)  # Luigi's workers then take a day each.
+        output = self.output_path or f"out/{self.job}/{{date}}"
+        if len({_fill(output, date) for date in dates}) < len(dates):
+            raise ParameterException("--output must hold {date}, or the days would overwrite each other.")
+        if job.sample and not self.input_path:
+            raise ParameterException("Give --input, as in 'in/{date}'.")
+        if unknown := sorted(options.keys() - parameters.keys()):
+            raise ParameterException(f"--options: {self.job} has no option {unknown[0]}.")
+
+        def of_day(date: datetime.date) -> dict[str, Any]:
+            paths = {"input_path": _fill(self.input_path, date), "output_path": _fill(output, date)}
+            return paths | ({"date": date} if "date" in parameters else {})
+
+        return [job(**options | of_day(date)) for date in dates]
+
+
+@DailyBatch.event_handler(luigi.Event.DEPENDENCY_PRESENT)  # type: ignore[untyped-decorator]
+def _say_up_to_date(batch: DailyBatch) -> None:
+    say(f"{batch.job} is up to date for {count(len(batch.requires()), 'day')}.")
+
+
+def _job_class(name: str) -> type[Job]:
+    with suppress(TaskClassException):
+        if issubclass(job := Register.get_task_cls(name), Job):
+            return job  # type: ignore[no-any-return]
+    raise ParameterException(f"--job {name!r}: give a job such as AverageScore, or your own with its --module.")
+
+
+def _fill(template: str, date: datetime.date) -> str:
+    try:
+        return template.format(date=date)
+    except (KeyError, IndexError, ValueError, AttributeError):
+        raise ParameterException(f"{template!r} may hold only {{date}}; double any other brace.") from None

@@ -1,0 +1,47 @@
+"""The base class of jobs written as Polars queries."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import polars as pl
+
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.formats.base import TypedRows
+from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.kernels.base import Kernel
+
+
+class FrameTask(Job):
+    """A frame job: `mapper`, `combiner` and `reducer` each take a LazyFrame and return one with the `key` columns."""
+
+    key: ClassVar[Sequence[str]] = ()
+    """The columns that pairs are grouped by, and that the result is sorted by."""
+    counted: ClassVar[pl.Expr | None] = None
+    """Which pairs the counters count. The others only make sure that their key reaches the reducer."""
+
+    combiner: ClassVar[Any] = None
+    """Optional: fewer pairs, in the same columns. It may run any number of times."""
+    finish: ClassVar[Any] = None
+    """Optional: takes the whole sorted result, and returns what is written."""
+
+    _visible_in_registry = False
+
+    def fault(self) -> pl.Expr | None:
+        """For an input row, why it is a bad record; null for a good one."""
+        return None
+
+    def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame:
+        """From any run of input rows to pairs."""
+        return rows
+
+    def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame:
+        """From all the pairs of some keys to their result rows."""
+        return pairs
+
+    def wants_typed_rows(self) -> bool:
+        return self.input_format is Job.input_format
+
+    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+        from luigi_mapreduce.kernels.frame import FrameKernel
+
+        return FrameKernel(self, TypedRows() if typed_rows else self.input_format, budget)

@@ -1,0 +1,105 @@
+"""What the stages need of a job, whichever way it is written."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import nlargest
+
+import polars as pl
+
+from luigi_mapreduce.budget import MB, Budget
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.errors import RunError, excerpt
+from luigi_mapreduce.formats.base import Format
+from luigi_mapreduce.formats.block import Block, Tally
+
+HEAVY_KEYS = 5
+
+
+class Load:
+    """What a reduce counts, with the keys that had the most values."""
+
+    def __init__(self, counters: Counters | None = None) -> None:
+        self.counters = Counters() if counters is None else counters
+        self.heavy_keys: list[tuple[str, int]] = []
+
+    def weigh(self, keys: Iterable[tuple[str, int]]) -> None:
+        shortened = ((key[:100], count) for key, count in keys)
+        self.heavy_keys = nlargest(HEAVY_KEYS, [*self.heavy_keys, *shortened], key=lambda pair: pair[1])
+
+
+class Kernel(ABC):
+    """Between stages, pairs are rows of frames. Only the kernel knows what is in them."""
+
+    group_by: Sequence[str]
+    """Pairs equal in these columns go to one partition."""
+    shuffle_order: Sequence[str]
+    result_order: Sequence[str]
+
+    knows_files = True
+    """Whether the mapper can tell which file a record came from."""
+    is_vectorised = False
+    """Whether one process does a small input sooner than workers could start."""
+    has_combiner = False
+    has_finish = False
+    emits_in_any_order = False
+    default_partitions: int | None = None
+
+    def __init__(self, form: Format, budget: Budget) -> None:
+        self.form, self.budget = form, budget
+
+    def split_size(self, input_size: int) -> int:
+        """The default. It rises in few steps, since an input that grows past one is mapped anew."""
+        return MB if input_size < 16 * MB else 4 * MB if input_size < 128 * MB else 16 * MB
+
+    def key_hash(self) -> pl.Expr:
+        keys = self.group_by
+        return (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
+
+    def bucket(self, buckets: int) -> pl.Expr:
+        """Buckets are ranges of the key's hash, so pairs sorted by hash are sorted by bucket."""
+        return ((self.key_hash() // 2**32 * buckets) // 2**32).cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
+
+    def deal(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+        """The pairs of each bucket that has any, in their order."""
+        parts = pairs.with_columns(_bucket=self.bucket(buckets)).partition_by(
+            "_bucket", include_key=False, as_dict=True
+        )
+        return {bucket: parts[bucket,] for (bucket,) in sorted(parts)}
+
+    @abstractmethod
+    def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """Map and combine."""
+
+    def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Make gathered pairs fewer, if the job can."""
+        return pairs
+
+    @abstractmethod
+    def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """From pairs in shuffle order to result rows in any order."""
+
+    def finish(self, rows: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+        """The last word on the whole result, which `rows()` streams in order."""
+        return rows()
+
+    @abstractmethod
+    def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        """Each row's key as a person would type it."""
+
+    @abstractmethod
+    def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Each pair's key and value, for a person."""
+
+    @abstractmethod
+    def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        """Each record's line and the pairs that it maps to, as `show` gives them; with a key, only its records."""
+
+
+def wrong_combiner(key: object, plain: object, combined: object) -> RunError:
+    return RunError(
+        f"The combiner changes the answer. On a sample of the values for key {excerpt(key)}, the reducer gives\n"
+        f"  without it: {excerpt(plain)}\n"
+        f"  with it:    {excerpt(combined)}\n"
+        "A combiner may run on any part of a key's values, or not at all: for an average, carry a sum and a count.\n"
+        "If the job is random on purpose, set check_combiner = False on its class."
+    )

@@ -1,0 +1,93 @@
+"""A stable external sort of frames. Shuffle, reduce and merge all stream through it."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from luigi_mapreduce import frames
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.counters import SPILLED, Counters
+
+FAN_IN = 64
+
+
+def sort(
+    unsorted: Iterable[pl.DataFrame],
+    by: Sequence[str],
+    budget: Budget,
+    counters: Counters,
+    shrink: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
+) -> Iterator[pl.DataFrame]:
+    """Sort in small frames, spilling what exceeds the budget. `shrink` is tried first, to spare a spill."""
+
+    def ordered(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        return frames.slices(frame.sort(by, maintain_order=True), budget.frame)
+
+    def spill(run: Iterable[pl.DataFrame]) -> frames.Spill:
+        spilled = frames.Spill(run, budget.spill_folder)
+        counters[SPILLED] += spilled.rows
+        return spilled
+
+    runs: list[frames.Spill] = []
+    held: list[pl.DataFrame] = []
+    total = 0
+    for frame in unsorted:
+        held.append(frame)
+        total += frames.size(frame)
+        if total > budget.sort:
+            held = [shrink(frames.joined(held))]
+            total = frames.size(held[0])
+            if total > budget.sort // 2:
+                runs.append(spill(ordered(held.pop())))
+                total = 0
+    last = ordered(shrink(frames.joined(held))) if held else iter(())
+    held.clear()
+    while len(runs) > FAN_IN:
+        runs = [spill(merge(runs[at : at + FAN_IN], by, budget)) for at in range(0, len(runs), FAN_IN)]
+    yield from merge([*runs, last], by, budget)
+
+
+def merge(runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget) -> Iterator[pl.DataFrame]:
+    """Merge sorted runs, holding under two frames of each. Equal keys come in the order of their runs."""
+    cursors = [_Cursor(run, by) for run in runs]
+    while len(cursors := [cursor for cursor in cursors if cursor.refill()]) > 1:
+        # The run whose held rows end first sets the bound: no row still on disk can come before it.
+        bound, first = min((cursor.last_key(), index) for index, cursor in enumerate(cursors))
+        ready = [cursor.take(bound, inclusive=index <= first) for index, cursor in enumerate(cursors)]
+        yield from frames.slices(frames.joined(ready).sort(by, maintain_order=True), budget.frame)
+    for cursor in cursors:
+        yield cursor.held
+        yield from cursor.rest
+
+
+class _Cursor:
+    def __init__(self, run: Iterable[pl.DataFrame], by: Sequence[str]) -> None:
+        self.rest = (frame for frame in run if frame.height)
+        self.held = pl.DataFrame()
+        self._by = by
+        self._low = 0
+
+    def refill(self) -> bool:
+        """Top up when half is gone, so that every round of the merge moves many rows."""
+        if self.held.height <= self._low and (frame := next(self.rest, None)) is not None:
+            self.held = frames.joined([self.held, frame]) if self.held.height else frame
+            self._low = frame.height // 2
+        return self.held.height > 0
+
+    def last_key(self) -> list[tuple[Any, ...]]:
+        return _key([self.held[name] for name in self._by], -1)
+
+    def take(self, bound: list[tuple[Any, ...]], inclusive: bool) -> pl.DataFrame:
+        key = partial(_key, [self.held[name] for name in self._by])
+        count = (bisect_right if inclusive else bisect_left)(range(self.held.height), bound, key=key)
+        taken, self.held = self.held.head(count), self.held.slice(count)
+        return taken
+
+
+def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:
+    """A row's key, which Python orders as Polars does: null first, NaN last."""
+    values = (column[row] for column in columns)
+    return [(0,) if value is None else (2,) if value != value else (1, value) for value in values]

@@ -1,0 +1,136 @@
+"""`_work/`: stage targets, each named by a hash of what made it. If a whole file is there, it is right.
+
+A file is a row of segments, then its `Entry` as JSON, the entry's length, and a checksum of its name and all that.
+"""
+
+import os
+import re
+import time
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import xxhash
+
+from luigi_mapreduce import frames
+from luigi_mapreduce.counters import Counters, Grouped, grouped
+from luigi_mapreduce.errors import InputChanged
+from luigi_mapreduce.store.commit import Draft, committed
+
+OURS = re.compile(r"(text|split|map|shuffle|reduce|hadoop|draft)-[0-9a-f]{32}")
+LENGTH_SIZE, CHECKSUM_SIZE = 8, 16
+
+
+class Segment(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    bucket: int
+    offset: int
+    size: int
+    digest: str
+
+
+class Entry(msgspec.Struct):
+    """What a stored file holds, and how it came to be."""
+
+    run_id: str
+    started: float
+    seconds: float = 0
+    segments: list[Segment] = []
+    counters: Grouped = {}
+    heavy_keys: list[tuple[str, int]] = []
+
+
+class Writer:
+    def __init__(self, draft: Draft, run_id: str) -> None:
+        self.entry = Entry(run_id, time.time())
+        self.counters = Counters()
+        self._draft = draft
+        self._checksum = xxhash.xxh3_128(draft.path.name.encode())
+        self._offset = 0
+
+    def add(self, data: bytes, bucket: int = 0) -> None:
+        self.entry.segments.append(Segment(bucket, self._offset, len(data), xxhash.xxh3_128_hexdigest(data)))
+        self._write(data)
+
+    def add_frames(self, parts: Iterable[pl.DataFrame]) -> None:
+        for frame in parts:
+            self.add(frames.encode(frame))
+
+    def close(self) -> None:
+        self.entry.seconds = time.time() - self.entry.started
+        self.entry.counters = grouped(self.counters)
+        footer = msgspec.json.encode(self.entry)
+        self._write(footer + len(footer).to_bytes(LENGTH_SIZE))
+        self._draft.write(self._checksum.digest())
+
+    def _write(self, data: bytes) -> None:
+        self._draft.write(data)
+        self._checksum.update(data)
+        self._offset += len(data)
+
+
+class Store:
+    """One run's view of the work folder."""
+
+    def __init__(self, folder: Path, run_id: str, reuse: bool = True) -> None:
+        self.folder, self.run_id, self.reuse = folder, run_id, reuse
+        self._trusted: set[str] = set()
+        self._entries: dict[str, Entry] = {}
+
+    def holds(self, name: str) -> bool:
+        """Whether the file is there and whole. An earlier run's file is read through, once, to be sure."""
+        if name not in self._trusted:
+            try:
+                if self.entry(name).run_id == self.run_id or (self.reuse and self._is_whole(name)):
+                    self._trusted.add(name)
+            except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+                pass
+        if name not in self._trusted:
+            self._entries.pop(name, None)
+        return name in self._trusted
+
+    def entry(self, name: str) -> Entry:
+        if name not in self._entries:
+            with open(self.folder / name, "rb") as file:
+                end = file.seek(-LENGTH_SIZE - CHECKSUM_SIZE, os.SEEK_END)
+                length = min(end, int.from_bytes(file.read(LENGTH_SIZE)))
+                file.seek(end - length)
+                self._entries[name] = msgspec.json.decode(file.read(length), type=Entry)
+        return self._entries[name]
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Writer]:
+        with committed(self.folder / name) as draft:
+            writer = Writer(draft, self.run_id)
+            yield writer
+            writer.close()
+
+    def read(self, name: str, buckets: Container[int] = (0,)) -> Iterator[bytes]:
+        with open(self.folder / name, "rb") as file:
+            for segment in self.entry(name).segments:
+                if segment.bucket in buckets:
+                    file.seek(segment.offset)
+                    if xxhash.xxh3_128_hexdigest(data := file.read(segment.size)) != segment.digest:
+                        raise InputChanged(f"{self.folder / name} was damaged during the run.")
+                    yield data
+
+    def frames(self, name: str, buckets: Container[int] = (0,)) -> Iterator[pl.DataFrame]:
+        return map(frames.decode, self.read(name, buckets))
+
+    def names(self, stage: str = "") -> list[str]:
+        present = os.listdir(self.folder) if self.folder.is_dir() else []
+        return sorted(name for name in present if name.startswith(stage) and OURS.fullmatch(name))
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def _is_whole(self, name: str) -> bool:
+        checksum = xxhash.xxh3_128(name.encode())
+        with open(self.folder / name, "rb") as file:
+            left = os.fstat(file.fileno()).st_size - CHECKSUM_SIZE
+            while chunk := file.read(min(left, 1 << 20)):
+                checksum.update(chunk)
+                left -= len(chunk)
+            return file.read() == checksum.digest()

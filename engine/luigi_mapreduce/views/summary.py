@@ -1,0 +1,45 @@
+"""The few lines that end a run."""
+
+from collections.abc import Iterator
+
+from luigi_mapreduce import counters as names
+from luigi_mapreduce.counters import summed
+from luigi_mapreduce.formats.paths import shown
+from luigi_mapreduce.store.output import REJECTED, REPORT, Output
+from luigi_mapreduce.store.record import InputRecord, RunRecord
+from luigi_mapreduce.views.terminal import aligned, count, size
+
+SHOWN_ROWS, SHOWN_READINGS = 10, 5
+
+
+def summary(record: RunRecord, output: Output) -> Iterator[str]:
+    counters, result = summed([record.counters]), record.result
+    yield from map(_input_line, record.inputs[:SHOWN_READINGS])
+    if more := sum(each.files for each in record.inputs[SHOWN_READINGS:]):
+        yield f"Read {count(more, 'more file')}: see the report."
+    if unusual := record.counters.get(names.INPUT):
+        yield "; ".join(f"{name}: {number:,}" for name, number in unusual.items())
+    if result.first_rows:
+        yield ""
+        yield from aligned([result.columns, *result.first_rows[:SHOWN_ROWS]])
+        yield from [f"  … and {result.rows - SHOWN_ROWS:,} more"] if result.rows > SHOWN_ROWS else ()
+    yield ""
+    yield from record.notes
+    yield (
+        f"Map {counters[names.MAP_INPUT]:,} records in, {counters[names.MAP_OUTPUT]:,} out; "
+        f"reduce {counters[names.REDUCE_GROUPS]:,} keys in, {counters[names.REDUCE_OUTPUT]:,} rows out."
+    )
+    ran = ", ".join(f"{stage.ran} {name}" for name, stage in record.stages.items() if stage.ran)
+    reused = ", ".join(f"{stage.reused} {name}" for name, stage in record.stages.items() if stage.reused)
+    where = f" on Hadoop ({record.application})" if record.application else ""
+    yield f"Ran {ran} in {record.seconds:.1f} s{where}" + (f"; reused {reused}." if reused else ".")
+    if counters[names.REJECTED]:
+        yield f"Rejected: {shown(output.folder / REJECTED)}"
+    yield f"Result: {shown(result.path)} ({count(result.rows, 'row')})"
+    yield f"Report: {shown(output.folder / REPORT)}"
+
+
+def _input_line(record: InputRecord) -> str:
+    first = record.names[0].replace("\n", "\\n")
+    files = first if record.files == 1 else f"{first} and {count(record.files - 1, 'more file')}"
+    return f"Read {files} ({size(record.size)})" + (f": {record.read_as}" if record.read_as else "")

@@ -1,0 +1,103 @@
+"""A few records, or one key, followed through the stages with the job's own code."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import polars as pl
+
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.errors import excerpt
+from luigi_mapreduce.formats.base import TypedRows
+from luigi_mapreduce.formats.block import Tally
+from luigi_mapreduce.formats.paths import shown
+from luigi_mapreduce.formats.rows import text_of
+from luigi_mapreduce.kernels.base import Load
+from luigi_mapreduce.stages.graph import Graph
+from luigi_mapreduce.stages.map import BUCKETS
+from luigi_mapreduce.stages.plan import PlanReader
+from luigi_mapreduce.stages.reduce import result_rows
+from luigi_mapreduce.stages.shuffle import in_order
+from luigi_mapreduce.views.terminal import count, size
+
+SPLITS, RECORDS_A_SPLIT, RECORDS_A_KEY, KEYS, ITEMS = 3, 3, 20, 3, 6
+
+
+class Trace:
+    def __init__(self, graph: Graph, key: str | None) -> None:
+        self.graph, self.kernel, self.store = graph, graph.run.kernel, graph.run.store
+        self.reader = PlanReader(graph.run, graph.plan)
+        self.key = key
+        self.keys = [] if key is None else [key]
+        self.splits = range(len(graph.plan.splits))
+
+    def lines(self) -> Iterator[str]:
+        if self.key is None:
+            splits, limit = list(self.splits[:SPLITS]), RECORDS_A_SPLIT
+            yield f"Trace of the first records, in {len(splits)} of {count(len(self.splits), 'split')}"
+        else:
+            splits = [split for split in self.splits if any(map(len, self._pairs(split, self.key)))]
+            if not splits:
+                yield f"No record maps to the key {self.key!r}. Write a key of several fields with commas between."
+                return
+            limit = max(RECORDS_A_SPLIT, RECORDS_A_KEY // len(splits))
+            yield f"Trace of the key {self.key!r}, which {len(splits)} of {count(len(self.splits), 'split')} hold"
+        for split in splits[: RECORDS_A_KEY // RECORDS_A_SPLIT]:
+            yield from self._split(split, limit)
+        for key in self.keys:
+            yield from self._reduction(key)
+
+    def _split(self, split: int, limit: int) -> Iterator[str]:
+        files = list(dict.fromkeys(shown(file.path) for file, _ in self.graph.plan.pieces(split)))
+        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.graph.plan.size(split))})"
+        records = (
+            (block, line, pairs)
+            for block in self.reader.blocks(split)
+            for line, pairs in self.kernel.trace(block, self.key)
+        )
+        seen: list[str] = []
+        for block, line, pairs in islice(records, limit):
+            text = "a row from upstream" if isinstance(self.kernel.form, TypedRows) else excerpt(block.text(line), 80)
+            mapped = _some(f"({key}, {value})" for key, value in pairs) or "nothing"
+            yield f"  map      {self.reader.where(split, block.place(line))}  {text}  ->  {mapped}"
+            seen += [key for key, _ in pairs]
+        if self.key is not None and next(records, None):
+            yield "  map      … and more records"
+        self.keys = list(dict.fromkeys([*self.keys, *seen]))[:KEYS]
+        for key in [key for key in self.keys if key in seen] if self.kernel.has_combiner else ():
+            yield f"  combine  {key}  ->  {self._values(self._pairs(split, key))}"
+
+    def _reduction(self, key: str) -> Iterator[str]:
+        def gathered() -> Iterator[pl.DataFrame]:
+            return (pairs for split in self.splits for pairs in self._pairs(split, key))
+
+        if (first := next(gathered(), None)) is None:
+            return
+        bucket = first.select(self.kernel.bucket(BUCKETS))[0, 0]
+        yield f"\nKey {key}"
+        if self._is_stored:
+            number = next(number for number, each in enumerate(self.graph.partitions, 1) if bucket in each)
+            yield f"  shuffle  partition {number} of {len(self.graph.partitions)}"
+        yield f"  values   {self._values(gathered())}"
+        rows = result_rows(self.kernel, in_order(self.kernel, gathered(), Counters()), Load())
+        lines = (line for frame in rows for line in text_of(frame.head(ITEMS + 1)).decode().split("\n")[:-1])
+        yield f"  reduce   {_some(line[:200].replace(chr(9), '  ') for line in lines) or 'no row'}"
+
+    @property
+    def _is_stored(self) -> bool:
+        return all(map(self.store.holds, self.graph.maps))
+
+    def _pairs(self, split: int, key: str) -> Iterator[pl.DataFrame]:
+        """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
+        if self._is_stored:
+            mapped = self.store.frames(self.graph.maps[split], range(BUCKETS))
+        else:
+            mapped = self.kernel.map(self.reader.blocks(split), Tally())
+        return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in mapped))
+
+    def _values(self, pairs: Iterable[pl.DataFrame]) -> str:
+        return _some(f"({value[:120]})" for frame in pairs for _, value in self.kernel.show(frame))
+
+
+def _some(items: Iterable[str], limit: int = ITEMS) -> str:
+    first = [item.replace("\n", "\\n") for item in islice(items, limit + 1)]
+    return ", ".join(first[:limit]) + (", …" if len(first) > limit else "")

@@ -1,1 +1,0 @@
-"""Result rows as files."""

@@ -1,0 +1,1 @@
+"""From score sheets that people made to clean rows."""

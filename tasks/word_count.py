@@ -1,0 +1,57 @@
+"""How often each word occurs."""
+
+import polars as pl
+
+from luigi_mapreduce import Chart, FrameTask, Option, flag, whole_number
+from tasks.samples import SAMPLES
+
+# Letters and digits, with the apostrophe of "don't". A run of Chinese is one match, which is cut further.
+WORD = r"\p{Han}+|[\p{L}\p{N}\p{M}--\p{Han}]+(?:['’][\p{L}\p{M}--\p{Han}]+)*"
+word = pl.col("word")
+
+
+class WordCount(FrameTask):
+    """Text in; `word, count` out."""
+
+    words = flag("Take Unicode words without punctuation, and cut Chinese into words.")
+    lowercase = flag("Fold case.")
+    top = Option[int | None](whole_number(1), None, "Only the N most frequent words, most frequent first.")
+
+    sample = SAMPLES / "word-count"
+    key = ("word",)
+    columns = ("word", "count")
+
+    def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        text = pl.col("line").str.to_lowercase() if self.lowercase else pl.col("line")
+        if self.words:
+            found = rows.select(word=text.str.normalize("NFC").str.extract_all(WORD)).explode("word")
+            is_chinese = word.str.contains(r"^\p{Han}")
+            cut = word.map_batches(_cut_chinese, pl.List(pl.String), is_elementwise=True)
+            found = pl.concat([found.filter(~is_chinese), found.filter(is_chinese).select(cut).explode("word")])
+        else:
+            found = rows.select(word=text.str.replace_all("[\t\f]", " ").str.split(" ")).explode("word")
+        return found.filter(word != "").with_columns(count=pl.lit(1, pl.Int64))
+
+    def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        return pairs.group_by("word").agg(pl.sum("count"))
+
+    def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        return self.combiner(pairs)
+
+    def finish(self, result: pl.LazyFrame) -> pl.LazyFrame:
+        return _most_frequent(result, self.top) if self.top else result
+
+    def chart(self, result: pl.LazyFrame) -> Chart:
+        return Chart("The most frequent words", _most_frequent(result, 20).collect().rows())
+
+
+def _most_frequent(counts: pl.LazyFrame, limit: int) -> pl.LazyFrame:
+    return counts.sort("count", "word", descending=[True, False]).head(limit)
+
+
+def _cut_chinese(runs: pl.Series) -> pl.Series:
+    if runs.is_empty():
+        return pl.Series(dtype=pl.List(pl.String))
+    import rjieba  # Its dictionary takes a while to load.
+
+    return pl.Series([" ".join(rjieba.cut(run)) for run in runs]).str.split(" ")
