@@ -15,7 +15,7 @@ def look_of(head: bytes, columns: int) -> tuple[str, tuple[str, ...]] | None:
     None for any head but the plainest, in which nothing else could sway a survey.
     """
     lines = head.split(b"\n", SAMPLE_ROWS + 1)[:-1]
-    text = b"\n".join([*lines, b""]).decode().replace("\r\n", "\n")
+    text = b"\n".join([*lines, b""]).decode(errors="replace").replace("\r\n", "\n")
     first, _, rest = text.partition("\n")
     header, body = ("", text) if any(map(str.isdecimal, first)) else (first, rest)
     row = body.partition("\n")[0]

@@ -1,5 +1,6 @@
 """The unit that a mapper works on, and the tally that it keeps."""
 
+import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,12 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from luigi_mapreduce.budget import KB
+from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.counters import REJECTED, Counters
 from luigi_mapreduce.errors import Place, RunError, excerpt
 from luigi_mapreduce.formats.dialect import Dialect
+from luigi_mapreduce.formats.records import Records, count_line_ends, with_line_feeds
+from luigi_mapreduce.formats.text import damage
 
 LINE_INDEX = "_line"
 LINES_AT_ONCE = 64 * KB
@@ -53,14 +56,51 @@ def wording(cells: Sequence[str]) -> str:
 
 
 class Block:
-    """Whole records in UTF-8, ended by LF, from consecutive pieces that are read the same way."""
+    """Whole records from consecutive pieces that are read the same way. `parts` are the pieces' own bytes."""
+
+    frame: pl.DataFrame | None = None
+    """The rows, if the file has types of its own."""
 
     def __init__(self, parts: Sequence[bytes], layout: Layout | None = None, file: str = "", first_piece: int = 0):
-        self.data = b"".join(parts)
         self.layout, self.file, self.first_piece = layout, file, first_piece
-        self._parts = parts
+        self.parts = parts
+        self._starts = [Place(first_piece + number, 0) for number in range(len(parts))]
+
+    @cached_property
+    def data(self) -> bytes:
+        """The text, with every line ended by LF."""
+        return b"".join(map(with_line_feeds, self.parts))
+
+    def screen(self, tally: "Tally") -> "Block":
+        """Reject each record that is not UTF-8, and leave it out. Call this before anything reads the text."""
+        if all(map(_is_utf8, self.parts)):
+            return self
+        kept: list[tuple[bytes, Place]] = []
+        for part, (piece, line) in zip(self.parts, self._starts, strict=True):
+            for records in self._apart_from_damage(part):
+                try:
+                    records.decode()
+                    kept.append((records, Place(piece, line)))
+                except UnicodeDecodeError as error:
+                    reason = f"{damage(error)} (another encoding takes --encoding)"
+                    tally.reject(Place(piece, line), reason, records.rstrip(b"\r\n").decode(errors="backslashreplace"))
+                line += count_line_ends([records])
+        self.parts, self._starts = [part for part, _ in kept], [start for _, start in kept]
+        vars(self).pop("data", None)
+        return self
+
+    def _apart_from_damage(self, part: bytes) -> Iterator[bytes]:
+        """Runs of sound records, and single records near any damage."""
+        records = Records([part])
+        records.dialect = self.layout.dialect if self.layout else None
+        while run := records.peek(LINES_AT_ONCE):
+            end = records.position + len(run)
+            size = len(run) if _is_utf8(run) else 1
+            while records.position < end:
+                yield records.take(size)
 
     def lines(self) -> Iterator[str]:
+        """Each line, without its end."""
         return chain.from_iterable(self._some_lines())
 
     def _some_lines(self) -> Iterator[list[str]]:
@@ -71,15 +111,16 @@ class Block:
             start = end + 1
 
     def place(self, line: int) -> Place:
+        """Where the line with this index is in the split."""
         part = bisect_right(self._first_lines, line) - 1
-        return Place(self.first_piece + part, line - self._first_lines[part])
+        return Place(self._starts[part].piece, self._starts[part].line + line - self._first_lines[part])
 
     def text(self, line: int, count: int = 1) -> str:
         return str(self._lines[line]) if count == 1 else "\n".join(self._lines[line : line + count])
 
     @cached_property
     def _first_lines(self) -> list[int]:
-        return list(accumulate((part.count(b"\n") for part in self._parts[:-1]), initial=0))
+        return list(accumulate((with_line_feeds(part).count(b"\n") for part in self.parts[:-1]), initial=0))
 
     @cached_property
     def _lines(self) -> pl.Series:
@@ -123,10 +164,21 @@ class Tally:
 
 def too_many_rejected(examples: Sequence[str], allowance: int) -> RunError:
     if allowance:
-        advice = f"That is more than --max-bad-records {allowance} allows. Mend them, or allow more."
+        advice = f"That is more than --max-bad-records {allowance} allows. Fix them, or allow more."
     else:
-        advice = "Mend the record, or let up to N bad ones through with --max-bad-records N."
+        advice = "Fix the record, or let up to N bad ones through with --max-bad-records N."
     return RunError("\n".join([*(f"Bad record at {each}" for each in examples[:SHOWN_REJECTIONS]), advice]))
+
+
+def _is_utf8(data: bytes) -> bool:
+    if data.isascii():
+        return True
+    # A megabyte at a time, since text may take four times the room of its bytes.
+    slices = (data[at : at + MB] for at in range(0, len(data), MB))
+    try:
+        return all(codecs.iterdecode(slices, "utf-8"))
+    except UnicodeDecodeError:
+        return False
 
 
 def shielded(data: bytes) -> tuple[bytes, int]:

@@ -1,6 +1,6 @@
 """Cutting a stream of text at record ends."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import xxhash
 
@@ -11,7 +11,9 @@ from luigi_mapreduce.formats.text import Unreadable
 LONGEST_RECORD = 256 * MB
 STRIDE = 256 * KB
 WINDOW = 32 * KB
-LONGEST_TITLE = 20  # lines
+SURVEYED = 16 * MB
+"""A survey sees this much of a file, and so the whole of a smaller one."""
+TAIL = 8 * KB
 
 
 class Records:
@@ -20,6 +22,8 @@ class Records:
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self.dialect: Dialect | None = None
         self.position = 0
+        self.tail = b""
+        """The last bytes that were read, which may start within a record."""
         self._chunks = iter(chunks)
         self._data = b""
         self._at = 0
@@ -34,30 +38,26 @@ class Records:
         return taken
 
     def peek(self, size: int) -> bytes:
+        """What `take` would give, which is left to be taken."""
         taken = self.take(size)
         self._give_back(len(taken))
         return taken
 
-    def piece(self, size: int, is_data: Callable[[bytes], bool]) -> Iterator[bytes]:
+    def piece(self, size: int, _unused: object = None) -> Iterator[bytes]:
         """The next piece of about `size` bytes, in parts.
 
         It ends after the record with the lowest hash in a window, so an edit that shifts the text leaves the later
-        pieces as they were. It ends on a data row, because a title is known only by the header below it.
+        pieces as they were.
         """
         window = min(WINDOW, size // 4 + 1)
         window_start = self.position + size - window
-        part = b""
         while self.position < window_start and (part := self.take(min(STRIDE, window_start - self.position))):
             yield part
         if len(ahead := self.peek(window + 1)) <= window:
             yield self.take(window)
             return
         if self.position < window_start + window:
-            yield (part := self.take(_best_cut(ahead)))
-        for _ in range(LONGEST_TITLE):
-            if not part or is_data(part[-WINDOW:].splitlines()[-1]):
-                break
-            yield (part := self.take())
+            yield self.take(_best_cut(ahead))
 
     def _give_back(self, size: int) -> None:
         self._at -= size
@@ -103,6 +103,7 @@ class Records:
             self._ended = chunk is None
             parts.append(chunk or b"")
             total += len(parts[-1])
+            self.tail = (self.tail + parts[-1][-TAIL:])[-TAIL:]
         self._data, self._at = b"".join(parts), 0
 
 
@@ -124,6 +125,7 @@ def with_line_feeds(data: bytes) -> bytes:
 
 
 def count_line_ends(chunks: Iterable[bytes]) -> int:
+    """LF, CRLF and CR each count once."""
     count, after_carriage = 0, False
     for chunk in filter(None, chunks):
         count += chunk.count(b"\n") - (after_carriage and chunk.startswith(b"\n"))

@@ -49,7 +49,7 @@ class _Reading:
 
 def survey(table: "Table", records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout, int]:
     """The layout, and the number of records down to the header."""
-    head = with_line_feeds(records.peek(HEAD))
+    head = with_line_feeds(records.peek(HEAD)).decode(errors="replace").encode()
     if MARKUP.match(head):
         raise RunError(f"{name} is a web page or XML, whatever its name. Open it in Excel, and save it as .xlsx.")
     is_sheet = is_sheet and b"\t" in head

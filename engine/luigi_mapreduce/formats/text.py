@@ -1,15 +1,20 @@
-"""Bytes in any encoding as a stream of valid UTF-8."""
+"""Bytes in any encoding as a stream of UTF-8."""
 
 import codecs
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from luigi_mapreduce.budget import KB
+from luigi_mapreduce.budget import KB, MB
 
-SAMPLE, SAMPLE_LINES = 64 * KB, 100
+RAW = "raw"
+"""Stands for an encoding, to have the bytes as they are."""
+# An encoding is told from this many lines that are not ASCII, which are looked for this far.
+SAMPLE_LINES, LOOKAHEAD = 100, 16 * MB
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-NAMES = {"utf-8": "UTF-8", "gb18030": "GBK/GB18030", "cp1252": "Windows-1252"}
+NAMES = {"gb18030": "GBK/GB18030", "cp932": "Shift JIS", "cp949": "EUC-KR", "big5hkscs": "Big5"}
+# The detector goes by the web's names, which mean more than Python's codecs of the same names hold.
+CODECS = {"gbk": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949", "big5": "big5hkscs", "windows-874": "cp874"}
 
 
 class Unreadable(Exception):
@@ -21,16 +26,19 @@ class Unreadable(Exception):
 
 
 class Text:
-    """Iterate for UTF-8 chunks. The encoding is settled at the first chunk that is not plain ASCII."""
+    """Iterate for UTF-8 chunks. The encoding is settled at the first chunk that is not plain ASCII.
+
+    A file in UTF-8 is passed on unchecked: `Block.screen` makes bad records of its damaged lines.
+    """
 
     def __init__(self, chunks: Iterable[bytes], encoding: str = "") -> None:
         self._chunks = iter(chunks)
-        self._given = encoding and codecs.lookup(encoding).name.removesuffix("-sig")
-        self.encoding = self._given or "utf-8"
+        self._given = encoding if encoding in ("", RAW) else codecs.lookup(encoding).name.removesuffix("-sig")
+        self.encoding = "utf-8" if self._given in ("", RAW) else self._given
         self.mark_size = 0
 
     def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._as_utf8():
+        for chunk in self._chunks if self._given == RAW else self._as_utf8():
             if not self._given and (zero := chunk.find(b"\0")) >= 0:
                 yield chunk[:zero]
                 raise Unreadable(
@@ -40,39 +48,76 @@ class Text:
             yield chunk
 
     def _as_utf8(self) -> Iterator[bytes]:
-        first = True
+        is_first = True
         for chunk in self._chunks:
-            if self._given or not chunk.isascii() or (first and is_wide(chunk)):
-                ahead = [chunk, *islice(self._chunks, 1)]
-                self.encoding = self._given or _detect(b"".join(ahead), wide=first and is_wide(chunk))
-                yield from self._decode(chain(ahead, self._chunks), first)
-                return
-            first = False
+            if self._given or not chunk.isascii() or (is_first and is_wide(chunk)):
+                break
+            is_first = False
             yield chunk
+        else:
+            return
+        ahead = [chunk]
+        if not self._given:
+            self.encoding = _wide_encoding(chunk) if is_first and is_wide(chunk) else self._detect(ahead)
+        if self.encoding != "utf-8":
+            yield from self._decode(chain(ahead, self._chunks), is_first)
+            return
+        if is_first and chunk.startswith(codecs.BOM_UTF8):
+            self.mark_size = len(codecs.BOM_UTF8)
+        yield ahead.pop(0)[self.mark_size :]
+        yield from chain(ahead, self._chunks)
 
-    def _decode(self, chunks: Iterable[bytes], first: bool) -> Iterator[bytes]:
+    def _detect(self, ahead: list[bytes]) -> str:
+        """The encoding. What is read to tell it is added to `ahead`."""
+        if ahead[0].startswith(codecs.BOM_UTF8):
+            return "utf-8"
+        lines = list(islice(self._lines_beyond_ascii(ahead), SAMPLE_LINES))
+        is_sparse = len(lines) < SAMPLE_LINES // 10 and sum(map(len, ahead)) > LOOKAHEAD
+        if is_sparse or _is_mostly_utf8(lines):
+            return "utf-8"
+        from chardetng_py import EncodingDetector
+
+        detector = EncodingDetector()
+        detector.feed(b"".join(lines)[:MB], last=False)
+        name = detector.guess(tld=None, allow_utf8=False)
+        return codecs.lookup(CODECS.get(name.lower(), name)).name
+
+    def _lines_beyond_ascii(self, ahead: list[bytes]) -> Iterator[bytes]:
+        rest, chunk = b"", ahead[0]
+        while chunk:
+            if not (text := rest + chunk).isascii():
+                *lines, rest = text.splitlines(keepends=True)
+                yield from (line for line in lines if not line.isascii())
+            rest = b"" if text.isascii() else rest
+            if sum(map(len, ahead)) > LOOKAHEAD:
+                break
+            ahead.append(chunk := next(self._chunks, b""))
+        yield from [] if rest.isascii() else [rest]
+
+    def _decode(self, chunks: Iterable[bytes], is_first: bool) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)()
-        for chunk in chain(chunks, [b""]):
+        for chunk in chain(filter(None, chunks), [b""]):
             state = decoder.getstate()
             try:
                 text = decoder.decode(chunk, final=not chunk)
             except UnicodeDecodeError as error:
                 decoder.setstate(state)
                 yield decoder.decode(chunk[: max(0, len(chunk) - len(error.object) + error.start)]).encode()
-                raise Unreadable(
-                    f"the bytes {error.object[error.start : error.end].hex(' ')} are not {label(self.encoding)}. "
-                    "Mend them, or name the file's encoding with --encoding."
-                ) from None
+                raise Unreadable(f"{damage(error, self.encoding)}. Fix them, or name another --encoding.") from None
             except UnicodeError as error:
                 raise Unreadable(f"{error}. Name the file's encoding with --encoding.") from None
-            if first and text.startswith("\ufeff"):
-                text, self.mark_size = text[1:], len(codecs.BOM_UTF8)
-            first = False
-            yield text.encode()
+            yield (text.removeprefix("\ufeff") if is_first else text).encode()
+            is_first = False
 
 
 def label(encoding: str) -> str:
-    return NAMES.get(encoding, encoding.upper())
+    """An encoding as people know it."""
+    return NAMES.get(encoding) or re.sub("^CP(?=125)", "Windows-", encoding.upper())
+
+
+def damage(error: UnicodeDecodeError, encoding: str = "utf-8") -> str:
+    """What is wrong with bytes that did not decode."""
+    return f"the bytes {error.object[error.start : error.end].hex(' ')} are not {label(encoding)}"
 
 
 def is_wide(head: bytes) -> bool:
@@ -80,28 +125,20 @@ def is_wide(head: bytes) -> bool:
     return head.startswith(WIDE_MARKS) or b"\0" in head[: 8 * KB]
 
 
-def _detect(data: bytes, wide: bool) -> str:
-    if wide:
-        sample, candidates = data[:SAMPLE], ["utf_16", "utf_16_le", "utf_16_be"]
-    elif _is_utf8(data):
-        return "utf-8"
-    else:
-        sample = b"\n".join(islice((line for line in data.splitlines() if not line.isascii()), SAMPLE_LINES))
-        # All common Chinese letters are two high bytes. Without that, `Léa` would pass for `L閍`.
-        candidates = ["gb18030", "cp1252"] if re.search(rb"[\x80-\xff]{2}", sample) else ["cp1252"]
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(sample, cp_isolation=candidates, threshold=0.2 if wide else 1).best()
-    if match is None:
-        raise Unreadable(
-            "this is a binary or damaged file, or text in none of UTF-8, UTF-16, GBK and Windows-1252. "
-            "Leave it out, or name its encoding with --encoding."
-        )
-    return codecs.lookup(match.encoding).name
+def _wide_encoding(head: bytes) -> str:
+    if head.startswith(WIDE_MARKS):
+        return "utf-16"
+    encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    text = head[: 8 * KB].decode(encoding, errors="ignore")
+    # Anything else is left to be refused for its zero byte.
+    return encoding if re.search(r"[\t\n\r ,]", text) and not re.search(r"[\0-\x08]", text) else "utf-8"
 
 
-def _is_utf8(data: bytes) -> bool:
-    """Also true of UTF-8 with a few damaged bytes, which must be an error and not turn into another encoding."""
-    good = data.decode(errors="ignore")
-    damaged = len(data) - len(good.encode())
-    return data.startswith(codecs.BOM_UTF8) or damaged <= len(good) - len(good.encode("ascii", "ignore"))
+def _is_mostly_utf8(lines: list[bytes]) -> bool:
+    """Damaged UTF-8 must give bad records, and not turn into another encoding."""
+    kept = [line.decode(errors="ignore").encode() for line in lines]
+    lost = sum(map(len, lines)) - sum(map(len, kept))
+    # Other encodings give a letter of two bytes by chance, but hardly a whole line with a longer one.
+    is_proved = any(line == valid and max(line) >= 0xE0 for line, valid in zip(lines, kept, strict=True))
+    text = b"".join(kept).decode()
+    return is_proved or lost <= len(text) - len(text.encode("ascii", "ignore"))
