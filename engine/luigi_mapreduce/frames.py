@@ -35,8 +35,10 @@ def size(frame: pl.DataFrame) -> int:
 
 
 def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
-    """Cut a frame into parts of about `limit` bytes."""
-    return frame.iter_slices(max(1, frame.height * limit // max(1, size(frame))))
+    """Cut a frame into parts of about `limit` bytes. Only a single row can be more than twice that."""
+    for part in frame.iter_slices(max(1, frame.height * limit // max(1, size(frame)))):
+        is_uneven = 1 < part.height < frame.height and size(part) > 2 * limit
+        yield from slices(part, limit) if is_uneven else [part]
 
 
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:

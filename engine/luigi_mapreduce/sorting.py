@@ -21,7 +21,14 @@ def sort(
     counters: Counters,
     shrink: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
 ) -> Iterator[pl.DataFrame]:
-    """Sort in small frames, spilling what exceeds the budget. `shrink` is tried first, to spare a spill."""
+    """Sort in small frames, spilling what exceeds the budget. `shrink` is tried first, to spare a spill.
+
+    With no column to sort by, the rows pass through in their order.
+    """
+    if not by:
+        for batch in frames.batches(unsorted, budget.frame):
+            yield from frames.slices(batch, budget.frame)
+        return
 
     def ordered(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         return frames.slices(frame.sort(by, maintain_order=True), budget.frame)
@@ -52,6 +59,9 @@ def sort(
 
 def merge(runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget) -> Iterator[pl.DataFrame]:
     """Merge sorted runs, holding under two frames of each. Equal keys come in the order of their runs."""
+    if not by:
+        yield from (frame for run in runs for frame in run if frame.height)
+        return
     cursors = [_Cursor(run, by) for run in runs]
     while len(cursors := [cursor for cursor in cursors if cursor.refill()]) > 1:
         # The run whose held rows end first sets the bound: no row still on disk can come before it.

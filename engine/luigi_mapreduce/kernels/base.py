@@ -31,9 +31,11 @@ class Kernel(ABC):
     """Between stages, pairs are rows of frames. Only the kernel knows what is in them."""
 
     group_by: Sequence[str]
-    """Pairs equal in these columns go to one partition."""
+    """Pairs equal in these columns go to one partition. With none, all go to the first."""
     shuffle_order: Sequence[str]
+    """What a partition's pairs are sorted by. With none, they keep the input's order."""
     result_order: Sequence[str]
+    """What the result is sorted by. With none, rows stay as `reduce` gave them, one partition after another."""
 
     knows_files = True
     """Whether the mapper can tell which file a record came from."""
@@ -57,10 +59,14 @@ class Kernel(ABC):
 
     def bucket(self, buckets: int) -> pl.Expr:
         """Buckets are ranges of the key's hash, so pairs sorted by hash are sorted by bucket."""
+        if not self.group_by:
+            return pl.lit(0, pl.UInt8)
         return ((self.key_hash() // 2**32 * buckets) // 2**32).cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
 
     def deal(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
         """The pairs of each bucket that has any, in their order."""
+        if not self.group_by:
+            return {0: pairs} if pairs.height else {}
         parts = pairs.with_columns(_bucket=self.bucket(buckets)).partition_by(
             "_bucket", include_key=False, as_dict=True
         )
