@@ -2,13 +2,14 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout, Tally, read_lines
 from luigi_mapreduce.formats.records import Records
 from luigi_mapreduce.formats.rows import typed_frame, typed_rows
@@ -26,21 +27,58 @@ class Hints(NamedTuple):
 class Format(ABC):
     """Parses blocks: into a frame for a frame job, or into records for a record job. Both carry the line's index."""
 
+    is_whole_file = False
+    """Whether a file is never opened or cut: its one record is a hash of its content, and `block.file` names it."""
+
+    @property
+    def keeps_types(self) -> bool:
+        """Whether the rows of a typed file, such as Parquet, are handed on as they are."""
+        return False
+
+    def hints(self, given: Hints) -> Hints:
+        """The hints by which files are read, from those that the user gave."""
+        return given
+
     def survey(self, records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout | None, int]:
-        """Work out from its first records how a file is read, and how many of them lie above the data."""
+        """Work out from its first records how a text is read, and how many of them lie above the data."""
         return None, 0
+
+    def review(self, layout: Layout | None, tail: bytes, name: str) -> Layout | None:
+        """The last word on the layout of a text too long to survey whole, once its end has been seen."""
+        return layout
+
+    def survey_frame(self, rows: pl.LazyFrame, name: str) -> Layout | None:
+        """Work out how a typed file is read. Only what is collected from `rows` is fetched."""
+        raise RunError(
+            f"{name} is a table of typed columns, not text. Read it with a job whose input_format is Table()."
+        )
 
     def is_data(self, layout: Layout | None, line: bytes) -> bool:
         return True
 
     def describe(self, layout: Layout | None) -> str:
+        """How a file is read, for the summary."""
         return ""
 
-    @abstractmethod
-    def frame(self, block: Block, tally: Tally) -> pl.DataFrame: ...
+    def headings(self, layouts: Iterable[Layout | None]) -> Mapping[str, str]:
+        """What the input calls the job's columns, for a workbook's first row."""
+        return {}
 
     @abstractmethod
-    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]: ...
+    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        """A block's rows, with LINE_INDEX."""
+
+    @abstractmethod
+    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
+        """A block's records, each after the index of its line."""
+
+    def rows(self, block: Block, tally: Tally) -> pl.DataFrame:
+        """A row for each record, which a frame job may slice and filter before it calls `lazy`."""
+        return self.frame(block, tally)
+
+    def lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
+        """Some of `rows` as a mapper gets them."""
+        return rows.lazy().drop(LINE_INDEX)
 
 
 class Lines(Format):
