@@ -3,7 +3,7 @@
 import codecs
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain
 from typing import NamedTuple
@@ -55,13 +55,31 @@ def wording(cells: Sequence[str]) -> str:
     return re.sub(r"\d+", "0", "\t".join(cells).rstrip())
 
 
+class Part(NamedTuple):
+    """The share of a file that one map task reads."""
+
+    number: int = 0
+    start: int = 0
+    length: int = 0
+
+
 class Block:
     """Whole records from consecutive pieces that are read the same way. `parts` are the pieces' own bytes."""
 
-    frame: pl.DataFrame | None = None
+    frame: pl.LazyFrame | None = None
     """The rows, if the file has types of its own."""
 
-    def __init__(self, parts: Sequence[bytes], layout: Layout | None = None, file: str = "", first_piece: int = 0):
+    part = Part()
+
+    def __init__(
+        self,
+        parts: Sequence[bytes],
+        layout: Layout | None = None,
+        file: str = "",
+        first_piece: int = 0,
+        folders: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self.folders, self.local_path = folders or {}, file
         self.layout, self.file, self.first_piece = layout, file, first_piece
         self.parts = parts
         self._starts = [Place(first_piece + number, 0) for number in range(len(parts))]

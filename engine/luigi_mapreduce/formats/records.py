@@ -43,7 +43,7 @@ class Records:
         self._give_back(len(taken))
         return taken
 
-    def piece(self, size: int, _unused: object = None) -> Iterator[bytes]:
+    def piece(self, size: int) -> Iterator[bytes]:
         """The next piece of about `size` bytes, in parts.
 
         It ends after the record with the lowest hash in a window, so an edit that shifts the text leaves the later

@@ -1,7 +1,6 @@
 """One input file, opened: unpacked, decoded, surveyed, and ready to be cut into pieces."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import IO
 
 import msgspec
@@ -23,12 +22,15 @@ class Reading(msgspec.Struct, frozen=True):
     skipped_lines: int
 
     def describe(self, form: Format) -> str:
+        """For the summary."""
         encoding = "" if self.container.startswith("sheet") else label(self.encoding)
         skipped = f"data from line {self.skipped_lines + 1}" if self.skipped_lines else ""
         return "; ".join(filter(None, [self.container, encoding, form.describe(self.layout), skipped]))
 
 
 class Source:
+    """A text or a workbook, as records in UTF-8."""
+
     def __init__(self, data: Iterable[bytes], form: Format, hints: Hints, container: str = "") -> None:
         self.text = Text(data, hints.encoding)
         self.records = Records(self.text)
@@ -38,6 +40,7 @@ class Source:
 
     @classmethod
     def open(cls, file: IO[bytes], name: str, form: Format, hints: Hints) -> "Source":
+        """Unpack a file by what its first bytes say that it is."""
         file.seek(0)
         container = container_of(file.read(16))
         file.seek(0)
@@ -56,13 +59,20 @@ class Source:
         self._skip(above)
 
     def follow(self, layout: Layout | None) -> None:
+        """Read by a layout that is known already."""
         self.layout = layout
         self.records.dialect = layout.dialect if layout else None
 
     def piece(self, size: int) -> Iterator[bytes]:
-        return self.records.piece(size, partial(self._form.is_data, self.layout))
+        """The next piece of about `size` bytes, in parts."""
+        return self.records.piece(size)
+
+    def finish(self, name: str) -> None:
+        """Once the last piece is taken, let the format see the file's end."""
+        self.layout = self._form.review(self.layout, self.records.tail, name)
 
     def has_more(self) -> bool:
+        """Whether a piece is left."""
         return bool(self.records.peek(1))
 
     @property
@@ -71,6 +81,7 @@ class Source:
         return not self._container and self.text.encoding == "utf-8"
 
     def reading(self) -> Reading:
+        """What a mapper needs to read the same file."""
         return Reading(self._container, self.text.encoding, self.layout, self.skipped_lines)
 
     def _skip(self, count: int) -> None:

@@ -8,13 +8,13 @@ from itertools import chain, islice
 from luigi_mapreduce.budget import KB, MB
 
 RAW = "raw"
-"""Stands for an encoding, to have the bytes as they are."""
+"""Stands for an encoding, to have the bytes as they are, but for UTF-8's byte order mark."""
 # An encoding is told from this many lines that are not ASCII, which are looked for this far.
 SAMPLE_LINES, LOOKAHEAD = 100, 16 * MB
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 NAMES = {"gb18030": "GBK/GB18030", "cp932": "Shift JIS", "cp949": "EUC-KR", "big5hkscs": "Big5"}
 # The detector goes by the web's names, which mean more than Python's codecs of the same names hold.
-CODECS = {"gbk": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949", "big5": "big5hkscs", "windows-874": "cp874"}
+CODECS = {"shift_jis": "cp932", "euc-kr": "cp949", "big5": "big5hkscs", "windows-874": "cp874"}
 
 
 class Unreadable(Exception):
@@ -38,7 +38,7 @@ class Text:
         self.mark_size = 0
 
     def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._chunks if self._given == RAW else self._as_utf8():
+        for chunk in self._as_utf8():
             if not self._given and (zero := chunk.find(b"\0")) >= 0:
                 yield chunk[:zero]
                 raise Unreadable(
