@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from cluster import lifecycle
+from cluster import lifecycle, settings
 from cluster.errors import ClusterError
 from cluster.home import Home
 
@@ -13,12 +13,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m cluster", description="A real Hadoop on this machine.")
     parser.add_argument("action", choices=["start", "stop", "status"])
     parser.add_argument("--home", type=Path, default=".hadoop", metavar="DIR", help="its folder (default: .hadoop)")
-    parser.add_argument("--local-runner", action="store_true", help="set up Hadoop's local runner, with no daemons")
+    kinds = parser.add_mutually_exclusive_group()
+    for flag, profile, meaning in (
+        ("--local-runner", settings.LOCAL_RUNNER, "set up Hadoop's local runner, with no daemons"),
+        ("--strict", settings.STRICT, "start three NodeManagers and two queues, with a production cluster's settings"),
+    ):
+        kinds.add_argument(flag, dest="profile", action="store_const", const=profile, help=meaning)
     arguments = parser.parse_args()
     home = Home(arguments.home)
     try:
         if arguments.action == "start":
-            lifecycle.start(home, local_runner=arguments.local_runner)
+            lifecycle.start(home, arguments.profile or settings.YARN)
         elif arguments.action == "stop":
             lifecycle.stop(home)
         else:

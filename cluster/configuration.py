@@ -3,17 +3,18 @@
 from xml.etree import ElementTree
 
 from cluster.home import Home, replace_file
-from cluster.settings import LOG4J, YARN, Settings
+from cluster.settings import FILES, LOG4J, Profile
 
 
-def write(home: Home, settings: Settings) -> None:
+def write(home: Home, profile: Profile) -> None:
     # Always every file, so that nothing stays behind when a home changes between YARN and the local runner.
-    for file_name in YARN:
+    for file_name in FILES:
         root = ElementTree.Element("configuration")
-        for name, value in settings.get(file_name, {}).items():
+        for name, value in profile.settings.get(file_name, {}).items():
             entry = ElementTree.SubElement(root, "property")
             ElementTree.SubElement(entry, "name").text = name
             ElementTree.SubElement(entry, "value").text = str(value).format_map(vars(home))
         ElementTree.indent(root)
         replace_file(home.configuration / file_name, ElementTree.tostring(root, encoding="unicode") + "\n")
-    replace_file(home.configuration / "log4j.properties", LOG4J)
+    logger = f"hadoop.root.logger={profile.client_log_level},console\n"
+    replace_file(home.configuration / "log4j.properties", logger + LOG4J)

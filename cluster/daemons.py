@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from cluster import java, namespace, processes
+from cluster import java, namespace, processes, settings
 from cluster.errors import ClusterError
 from cluster.home import Home
 from cluster.processes import MARK_VARIABLE, Record
@@ -16,9 +16,9 @@ DAEMONS = {
     "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
     "datanode": "org.apache.hadoop.hdfs.server.datanode.DataNode",
     "resourcemanager": "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager",
-    "nodemanager": "org.apache.hadoop.yarn.server.nodemanager.NodeManager",
     "historyserver": "org.apache.hadoop.mapreduce.v2.hs.JobHistoryServer",
 }
+NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 START_SECONDS = 240
 
 
@@ -30,11 +30,13 @@ def make_namespace(home: Home, java_home: Path) -> Record:
     return record
 
 
-def launch(home: Home, java_home: Path, record: Record) -> None:
+def launch(home: Home, java_home: Path, record: Record, node_managers: int) -> None:
+    """Start the daemons. The NodeManagers come last in the record."""
     scratch = home.data / "tmp"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={scratch}", "-cp", home.classpath]
+    options.append("-Dhadoop.root.logger=INFO,console")
 
     def spawn(name: str, *arguments: str) -> subprocess.Popen[bytes]:
         with (home.logs / f"{name}.log").open("w") as log:
@@ -53,18 +55,27 @@ def launch(home: Home, java_home: Path, record: Record) -> None:
     if not formatted and spawn("format", DAEMONS["namenode"], "-format", "-force").wait():
         raise ClusterError(f"HDFS could not be formatted. See {home.logs / 'format.log'}")
     record.daemons = [spawn(name, main_class).pid for name, main_class in DAEMONS.items()]
+    for number in range(node_managers):
+        own = [f"-D{name}={value}".format_map(vars(home)) for name, value in settings.of_node_manager(number).items()]
+        record.daemons.append(spawn(f"nodemanager-{number}", NODE_MANAGER, *own).pid)
     record.save(home)
 
 
 def missing(record: Record) -> list[str]:
     """The names of the processes that should be running and are not."""
-    pids = dict(zip(["holder", *DAEMONS], [record.holder, *record.daemons], strict=False))
-    return [name for name in ["holder", *DAEMONS] if name not in pids or not record.owns(pids[name])]
+    names = ["holder", *DAEMONS, *(f"nodemanager-{number}" for number in range(len(node_managers(record)) or 1))]
+    pids = dict(zip(names, [record.holder, *record.daemons], strict=False))
+    return [name for name in names if name not in pids or not record.owns(pids[name])]
+
+
+def node_managers(record: Record) -> list[int]:
+    """Their process ids."""
+    return record.daemons[len(DAEMONS) :]
 
 
 def not_ready(record: Record) -> str | None:
     """Why a cluster whose processes all run takes no work."""
-    command = namespace.inside(record.holder, namespace.python_script("probe.py"))
+    command = namespace.inside(record.holder, [*namespace.python_script("probe.py"), str(len(node_managers(record)))])
     probe = subprocess.run(command, capture_output=True, text=True, check=False)
     return (probe.stderr.strip() or "it does not answer") if probe.returncode else None
 

@@ -1,4 +1,7 @@
-"""A script that runs inside the namespace: it exits 0 if the cluster takes work, or else names what does not."""
+"""A script that runs inside the namespace: it exits 0 if the cluster takes work, or else names what does not.
+
+Its argument is the number of NodeManagers.
+"""
 
 import json
 import socket
@@ -20,8 +23,9 @@ def hdfs_takes_writes() -> bool:
     return bool(state["FSState"] == "Operational" and state["NumLiveDataNodes"] and state["CapacityRemaining"])
 
 
-def yarn_has_a_node() -> bool:
-    return bool(_get(8088, "/jmx?qry=Hadoop:service=ResourceManager,name=ClusterMetrics")["beans"][0]["NumActiveNMs"])
+def yarn_has_its_nodes() -> bool:
+    metrics = _get(8088, "/jmx?qry=Hadoop:service=ResourceManager,name=ClusterMetrics")["beans"][0]
+    return bool(metrics["NumActiveNMs"] >= int(sys.argv[1]))
 
 
 def history_server_listens() -> bool:
@@ -29,7 +33,7 @@ def history_server_listens() -> bool:
         return True
 
 
-CHECKS = {"HDFS": hdfs_takes_writes, "YARN": yarn_has_a_node, "the history server": history_server_listens}
+CHECKS = {"HDFS": hdfs_takes_writes, "YARN": yarn_has_its_nodes, "the history server": history_server_listens}
 
 if __name__ == "__main__":
     for service, check in CHECKS.items():

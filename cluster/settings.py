@@ -1,15 +1,27 @@
 """Hadoop's settings, by file. `{data}`, `{logs}` and `{classpath}` stand for places in the home."""
 
+from typing import NamedTuple
+
 from cluster.processes import MARK_VARIABLE
 
-Settings = dict[str, dict[str, str | float]]
+Properties = dict[str, str | float]
+Settings = dict[str, Properties]
 
-_QUICK_CLIENT: dict[str, str | float] = {
+
+class Profile(NamedTuple):
+    """One kind of Hadoop that a home can hold."""
+
+    settings: Settings
+    node_managers: int
+    client_log_level: str = "INFO"
+
+
+_QUICK_CLIENT: Properties = {
     "mapreduce.client.completion.pollinterval": 100,
     "mapreduce.client.progressmonitor.pollinterval": 100,
 }
 
-LOCAL_RUNNER: Settings = {
+_LOCAL_RUNNER: Settings = {
     "core-site.xml": {"fs.defaultFS": "file:///", "hadoop.tmp.dir": "{data}"},
     "mapred-site.xml": {
         "mapreduce.framework.name": "local",
@@ -20,7 +32,7 @@ LOCAL_RUNNER: Settings = {
 }
 
 # Fixed ports never clash, since each cluster has a network of its own.
-YARN: Settings = {
+_YARN: Settings = {
     "core-site.xml": {"fs.defaultFS": "hdfs://localhost:8020", "hadoop.tmp.dir": "{data}"},
     "hdfs-site.xml": {
         "dfs.replication": 1,
@@ -40,7 +52,6 @@ YARN: Settings = {
         # The default is one folder in /tmp for all users.
         "yarn.node-attribute.fs-store.root-dir": "file://{data}/node-attributes",
         "yarn.nodemanager.aux-services": "mapreduce_shuffle",
-        "yarn.nodemanager.log-dirs": "{logs}/containers",
         "yarn.nodemanager.env-whitelist": f"JAVA_HOME,PATH,LANG,TZ,{MARK_VARIABLE}",
         # An application master and three tasks.
         "yarn.nodemanager.resource.memory-mb": 4096,
@@ -67,8 +78,59 @@ YARN: Settings = {
     },
 }
 
+# What production clusters set, and a job that is only tried on a friendly one trips over.
+_STRICT: Settings = {
+    "core-site.xml": {"ipc.client.connect.max.retries": 2},
+    "yarn-site.xml": {
+        "yarn.nodemanager.vmem-check-enabled": "true",
+        "yarn.nodemanager.resource-monitor.interval-ms": 500,
+        # A task beside an application master.
+        "yarn.nodemanager.resource.memory-mb": 2560,
+        # The defaults take ten minutes to give up on a dead node.
+        "yarn.nm.liveness-monitor.expiry-interval-ms": 10000,
+        "yarn.client.nodemanager-connect.max-wait-ms": 2000,
+        "yarn.client.nodemanager-connect.retry-interval-ms": 1000,
+    },
+    "capacity-scheduler.xml": {
+        "yarn.scheduler.capacity.root.queues": "default,etl",
+        "yarn.scheduler.capacity.root.default.capacity": 50,
+        "yarn.scheduler.capacity.root.default.user-limit-factor": 2,
+        "yarn.scheduler.capacity.root.etl.capacity": 50,
+        "yarn.scheduler.capacity.root.etl.user-limit-factor": 2,
+    },
+    "mapred-site.xml": {
+        "mapreduce.task.io.sort.mb": 409,
+        "mapreduce.map.output.compress": "true",
+        "mapreduce.output.fileoutputformat.compress": "true",
+        "mapreduce.map.speculative": "true",
+        "mapreduce.reduce.speculative": "true",
+        "mapreduce.reduce.shuffle.connect.timeout": 5000,
+        # With Java's own reserves, the application master would be the first to pass its virtual memory.
+        "yarn.app.mapreduce.am.command-opts": "-Xmx384m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "
+        "-XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=48m",
+        "yarn.app.mapreduce.am.admin.user.env": "MALLOC_ARENA_MAX=2",
+    },
+}
+
+FILES = tuple(_YARN)
+LOCAL_RUNNER = Profile(_LOCAL_RUNNER, node_managers=0)
+YARN = Profile(_YARN, node_managers=1)
+STRICT = Profile({file: _YARN[file] | _STRICT.get(file, {}) for file in FILES}, 3, client_log_level="WARN")
+
+
+def of_node_manager(number: int) -> Properties:
+    """What NodeManagers on one machine cannot share."""
+    return {
+        "yarn.nodemanager.local-dirs": f"{{data}}/node-{number}",
+        "yarn.nodemanager.log-dirs": f"{{logs}}/containers-{number}",
+        "yarn.nodemanager.localizer.address": f"localhost:{8040 + 10 * number}",
+        "yarn.nodemanager.webapp.address": f"localhost:{8042 + 10 * number}",
+        "mapreduce.shuffle.port": 13562 + number,
+    }
+
+
 LOG4J = """\
-log4j.rootLogger=INFO,console
+log4j.rootLogger=${hadoop.root.logger}
 log4j.appender.console=org.apache.log4j.ConsoleAppender
 log4j.appender.console.target=System.err
 log4j.appender.console.layout=org.apache.log4j.PatternLayout
