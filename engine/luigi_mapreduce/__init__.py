@@ -4,7 +4,7 @@ from luigi_mapreduce import startup as startup
 
 # isort: split
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag.hadoop import HadoopJobTask
+from luigi_mapreduce.dag.stages import HadoopJobTask
 from luigi_mapreduce.errors import BadRecord, RunError
 from luigi_mapreduce.formats.base import JsonLines, Lines
 from luigi_mapreduce.formats.columns import Number, Text, fold

@@ -191,10 +191,10 @@ def test_a_damaged_result(done, damage, name):
 
 
 def test_a_work_file_damaged_during_the_run(monkeypatch):
-    def damaging(run, shuffled, *rest):
+    def damaging(kernel, store, shuffled, *rest):
         monkeypatch.setattr(reduce, "reduce", real)
-        flip(run.store.folder / shuffled)
-        real(run, shuffled, *rest)
+        flip(store.folder / shuffled)
+        real(kernel, store, shuffled, *rest)
 
     real = reduce.reduce
     monkeypatch.setattr(reduce, "reduce", damaging)

@@ -7,97 +7,49 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from luigi.configuration import get_config
 
 from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.dag.stages import Advance, Merge, Split, Stage
+from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.targets import is_hdfs
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.stages import merge
+from luigi_mapreduce.stages.pipeline import Pipeline
 from luigi_mapreduce.views.terminal import say
 
 if TYPE_CHECKING:
     from luigi_mapreduce.hadoop.remote import Remote
     from luigi_mapreduce.hadoop.request import Cargo
-    from luigi_mapreduce.hadoop.stage import HadoopStage
     from luigi_mapreduce.jobs.assignment import Assignment
-    from luigi_mapreduce.jobs.driver import Conductor
     from luigi_mapreduce.jobs.job import Job
 
-# Hadoop counts copying and sorting as the first two thirds of a reduce.
-SHUFFLE_SHARE = 2 / 3
 
-
-class HadoopJobTask(Stage):
-    """Sends a job's own mapper, combiner and reducer through Hadoop Streaming. `--backend hadoop` schedules it."""
-
-    task_namespace = ""
-    stage = "map"
-    active: ClassVar[dict[str, tuple["HadoopStage", "Conductor"]]] = {}
-
-    @property
-    def hadoop(self) -> "HadoopStage":
-        return self.active[self.run_id][0]
-
-    @property
-    def name(self) -> str:
-        return self.hadoop.target
-
-    def requires(self) -> list[Stage]:
-        return self.each(Split, 1)
-
-    def complete(self) -> bool:
-        return self.hadoop.is_done()
-
-    def work(self, advance: Advance) -> None:
-        self.hadoop.execute(self)
-        self.advance(1, 1)
-
+class Watcher:
     def track(self, application: str, url: str) -> None:
         say(f"Hadoop job {application}" + (f": {url}" if url else ""), error=True)
-        if url and (visualiser := self.active[self.run_id][1].visualiser):
-            visualiser.link(tracking_url=url)
 
     def advance(self, mapped: float, reduced: float) -> None:
-        shares = (mapped, reduced / SHUFFLE_SHARE, (reduced - SHUFFLE_SHARE) / (1 - SHUFFLE_SHARE))
-        for stage, share in zip(("map", "shuffle", "reduce"), shares, strict=True):
-            self.session.progress.stages[stage].shares[0] = min(1.0, max(0.0, round(share, 2)))
+        pass
 
 
-class HadoopMerge(Merge):
-    def requires(self) -> list[Stage]:
-        return self.each(HadoopJobTask, 1)
-
-    def work(self, advance: Advance) -> None:
-        hadoop, store = HadoopJobTask.active[self.run_id][0], self.graph.run.store
-        store.remove(set(store.names()) - {self.graph.split, *self.graph.copies, hadoop.target})
-        merge.merge(self.graph.run, hadoop.work(), advance)
-
-
-def run_on_hadoop(conductor: "Conductor", assignment: "Assignment") -> None:
+def on_hadoop(run: Run, assignment: "Assignment") -> Pipeline:
     from luigi_mapreduce.hadoop.remote import RemoteFile
-    from luigi_mapreduce.hadoop.stage import HadoopStage
+    from luigi_mapreduce.hadoop.stage import HadoopPipeline
 
-    run, remote = conductor.graph.run, assignment.remote
-    assert remote
-    files = [RemoteFile.of(path, version) for path, version in run.request.inputs.items() if is_hdfs(path)]
-    size = run.input_size + sum(file.size for file in files)
-    HadoopJobTask.active[run.store.run_id] = (
-        HadoopStage(conductor.graph, remote, files, partial(_pack, assignment)),
-        conductor,
+    request = run.manifest.request
+    assert assignment.remote
+    return HadoopPipeline(
+        **vars(run.pipeline),
+        name=run.occasion.job,
+        remote=assignment.remote,
+        files=[RemoteFile.of(path, version) for path, version in request.inputs.items() if is_hdfs(path)],
+        pack=partial(_pack, assignment),
+        finish_fingerprint=digest(request.code, request.options),
+        watcher=Watcher(),
     )
-    try:
-        conductor.build(conductor.tasks(Split, [run.input_size]))
-        tasks = conductor.tasks(HadoopJobTask, [size])
-        for stage in ("shuffle", "reduce"):
-            conductor.session.progress.begin(stage, [size], [tasks[0].complete()])
-        conductor.build(tasks)
-        conductor.finish(HadoopMerge, size)
-    finally:
-        del HadoopJobTask.active[run.store.run_id]
 
 
 def remote_for(job: "Job", inputs: list[str], result: str) -> "Remote":

@@ -16,8 +16,8 @@ from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.errors import RecordError, RunError, explain
-from luigi_mapreduce.formats.block import Block, Rejection, Tally, TooManyRejected
+from luigi_mapreduce.errors import RunError, explain
+from luigi_mapreduce.formats.block import Block, Rejection, Tally
 from luigi_mapreduce.formats.containers import chunks
 from luigi_mapreduce.formats.rows import text_of
 from luigi_mapreduce.hadoop import wire
@@ -25,7 +25,7 @@ from luigi_mapreduce.hadoop.in_place import PartReader
 from luigi_mapreduce.hadoop.remote import plain
 from luigi_mapreduce.hadoop.wire import Failure, Remark, Spec, Staged
 from luigi_mapreduce.kernels.base import Kernel, Load
-from luigi_mapreduce.stages.map import bucketed
+from luigi_mapreduce.stages.map import MapFailed, map_blocks
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
 
@@ -82,23 +82,16 @@ def _map(spec: Spec, kernel: Kernel, stdin: IO[bytes], stdout: IO[bytes]) -> Cou
     def send(reducer: int, line: bytes) -> None:
         stdout.write(b"%b\t%08x%016x%012x\t%b" % (labels[reducer], position, start, next(numbers), line))
 
-    def send_rejections() -> None:
-        for rejection in tally.take_rejections():
+    def reject(rejections: list[Rejection]) -> None:
+        for rejection in rejections:
             send(spec.reducers, msgspec.json.encode(remark(rejection)) + b"\n")
 
     tally = Tally(Counters({names.MAP_TASKS: 1}), spec.max_bad_records)
     try:
-        for pairs in kernel.map(blocks, tally):
-            for reducer, part in bucketed(kernel, pairs, spec.reducers):
-                send(reducer, frames.to_line(part))
-            send_rejections()
-    except RecordError as error:
-        raise Failed(
-            Failure("", error.method, [remark(Rejection(error.place, error.detail, error.text[:1000]))])
-        ) from None
-    except TooManyRejected:
-        raise Failed(Failure(remarks=list(map(remark, tally.examples)))) from None
-    send_rejections()
+        for reducer, part in map_blocks(kernel, blocks, spec.reducers, tally, reject):
+            send(reducer, frames.to_line(part))
+    except MapFailed as error:
+        raise Failed(Failure("", error.method, list(map(remark, error.records)))) from None
     return tally.counters
 
 

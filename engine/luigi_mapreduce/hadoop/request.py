@@ -15,7 +15,7 @@ from luigi_mapreduce.hadoop.launch import describe_python
 from luigi_mapreduce.hadoop.remote import Remote, RemoteFile, plain
 from luigi_mapreduce.hadoop.staging import Staging, Writer, staged_splits
 from luigi_mapreduce.hadoop.wire import InPlace, Spec, Staged
-from luigi_mapreduce.stages.plan import PlanReader
+from luigi_mapreduce.stages.pipeline import Pipeline
 
 HDFS_SPLIT = 128 * MB
 INPUT_A_REDUCER = GB
@@ -34,8 +34,9 @@ class Cargo:
 
 
 class StreamingRequest:
-    def __init__(self, reader: PlanReader, remote: Remote, files: list[RemoteFile], cargo: Cargo) -> None:
-        self.run, self.reader, self.remote, self.cargo = reader.run, reader, remote, cargo
+    def __init__(self, pipeline: Pipeline, name: str, remote: Remote, files: list[RemoteFile], cargo: Cargo) -> None:
+        self.run, self.name, self.remote, self.cargo = pipeline, name, remote, cargo
+        self.reader = reader = pipeline.reader
         self.staging = Staging(remote)
         self.files = [file for file in files if file.size]
         self._staged = list(staged_splits(reader)) if reader.plan.files or not self.files else []
@@ -67,7 +68,7 @@ class StreamingRequest:
         return archives | {name: write for name, _, write in self._staged}
 
     def arguments(self) -> list[str]:
-        defaults = {"mapreduce.job.name": self.run.job, "stream.jobconf.truncate.limit": 20_000}
+        defaults = {"mapreduce.job.name": self.name, "stream.jobconf.truncate.limit": 20_000}
         for role in ("map", "reduce"):
             defaults |= {
                 f"mapreduce.{role}.memory.mb": self.spec.memory // MB + JAVA_MB,

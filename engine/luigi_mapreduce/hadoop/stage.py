@@ -4,8 +4,9 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,20 +14,20 @@ import msgspec
 from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Counters, summed
-from luigi_mapreduce.errors import Place, RecordError, RunError, excerpt
-from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, too_many_rejected
+from luigi_mapreduce.errors import Place, RunError
+from luigi_mapreduce.formats.block import SHOWN_REJECTIONS
 from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.hadoop import wire
 from luigi_mapreduce.hadoop.application import Application, NodeFailed, Submission, Watcher
-from luigi_mapreduce.hadoop.client import failed, literal
+from luigi_mapreduce.hadoop.client import Hadoop, failed, literal
 from luigi_mapreduce.hadoop.remote import Remote, RemoteFile, name_of, version_of
 from luigi_mapreduce.hadoop.request import Cargo, StreamingRequest
 from luigi_mapreduce.hadoop.wire import Failure, Remark
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.run import changed
+from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages import merge
-from luigi_mapreduce.stages.graph import Graph
-from luigi_mapreduce.stages.plan import PlanReader
+from luigi_mapreduce.stages.pipeline import Advance, Pipeline, Step
+from luigi_mapreduce.stages.plan import changed
 from luigi_mapreduce.store.record import RejectedRecord, ResultRecord, StageCount
 from luigi_mapreduce.store.work import Writer
 
@@ -41,30 +42,44 @@ class Outcome(msgspec.Struct):
     output_version: str
 
 
-class HadoopStage:
-    def __init__(self, graph: Graph, remote: Remote, files: list[RemoteFile], pack: Callable[[], Cargo]) -> None:
-        self.graph, self.run, self.remote, self.files = graph, graph.run, remote, files
-        self._hadoop, self._pack = remote.hadoop, pack
-        self._note = graph.run.output.work / "submission.json"
+@dataclass(kw_only=True)
+class HadoopPipeline(Pipeline):
+    """Split here, then one Hadoop job in place of Map, Shuffle and Reduce."""
+
+    name: str
+    remote: Remote
+    files: list[RemoteFile]
+    pack: Callable[[], Cargo]
+    # Of all the job's code and options, since a result that stays on HDFS is finished there.
+    finish_fingerprint: str
+    watcher: Watcher
 
     @cached_property
     def target(self) -> str:
-        run, settings = self.run, self.run.settings
-        finish = self.remote.output and (self.remote.output, run.request.code, run.request.options)
+        """The Hadoop job's target."""
+        settings = self.settings
+        finish = self.remote.output and (self.remote.output, self.finish_fingerprint)
         shape = (settings.hints, settings.split_size, settings.partitions, self._hadoop.properties)
-        return "hadoop-" + digest(run.fingerprints, self.graph.maps, self.files, shape, finish)
+        return "hadoop-" + digest(self.fingerprints, self.maps, self.files, shape, finish)
 
-    def is_done(self) -> bool:
-        if not self.run.store.holds(self.target):
+    def rounds(self) -> Iterator[list[Step]]:
+        yield [self.split_step]
+        yield [Step("hadoop", 0, self.target, self.input_size + sum(file.size for file in self.files))]
+
+    def is_done(self, step: Step) -> bool:
+        if not super().is_done(step):
             return False
-        is_ours = self.run.store.entry(self.target).run_id == self.run.store.run_id
-        return is_ours or not self.remote.output or self._outcome().output_version == self._output_version
+        if step.stage == "split" or not self.remote.output or self.store.entry(self.target).run_id == self.store.run_id:
+            return True
+        return self._outcome().output_version == self._output_version
 
-    def execute(self, watcher: Watcher) -> None:
-        self.run.store.remove([self.target])
-        request = StreamingRequest(self._reader, self.remote, self.files, self._pack())
-        with self.run.store.writing(self.target) as writer:
-            application, counters = self._resume(watcher) or self._submit(request, watcher)
+    def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
+        if step.stage == "split":
+            return super().execute(step, advance)
+        self.store.remove([self.target])
+        request = StreamingRequest(self, self.name, self.remote, self.files, self.pack())
+        with self.store.writing(self.target) as writer:
+            application, counters = self._resume(self.watcher) or self._submit(request, self.watcher)
             try:
                 self._collect(request, application, counters, writer)
             except RunError:
@@ -74,23 +89,26 @@ class HadoopStage:
             self._abandon(application)
         self._note.unlink(missing_ok=True)
 
+    def targets(self) -> set[str]:
+        return {self.split_step.target, *self.plan.copies(), self.target}
+
     def work(self) -> merge.Work:
-        run, store, plan, outcome = self.run, self.run.store, self.graph.plan, self._outcome()
+        store, plan, outcome = self.store, self.plan, self._outcome()
         entry = store.entry(self.target)
         counters = summed([entry.counters])
-        if counters[names.REJECTED] > run.settings.max_bad_records:
+        if counters[names.REJECTED] > self.settings.max_bad_records:
             raise self._too_many(self._rejected())
         local = [(file.path, file.stamp.size, file.reading) for file in plan.files]
         on_hdfs = [(file.path, file.size, outcome.readings.get(file.path)) for file in self.files]
         counters[names.BYTES_READ] = sum(size for _, size, _ in (*local, *on_hdfs))
-        tasks = [merge.task_record(run, "split", 0, self.graph.split), merge.task_record(run, "hadoop", 0, self.target)]
+        tasks = [merge.task_record(store, step.stage, 0, step.target) for (step,) in self.rounds()]
         launched = {"map": counters[names.MAP_TASKS], "shuffle": outcome.partitions, "reduce": outcome.partitions}
         remote_result = None
         if self.remote.output:
-            remote_result = ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT], [*run.presentation.columns])
+            remote_result = ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT])
         return merge.Work(
             counters,
-            merge.describe_inputs(run, [*local, *on_hdfs]),
+            merge.describe_inputs(self.kernel, [*local, *on_hdfs]),
             tasks,
             self._rejected(),
             [partial(store.frames, self.target, [number]) for number in range(outcome.partitions)],
@@ -101,12 +119,20 @@ class HadoopStage:
             outcome.output_version,
         )
 
+    @property
+    def _hadoop(self) -> Hadoop:
+        return self.remote.hadoop
+
+    @property
+    def _note(self) -> Path:
+        return self.store.folder / "submission.json"
+
     def _resume(self, watcher: Watcher) -> tuple[Application, Counters] | None:
         try:
             earlier = Application(self._hadoop, msgspec.json.decode(self._note.read_bytes(), type=Submission), watcher)
         except (OSError, msgspec.DecodeError):
             return None
-        if earlier.submission.target == self.target and self.run.store.reuse:
+        if earlier.submission.target == self.target and self.store.reuse:
             counters = self._see_through(earlier, earlier.resume)
             if counters and self._hadoop.ls(literal(f"{earlier.submission.folder}/_SUCCESS")):
                 return earlier, counters
@@ -172,7 +198,6 @@ class HadoopStage:
                     writer.add(frames.encode(frames.from_line(line)), partition)
         for file in overtaken.result():
             raise changed(file.path)
-        self.run.check_side_files()
         if counters[names.REJECTED] > spec.max_bad_records:
             raise self._too_many(examples)
         counters[names.REDUCE_TASKS] = spec.reducers
@@ -196,37 +221,27 @@ class HadoopStage:
                 raise failed("Cannot fetch the result", complaints.splitlines())
 
     def _outcome(self) -> Outcome:
-        return msgspec.msgpack.decode(b"".join(self.run.store.read(self.target, [OUTCOME])), type=Outcome)
+        return msgspec.msgpack.decode(b"".join(self.store.read(self.target, [OUTCOME])), type=Outcome)
 
     @cached_property
     def _output_version(self) -> str:
         return self.remote.output_version()
 
     def _rejected(self) -> Iterator[RejectedRecord]:
-        for line in self.run.store.read(self.target, [REMARKS]):
+        for line in self.store.read(self.target, [REMARKS]):
             yield self._record(msgspec.json.decode(line, type=Remark))
 
     def _record(self, remark: Remark) -> RejectedRecord:
         if isinstance(remark.source, int):
-            file, line = self._reader.locate(remark.source, Place(remark.part, remark.line))
+            file, line = self.reader.locate(remark.source, Place(remark.part, remark.line))
             return RejectedRecord(file, str(line), remark.reason, remark.text)
         place = f"{remark.line + 1}" + (f" after byte {remark.part}" if remark.part else "")
         return RejectedRecord(remark.source, place, remark.reason, remark.text)
 
     def _too_many(self, records: Iterable[RejectedRecord]) -> RunError:
-        first = islice(records, SHOWN_REJECTIONS)
-        examples = [f"{each.file}:{each.line}: {each.reason}: {excerpt(each.text)}" for each in first]
-        return too_many_rejected(examples, self.run.settings.max_bad_records)
+        return mapping.failure("", records, self.settings.max_bad_records)
 
     def _explain(self, failure: Failure) -> RunError:
-        records = list(map(self._record, failure.remarks))
-        if failure.method:
-            (record,) = records
-            return RecordError(Place(0, 0), record.text, failure.method, record.reason).at(
-                f"{record.file}:{record.line}"
-            )
-        return self._too_many(records) if records else RunError(failure.message)
-
-    @cached_property
-    def _reader(self) -> PlanReader:
-        return PlanReader(self.run, self.graph.plan)
+        if not failure.remarks:
+            return RunError(failure.message)
+        return mapping.failure(failure.method, map(self._record, failure.remarks), self.settings.max_bad_records)

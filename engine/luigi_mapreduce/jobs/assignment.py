@@ -3,6 +3,8 @@
 import os
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,14 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.paths import InputFile, find_files, shown
 from luigi_mapreduce.hashing import digest, file_digest
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.run import Fingerprints, Presentation, Run, Settings
+from luigi_mapreduce.stages.merge import Occasion, Presentation
+from luigi_mapreduce.stages.pipeline import Fingerprints, Pipeline, Settings
+from luigi_mapreduce.stages.plan import changed
 from luigi_mapreduce.store.code import Code
-from luigi_mapreduce.store.output import EXPORTS, Output, Request
+from luigi_mapreduce.store.output import EXPORTS, Manifest, Output
+from luigi_mapreduce.store.request import Request
 from luigi_mapreduce.store.stamps import Stamp, settle, stamp
 from luigi_mapreduce.store.work import Store
 
@@ -83,7 +89,7 @@ class Assignment:
         """Why the job must run. There are none when its result is up to date."""
         manifest = self.output.manifest()
         # In the build that made it a result stands, or an input that keeps growing would starve its dependents.
-        is_new = bool(manifest and self.invocation and manifest.invocation == self.invocation)
+        is_new = bool(manifest and self.invocation and manifest.command == self.invocation)
         if self.job.force and not is_new:
             return [FORCED]
         if manifest is None:
@@ -114,27 +120,26 @@ class Assignment:
             return digest(self.code.fingerprint(later, options), shape, side_files)
 
         hints = Hints(job.encoding, job.delimiter, job.sheet, job.skip_rows)
+
+        @contextmanager
+        def recording() -> Iterator[dict[str, str]]:
+            yield {}
+            for path, was in (snapshot.side_files | self.code.not_imported).items():
+                if stamp(path) != was:
+                    raise changed(path)
+
+        settings = Settings(
+            Hints() if self.takes_typed_rows else hints, job.split_size, job.partitions, job.max_bad_records
+        )
+        fingerprints = Fingerprints(fingerprint(AFTER_MAP, job.reducer_only()), fingerprint(AFTER_REDUCE, set()))
+        store = Store(self.output.work, secrets.token_hex(6), reuse=FORCED not in reasons)
+        export = job.format if job.format in EXPORTS else None
         return Run(
-            job=job.task_family,
-            invocation=self.invocation,
-            started=started,
-            reasons=reasons,
-            kernel=self.kernel(),
-            settings=Settings(
-                Hints() if self.takes_typed_rows else hints,
-                job.split_size,
-                job.partitions,
-                job.max_bad_records,
-                job.format if job.format in EXPORTS else None,
-                self.keeps_typed_rows,
-            ),
-            presentation=Presentation(tuple(job.columns), job.chart, job.notes),
-            request=snapshot.request,
-            fingerprints=Fingerprints(fingerprint(AFTER_MAP, job.reducer_only()), fingerprint(AFTER_REDUCE, set())),
-            inputs=snapshot.inputs,
-            side_files=snapshot.side_files | self.code.not_imported,
-            output=self.output,
-            store=Store(self.output.work, secrets.token_hex(6), reuse=FORCED not in reasons),
+            Pipeline(self.kernel(), snapshot.inputs, settings, fingerprints, store, recording),
+            Presentation(tuple(job.columns), job.chart, job.notes, export, self.keeps_typed_rows),
+            Occasion(job.task_family, started, snapshot.request.options, reasons),
+            Manifest(snapshot.request, self.invocation),
+            self.output,
         )
 
 

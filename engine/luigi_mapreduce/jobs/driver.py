@@ -9,17 +9,17 @@ from luigi.worker import fork_lock
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.dag import processes
+from luigi_mapreduce.dag.hadoop import on_hadoop
 from luigi_mapreduce.dag.interpreter import in_fresh_interpreter
 from luigi_mapreduce.dag.luigid import Visualiser
-from luigi_mapreduce.dag.stages import Map, Merge, Reduce, Session, Shuffle, Split, Stage
+from luigi_mapreduce.dag.run import Run
+from luigi_mapreduce.dag.stages import HadoopJobTask, Map, Merge, Reduce, Session, Shuffle, Split, Stage
 from luigi_mapreduce.dag.worker import StageWorker
 from luigi_mapreduce.errors import InputChanged, RunError, explain
 from luigi_mapreduce.formats.paths import find_files, shown
 from luigi_mapreduce.jobs import command_line
 from luigi_mapreduce.jobs.assignment import Assignment, Snapshot
-from luigi_mapreduce.run import Run
-from luigi_mapreduce.stages import map as mapping
-from luigi_mapreduce.stages.graph import Graph, count_cores
+from luigi_mapreduce.stages.pipeline import count_cores
 from luigi_mapreduce.store import output as files
 from luigi_mapreduce.store import record
 from luigi_mapreduce.store.lock import locked
@@ -84,16 +84,13 @@ def _renew(assignment: Assignment, visualiser: Visualiser | None) -> None:
             say(f"{assignment.job.task_family} is up to date: {assignment.result}")
             return
         run = assignment.start(snapshot, reasons)
-        output.check_clear(run.settings.export)
-        run.store.remove(run.store.names("draft"))
+        output.check_clear(run.presentation.export)
+        if assignment.remote:
+            run.pipeline = on_hadoop(run, assignment)
+        run.pipeline.store.remove(run.pipeline.store.names("draft"))
         try:
             with _conducting(run, assignment.cores, visualiser) as conductor:
-                if assignment.remote:
-                    from luigi_mapreduce.dag.hadoop import run_on_hadoop
-
-                    run_on_hadoop(conductor, assignment)
-                else:
-                    _run_locally(conductor)
+                _run_stages(conductor)
         except InputChanged as change:
             if not attempts_left:
                 raise RunError(f"{change} That happened {ATTEMPTS} times: run again when it is written.") from None
@@ -113,13 +110,12 @@ class Conductor:
     """Gives a run's tasks to the worker a stage at a time, since each stage's names come from the one before."""
 
     def __init__(self, session: Session, worker: StageWorker, cores: int | None, visualiser: Visualiser | None) -> None:
-        self.session, self.graph, self.visualiser = session, session.graph, visualiser
+        self.session, self.visualiser = session, visualiser
         self._worker, self.cores = worker, cores
 
     def tasks(self, stage: type[Stage], sizes: Sequence[int]) -> list[Stage]:
-        """A stage's tasks, entered in the progress by the bytes that each has to get through."""
-        run = self.graph.run
-        tasks = [stage(run.job, run.store.run_id, index) for index in range(len(sizes))]
+        run = self.session.run
+        tasks = [stage(run.occasion.job, run.pipeline.store.run_id, index) for index in range(len(sizes))]
         self.session.progress.begin(stage.stage, sizes, [stage.stage != "merge" and task.complete() for task in tasks])
         return tasks
 
@@ -142,38 +138,35 @@ class Conductor:
             self.visualiser.show(self.session.progress.stages)
             self.visualiser.link(new_deps=[tasks[0].task_id])
 
-    def sizes(self, targets: list[str]) -> list[int]:
-        return [sum(segment.size for segment in self.graph.run.store.entry(name).segments) for name in targets]
-
 
 @contextmanager
 def _conducting(run: Run, cores: int | None, visualiser: Visualiser | None) -> Iterator[Conductor]:
-    session = Session.active[run.store.run_id] = Session(Graph(run), Progress(), os.getpid())
+    session = Session.active[run.pipeline.store.run_id] = Session(run, Progress(), os.getpid())
     displays: list[Display] = [display_for_stderr(), *([visualiser] if visualiser else [])]
     try:
         with session.progress.shown(displays, fork_lock), StageWorker(visualiser) as worker:
             yield Conductor(session, worker, cores, visualiser)
     finally:
-        del Session.active[run.store.run_id]
+        del Session.active[run.pipeline.store.run_id]
 
 
-def _run_locally(conductor: Conductor) -> None:
-    graph, run = conductor.graph, conductor.graph.run
-    conductor.build(conductor.tasks(Split, [run.input_size]))
-    sizes = [graph.plan.size(split) for split in range(len(graph.maps))]
-    shares_out = conductor.cores or run.settings.split_size or not run.kernel.is_vectorised
-    in_parallel = sum(sizes) > SMALL_INPUT or (len(sizes) > 1 and bool(shares_out))
-    conductor.build(conductor.tasks(Map, sizes), in_parallel)
-    mapping.check_allowance(run, graph.plan, graph.maps)
-    in_parallel |= len(graph.partitions) > 1
-    mapped = sum(conductor.sizes(graph.maps))
-    conductor.build(conductor.tasks(Shuffle, [mapped // len(graph.shuffles)] * len(graph.shuffles)), in_parallel)
-    conductor.build(conductor.tasks(Reduce, conductor.sizes(graph.shuffles)), in_parallel)
-    conductor.finish(Merge, sum(conductor.sizes(graph.reduces)))
+def _run_stages(conductor: Conductor) -> None:
+    session, pipeline = conductor.session, conductor.session.run.pipeline
+    shares_out = conductor.cores or pipeline.settings.split_size or not pipeline.kernel.is_vectorised
+    for steps in pipeline.rounds():
+        session.steps |= {step[:2]: step for step in steps}
+        for stage in (Split, Map, HadoopJobTask, Shuffle, Reduce):
+            if sizes := [step.size for step in steps if step.stage == stage.stage]:
+                is_large = pipeline.input_size > SMALL_INPUT or (len(sizes) > 1 and bool(shares_out))
+                conductor.build(
+                    tasks := conductor.tasks(stage, sizes), is_large and stage not in (Split, HadoopJobTask)
+                )
+                session.tasks += tasks
+    conductor.finish(Merge, pipeline.input_size)
 
 
 def _foretell(assignment: Assignment) -> None:
-    from luigi_mapreduce.views.dry_run import foretell
+    from luigi_mapreduce.views.dry_run import dry_run
 
     name, snapshot = assignment.job.task_family, assignment.snapshot()
     if not (reasons := assignment.reasons(snapshot)):
@@ -184,17 +177,15 @@ def _foretell(assignment: Assignment) -> None:
     if assignment.remote:
         say("It would submit a Hadoop job, unless one has already run this code on the same content.")
     else:
-        say("Stages:", *foretell(assignment.start(snapshot, reasons)))
+        say("Stages:", *dry_run(assignment.start(snapshot, reasons).pipeline))
 
 
 def _trace(assignment: Assignment) -> None:
-    from luigi_mapreduce.stages import split
     from luigi_mapreduce.views.trace import Trace
 
     if assignment.remote and assignment.remote.inputs:
         raise RunError("--trace reads the input here, so it needs a local --input. The result is written.")
     run = assignment.start(assignment.snapshot(), [])
-    graph = Graph(run)
-    if not split.is_done(run):
-        split.split(run, graph.split, lambda _: None)
-    say("", *Trace(graph, assignment.job.trace_key or None).lines())
+    if not run.pipeline.is_done(run.pipeline.split_step):
+        run.pipeline.execute(run.pipeline.split_step)
+    say("", *Trace(run.pipeline, assignment.job.trace_key or None).lines())

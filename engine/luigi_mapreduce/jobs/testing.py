@@ -12,9 +12,6 @@ from luigi_mapreduce.counters import Grouped, grouped
 from luigi_mapreduce.formats.rows import typed_rows
 from luigi_mapreduce.jobs.assignment import Assignment
 from luigi_mapreduce.jobs.job import Job
-from luigi_mapreduce.stages import map as mapping
-from luigi_mapreduce.stages import merge, reduce, shuffle, split
-from luigi_mapreduce.stages.graph import Graph
 from luigi_mapreduce.store.output import Output
 
 
@@ -39,24 +36,14 @@ def run_job(job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[s
         output.create()
         assignment = Assignment(job.detached(), [str(folder / "in")], False, True, [], output, None, 1, "")
         assignment.job.init_local()
-        work = _run_stages(Graph(assignment.start(assignment.snapshot(), [])))
+        run = assignment.start(assignment.snapshot(), [])
+        run.pipeline.run_in_turn()
+        work = run.publish()
         rows = [
             row for line in output.typed_rows.read_bytes().splitlines() for row in typed_rows(frames.from_line(line))
         ]
-        return Outcome(rows, grouped(work.counters, names.ALWAYS_SHOWN), output.result.read_bytes().decode())
-
-
-def _run_stages(graph: Graph) -> merge.Work:
-    def ignore(_share: float) -> None:
-        pass
-
-    run = graph.run
-    split.split(run, graph.split, ignore)
-    for index, target in enumerate(graph.maps):
-        mapping.map_split(run, graph.plan, index, target, ignore)
-    mapping.check_allowance(run, graph.plan, graph.maps)
-    for buckets, shuffled, reduced in zip(graph.partitions, graph.shuffles, graph.reduces, strict=True):
-        shuffle.shuffle(run, graph.maps, buckets, shuffled, ignore)
-        reduce.reduce(run, shuffled, reduced, ignore)
-    merge.merge(run, work := graph.work(), ignore)
-    return work
+        return Outcome(
+            rows,
+            grouped(work.counters, names.ALWAYS_SHOWN),
+            output.result.read_bytes().decode(errors="surrogateescape"),
+        )

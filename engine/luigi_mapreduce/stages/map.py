@@ -1,6 +1,7 @@
 """Map: one file a split, its pairs ordered by hash bucket, with its counters and rejected records."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 import msgspec
@@ -8,57 +9,88 @@ import polars as pl
 
 from luigi_mapreduce import frames
 from luigi_mapreduce.counters import REJECTED, summed
-from luigi_mapreduce.errors import RecordError
+from luigi_mapreduce.errors import RecordError, RunError, excerpt
 from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, Block, Rejection, Tally, TooManyRejected, too_many_rejected
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.run import Run
 from luigi_mapreduce.stages.plan import Plan, PlanReader
+from luigi_mapreduce.store.record import RejectedRecord
+from luigi_mapreduce.store.work import Writer
 
 # Fixed, so that map output holds whatever the number of partitions: each is a range of buckets.
 BUCKETS = 64
 REJECTIONS = -1
 
 
-def targets(run: Run, plan: Plan) -> list[str]:
+class MapFailed(Exception):
+    """`method` failed on the one record given or, where it is empty, too many records were bad."""
+
+    def __init__(self, method: str, records: list[Rejection]) -> None:
+        self.method, self.records = method, records
+
+
+def targets(kernel: Kernel, plan: Plan, fingerprint: str) -> list[str]:
+    """Each split's target, named by its content and the code that maps it."""
+
     def read_as(split: int) -> list[object]:
-        named = run.kernel.knows_files
+        named = kernel.knows_files
         return [(piece.digest, file.reading.layout, named and file.path) for file, piece in plan.pieces(split)]
 
-    memory = run.kernel.budget.memory  # It sets how much is combined at once, and so the counters.
-    return ["map-" + digest(run.fingerprints.map, memory, read_as(split)) for split in range(len(plan.splits))]
+    memory = kernel.budget.memory  # It sets how much is combined at once, and so the counters.
+    return ["map-" + digest(fingerprint, memory, read_as(split)) for split in range(len(plan.splits))]
 
 
-def map_split(run: Run, plan: Plan, split: int, target: str, advance: Callable[[float], None]) -> None:
-    reader = PlanReader(run, plan)
+def map_split(
+    kernel: Kernel, reader: PlanReader, split: int, allowance: int, writer: Writer, advance: Callable[[float], None]
+) -> None:
+    """Map one split into its target."""
 
     def blocks() -> Iterator[Block]:
-        done, total = 0, plan.size(split)
+        done, total = 0, reader.plan.size(split)
         for block in reader.blocks(split):
             done += len(block.data)
             yield block
             del block
             advance(done / total)
 
-    with run.store.writing(target) as writer:
-        tally = Tally(writer.counters, run.settings.max_bad_records)
-        try:
-            for pairs in run.kernel.map(blocks(), tally):
-                for bucket, part in bucketed(run.kernel, pairs, BUCKETS):
-                    writer.add(frames.encode(part), bucket)
-                if tally.rejections:
-                    writer.add(msgspec.msgpack.encode(tally.take_rejections()), REJECTIONS)
-        except RecordError as error:
-            raise error.at(reader.where(split, error.place)) from None
-        except TooManyRejected:
-            examples = [each.at(reader.where(split, each.place)) for each in tally.examples]
-            raise too_many_rejected(examples, run.settings.max_bad_records) from None
-        if tally.rejections:
-            writer.add(msgspec.msgpack.encode(tally.take_rejections()), REJECTIONS)
-        run.check_side_files()
+    def reject(rejections: list[Rejection]) -> None:
+        writer.add(msgspec.msgpack.encode(rejections), REJECTIONS)
+
+    try:
+        for bucket, pairs in map_blocks(kernel, blocks(), BUCKETS, Tally(writer.counters, allowance), reject):
+            writer.add(frames.encode(pairs), bucket)
+    except MapFailed as error:
+        raise failure(error.method, map(partial(_located, reader, split), error.records), allowance) from error
+
+
+def map_blocks(
+    kernel: Kernel, blocks: Iterable[Block], buckets: int, tally: Tally, reject: Callable[[list[Rejection]], None]
+) -> Iterator[tuple[int, pl.DataFrame]]:
+    """Pairs with their bucket, here or on a Hadoop node. Bad records go to `reject`, or raise MapFailed."""
+    try:
+        for pairs in kernel.map(map(lambda block: block.screen(tally), blocks), tally):  # noqa: C417 - holds no block
+            yield from bucketed(kernel, pairs, buckets)
+            if tally.rejections:
+                reject(tally.take_rejections())
+    except RecordError as error:
+        raise MapFailed(error.method, [Rejection(error.place, error.detail, error.text[:1000])]) from error
+    except TooManyRejected:
+        raise MapFailed("", tally.examples) from None
+    if tally.rejections:
+        reject(tally.take_rejections())
+
+
+def failure(method: str, records: Iterable[RejectedRecord], allowance: int) -> RunError:
+    """What to tell of a MapFailed, once its records have a file and a line."""
+    first = list(islice(records, SHOWN_REJECTIONS))
+    if method:
+        (record,) = first
+        return RunError(f"{method} failed on {record.file}:{record.line}: {excerpt(record.text)}\n{record.reason}")
+    return too_many_rejected([f"{r.file}:{r.line}: {r.reason}: {excerpt(r.text)}" for r in first], allowance)
 
 
 def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The pairs of each bucket, in frames small enough to store."""
     if kernel.emits_in_any_order:
         # Equal pairs must give equal bytes, or an unchanged partition would be reduced again.
         pairs = pairs.sort(kernel.key_hash())
@@ -66,17 +98,19 @@ def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tupl
         yield from ((bucket, part) for part in frames.slices(whole, 4 * kernel.budget.frame))
 
 
-def rejections(run: Run, maps: Iterable[str]) -> Iterator[tuple[int, Rejection]]:
-    """Each rejected record with its split, in input order."""
+def rejected_records(reader: PlanReader, maps: Iterable[str]) -> Iterator[RejectedRecord]:
+    """Those of all the maps, in input order."""
     for split, name in enumerate(maps):
-        for data in run.store.read(name, [REJECTIONS]):
-            yield from ((split, each) for each in msgspec.msgpack.decode(data, type=list[Rejection]))
+        for data in reader.store.read(name, [REJECTIONS]):
+            yield from (_located(reader, split, each) for each in msgspec.msgpack.decode(data, type=list[Rejection]))
 
 
-def check_allowance(run: Run, plan: Plan, maps: list[str]) -> None:
+def check_allowance(reader: PlanReader, maps: list[str], allowance: int) -> None:
     """The allowance for bad records is for the whole job, so it is checked again when every map is in."""
-    if summed(run.store.entry(name).counters for name in maps)[REJECTED] > run.settings.max_bad_records:
-        reader = PlanReader(run, plan)
-        first = islice(rejections(run, maps), SHOWN_REJECTIONS)
-        examples = [each.at(reader.where(split, each.place)) for split, each in first]
-        raise too_many_rejected(examples, run.settings.max_bad_records)
+    if summed(reader.store.entry(name).counters for name in maps)[REJECTED] > allowance:
+        raise failure("", rejected_records(reader, maps), allowance)
+
+
+def _located(reader: PlanReader, split: int, rejection: Rejection) -> RejectedRecord:
+    file, line = reader.locate(split, rejection.place)
+    return RejectedRecord(file, str(line), rejection.reason, rejection.text)

@@ -8,10 +8,11 @@ import xxhash
 from luigi_mapreduce.errors import InputChanged, Place
 from luigi_mapreduce.formats.block import Block
 from luigi_mapreduce.formats.paths import shown
-from luigi_mapreduce.formats.records import count_line_ends, with_line_feeds
+from luigi_mapreduce.formats.records import count_line_ends
 from luigi_mapreduce.formats.source import Reading
-from luigi_mapreduce.run import Run, changed
+from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.store.stamps import Stamp
+from luigi_mapreduce.store.work import Store
 
 
 class Piece(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -52,16 +53,23 @@ class Plan(msgspec.Struct):
         return {piece.copy for file in self.files for piece in file.pieces if piece.offset is None}
 
 
+def changed(path: str) -> InputChanged:
+    """The error for a file that is no longer as it was planned."""
+    return InputChanged(f"{shown(path)} changed while it was being read.")
+
+
 class PlanReader:
-    def __init__(self, run: Run, plan: Plan) -> None:
-        self.run, self.plan = run, plan
+    """Reads a plan's pieces back, as blocks for a kernel."""
+
+    def __init__(self, plan: Plan, store: Store, kernel: Kernel) -> None:
+        self.plan, self.store, self.kernel = plan, store, kernel
         self._first_lines: dict[int, list[int]] = {}
 
     def read(self, file: PlannedFile, piece: Piece) -> bytes:
         """A piece's bytes, which are checked to be the ones that were planned."""
         try:
             if piece.offset is None:
-                data = b"".join(self.run.store.read(piece.copy))
+                data = b"".join(self.store.read(piece.copy))
             else:
                 with open(file.path, "rb", buffering=0) as stream:
                     stream.seek(piece.offset)
@@ -78,7 +86,7 @@ class PlanReader:
 
     def runs(self, split: int) -> Iterator[tuple[int, list[tuple[PlannedFile, Piece]]]]:
         """The pieces of each block, with the first one's index in the split."""
-        kernel = self.run.kernel
+        kernel = self.kernel
         held: list[tuple[PlannedFile, Piece]] = []
         first = size = 0
         for index, (file, piece) in enumerate(self.plan.pieces(split)):
@@ -107,4 +115,4 @@ class PlanReader:
 
     def _block(self, pieces: list[tuple[PlannedFile, Piece]], first: int) -> Block:
         file = pieces[0][0]
-        return Block([with_line_feeds(self.read(*each)) for each in pieces], file.reading.layout, file.path, first)
+        return Block([self.read(*each) for each in pieces], file.reading.layout, file.path, first)

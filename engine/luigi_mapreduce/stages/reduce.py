@@ -8,25 +8,26 @@ from luigi_mapreduce import sorting
 from luigi_mapreduce.counters import REDUCE_OUTPUT
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel, Load
-from luigi_mapreduce.run import Run
+from luigi_mapreduce.store.work import Store, Writer
 
 
-def target(run: Run, shuffled: str) -> str:
-    return "reduce-" + digest(run.fingerprints.reduce, shuffled)
+def target(shuffled: str, fingerprint: str) -> str:
+    """Named by the partition and the code that reduces it."""
+    return "reduce-" + digest(fingerprint, shuffled)
 
 
-def reduce(run: Run, shuffled: str, target: str, advance: Callable[[float], None]) -> None:
+def reduce(kernel: Kernel, store: Store, shuffled: str, writer: Writer, advance: Callable[[float], None]) -> None:
+    """Reduce one shuffled partition into its target."""
+
     def pairs() -> Iterator[pl.DataFrame]:
-        total = len(run.store.entry(shuffled).segments)
-        for index, frame in enumerate(run.store.frames(shuffled)):
+        total = len(store.entry(shuffled).segments)
+        for index, frame in enumerate(store.frames(shuffled)):
             yield frame
             advance(index / total)
 
-    with run.store.writing(target) as writer:
-        load = Load(writer.counters)
-        writer.add_frames(result_rows(run.kernel, pairs(), load))
-        writer.entry.heavy_keys = load.heavy_keys
-        run.check_side_files()
+    load = Load(writer.counters)
+    writer.add_frames(result_rows(kernel, pairs(), load))
+    writer.entry.heavy_keys = load.heavy_keys
 
 
 def result_rows(kernel: Kernel, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:

@@ -9,40 +9,41 @@ from luigi_mapreduce.budget import MB
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.run import Run
 from luigi_mapreduce.stages.map import BUCKETS
+from luigi_mapreduce.store.work import Store, Writer
 
 # Map output for which a partition is worth its own two tasks, and for which it sorts without a spill.
 SMALLEST_PARTITION = 1 * MB
 PARTITION_SHARE_OF_SORT = 0.6
 
 
-def partitions(run: Run, maps: list[str], cores: int) -> list[range]:
-    """The buckets of each partition."""
-    size = sum(segment.size for name in maps for segment in run.store.entry(name).segments)
-    needed = size / (run.kernel.budget.sort * PARTITION_SHARE_OF_SORT)
+def partitions(kernel: Kernel, size: int, wanted: int | None, cores: int) -> list[range]:
+    """The buckets of each partition, for map output of `size` bytes."""
+    needed = size / (kernel.budget.sort * PARTITION_SHARE_OF_SORT)
     suited = 1
     while suited < max(needed, min(cores, size // SMALLEST_PARTITION)):
         suited *= 2
-    count = min(BUCKETS, run.settings.partitions or run.kernel.default_partitions or suited)
+    count = min(BUCKETS, wanted or kernel.default_partitions or suited)
     return [range(BUCKETS * index // count, BUCKETS * (index + 1) // count) for index in range(count)]
 
 
-def target(run: Run, maps: list[str], buckets: range) -> str:
+def target(kernel: Kernel, store: Store, maps: list[str], buckets: range, fingerprint: str) -> str:
     """Named by the content that it gathers, so it outlives a change to a split that left its keys alone."""
-    content = [each.digest for name in maps for each in run.store.entry(name).segments if each.bucket in buckets]
-    return "shuffle-" + digest(run.fingerprints.map, run.kernel.budget.memory, buckets.start, buckets.stop, content)
+    content = [each.digest for name in maps for each in store.entry(name).segments if each.bucket in buckets]
+    return "shuffle-" + digest(fingerprint, kernel.budget.memory, buckets.start, buckets.stop, content)
 
 
-def shuffle(run: Run, maps: list[str], buckets: range, target: str, advance: Callable[[float], None]) -> None:
+def shuffle(
+    kernel: Kernel, store: Store, maps: list[str], buckets: range, writer: Writer, advance: Callable[[float], None]
+) -> None:
+    """Gather some buckets from every map, and store them in order."""
+
     def gathered() -> Iterator[pl.DataFrame]:
         for index, name in enumerate(maps):
-            yield from run.store.frames(name, buckets)
+            yield from store.frames(name, buckets)
             advance((index + 1) / len(maps) / 2)
 
-    with run.store.writing(target) as writer:
-        writer.add_frames(in_order(run.kernel, gathered(), writer.counters))
-        run.check_side_files()
+    writer.add_frames(in_order(kernel, gathered(), writer.counters))
 
 
 def in_order(kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters) -> Iterator[pl.DataFrame]:

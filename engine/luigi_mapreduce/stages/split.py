@@ -7,20 +7,21 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 import xxhash
 
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.base import Format, Hints
 from luigi_mapreduce.formats.paths import InputFile, shown
 from luigi_mapreduce.formats.records import count_line_ends
 from luigi_mapreduce.formats.source import Source
 from luigi_mapreduce.formats.text import Unreadable
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.run import Run, changed
-from luigi_mapreduce.stages.plan import Piece, Plan, PlannedFile, Split
+from luigi_mapreduce.stages.plan import Piece, Plan, PlannedFile, Split, changed
 from luigi_mapreduce.store.stamps import settle, stamp
+from luigi_mapreduce.store.work import Store, Writer
 
 # Luigi's scheduler is quadratic, so pieces and files are packed once there would be more splits than these.
 MOST_SPLITS = 256
@@ -29,61 +30,68 @@ MOST_FILE_SPLITS = 32
 Advance = Callable[[float], None]
 
 
-def target(run: Run) -> str:
-    return "split-" + digest(_cut_by(run), run.settings.split_size, run.inputs)
+class Cutting(NamedTuple):
+    """How the input is read and cut. `fingerprint` is that of the job's code, which gives the format."""
+
+    form: Format
+    fingerprint: str
+    hints: Hints
+    split_size: int
+    block_size: int
+
+    @property
+    def piece_size(self) -> int:
+        """A split's size, or the largest equal share of it that fits a block."""
+        return self.split_size // -(-self.split_size // self.block_size)
+
+    @property
+    def digest(self) -> str:
+        """Equal for two cuttings that give a file the same pieces."""
+        return digest(self.fingerprint, self.hints, self.piece_size)
 
 
-def is_done(run: Run) -> bool:
-    return run.store.holds(target(run)) and all(map(run.store.holds, load(run).copies()))
+def target(inputs: list[InputFile], cutting: Cutting) -> str:
+    """The plan's name in the store."""
+    return "split-" + digest(cutting.digest, cutting.split_size, inputs)
 
 
-def load(run: Run, name: str = "") -> Plan:
-    return msgspec.msgpack.decode(b"".join(run.store.read(name or target(run))), type=Plan)
+def load(store: Store, name: str) -> Plan:
+    """A stored plan."""
+    return msgspec.msgpack.decode(b"".join(store.read(name)), type=Plan)
 
 
-def split(run: Run, target: str, advance: Advance) -> None:
-    with run.store.writing(target) as writer:
-        writer.add(msgspec.msgpack.encode(make_plan(run, advance, keep_copies=True)))
+def split(inputs: list[InputFile], cutting: Cutting, store: Store, writer: Writer, advance: Advance) -> None:
+    """Plan the splits, and store the plan."""
+    writer.add(msgspec.msgpack.encode(make_plan(inputs, cutting, store, advance, keep_copies=True)))
 
 
-def make_plan(run: Run, advance: Advance, keep_copies: bool) -> Plan:
-    settle(file.stamp for file in run.inputs)
-    known = {(file.path, file.stamp): file for file in _earlier_files(run)}
-    total, done = run.input_size or 1, 0
+def make_plan(inputs: list[InputFile], cutting: Cutting, store: Store, advance: Advance, keep_copies: bool) -> Plan:
+    """Only the files that no earlier plan has as they are now are read."""
+    settle(file.stamp for file in inputs)
+    known = {(file.path, file.stamp): file for file in _earlier_files(store, cutting)}
+    total, done = sum(file.stamp.size for file in inputs) or 1, 0
     files = []
-    for file in run.inputs:
+    for file in inputs:
         planned = known.get(file)
-        if not (planned and all(run.store.holds(piece.copy) for piece in planned.pieces if piece.offset is None)):
-            planned = _plan_file(run, file, keep_copies, lambda at, done=done: advance((done + at) / total))  # type: ignore[misc]
+        if not (planned and all(store.holds(piece.copy) for piece in planned.pieces if piece.offset is None)):
+            copies = store if keep_copies else None
+            planned = _plan_file(file, cutting, copies, lambda at, done=done: advance((done + at) / total))  # type: ignore[misc]
         files.append(planned)
         done += file.stamp.size
-    for file in run.inputs:
+    for file in inputs:
         if stamp(file.path) != file.stamp:
             raise changed(file.path)
-    return Plan(_cut_by(run), files, list(_pack(files, _split_size(run))) or [[]])
+    return Plan(cutting.digest, files, list(_pack(files, cutting.split_size)) or [[]])
 
 
-def _split_size(run: Run) -> int:
-    return run.settings.split_size or run.kernel.split_size(run.input_size)
-
-
-def _piece_size(run: Run) -> int:
-    """A split's size, or the largest equal share of it that fits a block."""
-    return _split_size(run) // -(-_split_size(run) // run.kernel.budget.block)
-
-
-def _cut_by(run: Run) -> str:
-    return digest(run.fingerprints.map, run.settings.hints, _piece_size(run))
-
-
-def _earlier_files(run: Run) -> Iterator[PlannedFile]:
-    for name in filter(run.store.holds, run.store.names("split")):
+def _earlier_files(store: Store, cutting: Cutting) -> Iterator[PlannedFile]:
+    for name in filter(store.holds, store.names("split")):
         with suppress(msgspec.DecodeError):  # Another version's.
-            plan = load(run, name)
-            yield from plan.files if plan.cut_by == _cut_by(run) else ()
+            plan = load(store, name)
+            yield from plan.files if plan.cut_by == cutting.digest else ()
 
 
-def _plan_file(run: Run, file: InputFile, keep_copies: bool, advance: Advance) -> PlannedFile:
+def _plan_file(file: InputFile, cutting: Cutting, copies: Store | None, advance: Advance) -> PlannedFile:
     name = shown(file.path)
     try:
         stream = open(file.path, "rb", buffering=0)  # noqa: SIM115
@@ -92,24 +100,24 @@ def _plan_file(run: Run, file: InputFile, keep_copies: bool, advance: Advance) -
     except OSError as error:
         raise RunError(f"Cannot read {name}: {error.strerror}.") from None
     with stream:
-        source = Source.open(stream, name, run.kernel.form, run.settings.hints)
+        source = Source.open(stream, name, cutting.form, cutting.hints)
         pieces = []
         try:
             source.survey(name)
             while source.has_more():
-                pieces.append(_next_piece(run, source, stream, file, keep_copies))
+                pieces.append(_next_piece(source, cutting.piece_size, stream, file, copies))
                 advance(stream.tell())
         except Unreadable as error:
             if stamp(file.path) != file.stamp:
                 raise changed(file.path) from None
-            raise RunError(f"{name}:{_line_reached(run, stream, name, error)}: {error}") from None
+            raise RunError(f"{name}:{_line_reached(cutting, stream, name, error)}: {error}") from None
     return PlannedFile(file.path, file.stamp, source.reading(), pieces)
 
 
-def _next_piece(run: Run, source: Source, stream: IO[bytes], file: InputFile, keep_copy: bool) -> Piece:
+def _next_piece(source: Source, size: int, stream: IO[bytes], file: InputFile, copies: Store | None) -> Piece:
     start, state = source.records.position, xxhash.xxh3_128()
     in_place, parts = 0, []
-    for part in source.piece(_piece_size(run)):
+    for part in source.piece(size):
         state.update(part)
         if source.is_verbatim:
             in_place += len(part)
@@ -117,8 +125,8 @@ def _next_piece(run: Run, source: Source, stream: IO[bytes], file: InputFile, ke
             parts.append(part)
     offset = start + source.text.mark_size if source.is_verbatim else None
     piece = Piece(offset, source.records.position - start, state.hexdigest())
-    if offset is None and keep_copy and not run.store.holds(piece.copy):
-        with run.store.writing(piece.copy) as writer:
+    if offset is None and copies and not copies.holds(piece.copy):
+        with copies.writing(piece.copy) as writer:
             # A file that starts as ASCII may prove to be in another encoding part of the way through a piece.
             for part in (os.pread(stream.fileno(), in_place, start if in_place else 0), *parts):
                 writer.add(part)
@@ -127,7 +135,7 @@ def _next_piece(run: Run, source: Source, stream: IO[bytes], file: InputFile, ke
     return piece
 
 
-def _line_reached(run: Run, stream: IO[bytes], name: str, error: Unreadable) -> int:
+def _line_reached(cutting: Cutting, stream: IO[bytes], name: str, error: Unreadable) -> int:
     def readable(chunks: Iterable[bytes]) -> Iterator[bytes]:
         left = error.position
         with suppress(Unreadable):
@@ -136,7 +144,7 @@ def _line_reached(run: Run, stream: IO[bytes], name: str, error: Unreadable) -> 
                 if left is not None and (left := left - len(chunk)) <= 0:
                     return
 
-    return count_line_ends(readable(Source.open(stream, name, run.kernel.form, run.settings.hints).text)) + 1
+    return count_line_ends(readable(Source.open(stream, name, cutting.form, cutting.hints).text)) + 1
 
 
 def _pack(files: list[PlannedFile], split_size: int) -> Iterator[Split]:

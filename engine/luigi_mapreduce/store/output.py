@@ -3,56 +3,54 @@
 import filecmp
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hashing import file_digest
 from luigi_mapreduce.store.commit import Draft, committed, sync_folder
+from luigi_mapreduce.store.request import Request
 from luigi_mapreduce.store.stamps import Stamp, settle, stamp
 
 GENERATOR = "luigi-mapreduce"
 RUN, COUNTERS, REJECTED, REPORT, SUCCESS = "run.json", "counters.json", "rejected.tsv", "report.html", "_SUCCESS"
 EXPORTS = ("xlsx", "parquet", "jsonl")
+MANIFEST, CLAIM, CACHE_TAG = "manifest.json", "claim.json", "CACHEDIR.TAG"
+# Marks `_work/` as ours, and as a cache that backup programs may pass over.
+CACHE_SIGNATURE = f"Signature: 8a477f597d28d172789f06886806bc55\n# Work files of {GENERATOR}.\n"
 
 Record = TypeVar("Record")
 
 
-class Request(msgspec.Struct, frozen=True):
-    """Everything that a result depends on, by the name that a user knows it by."""
-
-    code: dict[str, str]
-    options: dict[str, str]
-    inputs: dict[str, str]
-
-    def changes_since(self, earlier: "Request") -> Iterator[str]:
-        for part in ("inputs", "code"):
-            now, then = getattr(self, part), getattr(earlier, part)
-            for name in sorted(now.keys() | then.keys()):
-                if now.get(name) != then.get(name):
-                    yield f"{name} {'is new' if name not in then else 'is gone' if name not in now else 'changed'}"
-        for name in sorted(self.options.keys() | earlier.options.keys()):
-            now, then = self.options.get(name, ""), earlier.options.get(name, "")
-            if now != then:
-                yield f"--{name.replace('_', '-')} was {then or 'not set'}, and is {now or 'not set'}"
-
-
 class Manifest(msgspec.Struct):
+    """What the published result was made from, and how its files were left."""
+
     request: Request
-    invocation: str
-    stamps: dict[str, Stamp | None]
+    command: str
+    reads: dict[str, str] = {}
+    stamps: dict[str, Stamp | None] = {}
     # A fingerprint of the result, where that stays on HDFS.
-    remote: str
+    remote: str = ""
+
+
+class Written(NamedTuple):
+    """A file as we wrote it."""
+
+    digest: str
+    inode: int
 
 
 class Claim(msgspec.Struct):
-    """The files that are ours to replace. run.json has these fields too, so the claim outlives `_work/`."""
+    """The files that are ours to replace. run.json has the names too, so the claim outlives `_work/`."""
 
     generator: str
     files: list[str]
+    # While a set is being replaced, a name has both the old file and the new.
+    written: dict[str, list[Written]] = {}
 
 
 @dataclass(frozen=True)
@@ -77,15 +75,22 @@ class Output:
         return [self.result, *beside, *map(self.export, EXPORTS)]
 
     def create(self) -> None:
+        """Make the folder and its `_work/`, or refuse one that is somebody else's."""
+        tag = self.work / CACHE_TAG
+        if not tag.exists() and _read(self.work / CLAIM, Claim) is None:
+            for path in filter(os.path.lexists, (self.work / MANIFEST, self.work / CLAIM, self.typed_rows)):
+                raise _in_the_way(path)
         try:
             self.work.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError), open(tag, "x") as file:
+                file.write(CACHE_SIGNATURE)
         except OSError as error:
             raise RunError(f"Cannot write to {self.folder}: {error.strerror}. Choose another --output.") from None
         if not all(os.access(folder, os.W_OK) for folder in (self.folder, self.work, self.result.parent)):
             raise RunError(f"Cannot write to {self.folder}: Permission denied. Choose another --output.")
 
     def manifest(self) -> Manifest | None:
-        return _read(self.work / "manifest.json", Manifest)
+        return _read(self.work / MANIFEST, Manifest)
 
     def damaged(self, manifest: Manifest) -> list[str]:
         """The published files that are no longer as they were left."""
@@ -100,34 +105,44 @@ class Output:
         self.check_ours(path for path in self.possible_files() if path not in unused)
 
     def check_ours(self, paths: Iterable[Path]) -> None:
-        claimed = self._claimed()
-        for path in paths:
-            if os.path.lexists(path) and self.name(path) not in claimed:
-                raise RunError(f"{path} is in the way, and no job wrote it. Move it, or choose another --output.")
+        """Refuse to write over a file that no job wrote, or that was put in the place of one of ours."""
+        claim = self._claimed()
+        for path in filter(os.path.lexists, paths):
+            written = claim.written.get(self.name(path))
+            is_replaced = written and path.lstat().st_ino not in (each.inode for each in written)
+            if self.name(path) not in claim.files or (is_replaced and self._is_altered(path, claim)):
+                raise _in_the_way(path)
 
     @contextmanager
-    def publishing(self, request: Request, invocation: str, remote: str) -> Iterator["Publication"]:
+    def publishing(self, manifest: Manifest) -> Iterator["Publication"]:
         """Draft a set of files, then replace the old set. Until all are on disk the old one stays whole."""
         publication = Publication(self)
         try:
             yield publication
             publication.draft(self.folder / SUCCESS)
-            self._replace(publication.drafts, Manifest(request, invocation, {}, remote))
+            self._replace(publication.drafts, manifest)
         finally:
             for draft in publication.drafts:
                 draft.discard()
 
     def _replace(self, drafts: list[Draft], manifest: Manifest) -> None:
-        success = self.folder / SUCCESS
         paths = [draft.path for draft in drafts]
         self.check_ours(path for path in paths if path != self.typed_rows)
         for draft in drafts:
             draft.seal()
         earlier = self._claimed()
-        outdated = [path for path in self.possible_files() if path not in paths and self.name(path) in earlier]
-        self._claim([*paths, *outdated])
-        (self.work / "manifest.json").unlink(missing_ok=True)
-        success.unlink(missing_ok=True)
+        outdated = [
+            path
+            for path in self.possible_files()
+            if path not in paths and self.name(path) in earlier.files and not self._is_altered(path, earlier)
+        ]
+        new = {self.name(draft.path): _written(draft.temporary) for draft in drafts}
+        both = {name: [*earlier.written.get(name, ()), each] for name, each in new.items()}
+        # A file that only run.json claims stays ours by its name until it is replaced.
+        known = {name: each for name, each in both.items() if name in earlier.written or name not in earlier.files}
+        self._claim([*paths, *outdated], earlier.written | known)
+        (self.work / MANIFEST).unlink(missing_ok=True)
+        (self.folder / SUCCESS).unlink(missing_ok=True)
         sync_folder(self.folder)
         for path in outdated if self.typed_rows in paths else [*outdated, self.typed_rows]:
             path.unlink(missing_ok=True)
@@ -137,31 +152,50 @@ class Output:
             if not (draft.path.is_file() and filecmp.cmp(draft.temporary, draft.path, shallow=False)):
                 draft.commit()
             draft.discard()  # Before the manifest, after which no rerun would clear it.
-        self._claim(paths)
+        inodes = {self.name(path): path.stat().st_ino for path in paths}
+        self._claim(paths, {name: [each._replace(inode=inodes[name])] for name, each in new.items()})
         manifest.stamps = {self.name(path): stamp(path) for path in paths}
-        with committed(self.work / "manifest.json") as draft:
+        with committed(self.work / MANIFEST) as draft:
             draft.write(msgspec.json.encode(manifest))
         settle(filter(None, manifest.stamps.values()))
 
-    def _claim(self, paths: list[Path]) -> None:
-        claim = Claim(GENERATOR, sorted(map(self.name, paths)))
-        if claim != _read(self.work / "claim.json", Claim):
-            with committed(self.work / "claim.json") as draft:
-                draft.write(msgspec.json.encode(claim))
+    def _is_altered(self, path: Path, claim: Claim) -> bool:
+        """Whether a claimed file holds other bytes than we wrote. With no hash to go by, its time tells."""
+        if not path.is_file():
+            return os.path.lexists(path)
+        if written := claim.written.get(self.name(path)):
+            return file_digest(str(path)) not in (each.digest for each in written)
+        published = stamp(self.folder / SUCCESS)
+        return published is not None and path.stat().st_mtime_ns > published.modified
 
-    def _claimed(self) -> set[str]:
-        claims = (_read(path, Claim) for path in (self.work / "claim.json", self.folder / RUN))
-        return {name for claim in claims if claim and claim.generator == GENERATOR for name in claim.files}
+    def _claim(self, paths: list[Path], written: dict[str, list[Written]]) -> None:
+        with committed(self.work / CLAIM) as draft:
+            draft.write(msgspec.json.encode(Claim(GENERATOR, sorted(map(self.name, paths)), written)))
+
+    def _claimed(self) -> Claim:
+        found = (_read(path, Claim) for path in (self.work / CLAIM, self.folder / RUN))
+        claims = [claim for claim in found if claim and claim.generator == GENERATOR]
+        return Claim(GENERATOR, [name for claim in claims for name in claim.files], claims[0].written if claims else {})
 
 
 class Publication:
+    """The drafts of a new set of files."""
+
     def __init__(self, output: Output) -> None:
         self.drafts: list[Draft] = []
-        self._output = output
+        self.output = output
 
     def draft(self, path: Path) -> Draft:
-        self.drafts.append(Draft(path, self._output.work))
+        self.drafts.append(Draft(path, self.output.work))
         return self.drafts[-1]
+
+
+def _in_the_way(path: Path) -> RunError:
+    return RunError(f"{path} is in the way, and no job wrote it. Move it, or choose another --output.")
+
+
+def _written(path: Path) -> Written:
+    return Written(file_digest(str(path)), path.stat().st_ino)
 
 
 def _read(path: Path, kind: type[Record]) -> Record | None:

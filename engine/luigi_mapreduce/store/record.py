@@ -7,6 +7,8 @@ import msgspec
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.store.chart import Chart
 
+STAGES = ("split", "map", "shuffle", "reduce", "merge")
+
 
 class StageCount(msgspec.Struct):
     ran: int = 0

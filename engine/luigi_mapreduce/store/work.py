@@ -3,11 +3,12 @@
 A file is a row of segments, then its `Entry` as JSON, the entry's length, and a checksum of its name and all that.
 """
 
+import operator
 import os
 import re
 import time
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -21,9 +22,12 @@ from luigi_mapreduce.store.commit import Draft, committed
 
 OURS = re.compile(r"(text|split|map|shuffle|reduce|hadoop|draft)-[0-9a-f]{32}")
 LENGTH_SIZE, CHECKSUM_SIZE = 8, 16
+UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
 
 class Segment(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Where some of a bucket's bytes lie in a file."""
+
     bucket: int
     offset: int
     size: int
@@ -39,9 +43,12 @@ class Entry(msgspec.Struct):
     segments: list[Segment] = []
     counters: Grouped = {}
     heavy_keys: list[tuple[str, int]] = []
+    reads: dict[str, str] = {}
 
 
 class Writer:
+    """Adds segments and counters to a target that is not yet committed."""
+
     def __init__(self, draft: Draft, run_id: str) -> None:
         self.entry = Entry(run_id, time.time())
         self.counters = Counters()
@@ -50,14 +57,17 @@ class Writer:
         self._offset = 0
 
     def add(self, data: bytes, bucket: int = 0) -> None:
+        """Append one segment."""
         self.entry.segments.append(Segment(bucket, self._offset, len(data), xxhash.xxh3_128_hexdigest(data)))
         self._write(data)
 
     def add_frames(self, parts: Iterable[pl.DataFrame]) -> None:
+        """Append a segment for each frame."""
         for frame in parts:
             self.add(frames.encode(frame))
 
     def close(self) -> None:
+        """Append the entry and the checksum."""
         self.entry.seconds = time.time() - self.entry.started
         self.entry.counters = grouped(self.counters)
         footer = msgspec.json.encode(self.entry)
@@ -73,24 +83,42 @@ class Writer:
 class Store:
     """One run's view of the work folder."""
 
-    def __init__(self, folder: Path, run_id: str, reuse: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        run_id: str,
+        reuse: bool = True,
+        is_unchanged: Callable[[dict[str, str]], bool] = operator.not_,
+    ) -> None:
         self.folder, self.run_id, self.reuse = folder, run_id, reuse
+        self.is_unchanged = is_unchanged
+        """Whether all that a task read is still as it found it."""
         self._trusted: set[str] = set()
         self._entries: dict[str, Entry] = {}
 
     def holds(self, name: str) -> bool:
-        """Whether the file is there and whole. An earlier run's file is read through, once, to be sure."""
+        """Whether the file is there, whole and current. An earlier run's is read through, once, to be sure."""
         if name not in self._trusted:
-            try:
-                if self.entry(name).run_id == self.run_id or (self.reuse and self._is_whole(name)):
+            with suppress(*UNREADABLE):
+                is_new = self.entry(name).run_id == self.run_id
+                if is_new or (self.reuse and not self.is_outdated(name) and self._is_whole(name)):
                     self._trusted.add(name)
-            except (OSError, msgspec.DecodeError, UnicodeDecodeError):
-                pass
         if name not in self._trusted:
             self._entries.pop(name, None)
         return name in self._trusted
 
+    def is_outdated(self, name: str) -> bool:
+        """Whether an earlier run made the file, and something that its task read has changed since."""
+        with suppress(*UNREADABLE):
+            return self.entry(name).run_id != self.run_id and not self.is_unchanged(self.entry(name).reads)
+        return False
+
+    def size(self, name: str) -> int:
+        """The bytes in a file's segments."""
+        return sum(segment.size for segment in self.entry(name).segments)
+
     def entry(self, name: str) -> Entry:
+        """What a file says of itself."""
         if name not in self._entries:
             with open(self.folder / name, "rb") as file:
                 end = file.seek(-LENGTH_SIZE - CHECKSUM_SIZE, os.SEEK_END)
@@ -101,12 +129,15 @@ class Store:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Writer]:
+        """Write a file whole or not at all."""
         with committed(self.folder / name) as draft:
             writer = Writer(draft, self.run_id)
             yield writer
             writer.close()
+        self._entries.pop(name, None)
 
     def read(self, name: str, buckets: Container[int] = (0,)) -> Iterator[bytes]:
+        """The segments of some buckets, each checked against its hash."""
         with open(self.folder / name, "rb") as file:
             for segment in self.entry(name).segments:
                 if segment.bucket in buckets:
@@ -116,13 +147,16 @@ class Store:
                     yield data
 
     def frames(self, name: str, buckets: Container[int] = (0,)) -> Iterator[pl.DataFrame]:
+        """The segments of some buckets, as frames."""
         return map(frames.decode, self.read(name, buckets))
 
     def names(self, stage: str = "") -> list[str]:
+        """The files here that have a name of ours."""
         present = os.listdir(self.folder) if self.folder.is_dir() else []
         return sorted(name for name in present if name.startswith(stage) and OURS.fullmatch(name))
 
     def remove(self, names: Iterable[str]) -> None:
+        """Delete those of the files that are there."""
         for name in names:
             (self.folder / name).unlink(missing_ok=True)
 

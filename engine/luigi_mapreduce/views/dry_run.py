@@ -1,26 +1,25 @@
 """What a run would do, found without writing anything."""
 
-from collections.abc import Iterator
-
-from luigi_mapreduce.run import Run
 from luigi_mapreduce.stages import split
-from luigi_mapreduce.stages.graph import Graph
+from luigi_mapreduce.stages.pipeline import Pipeline
+from luigi_mapreduce.store.record import STAGES
 from luigi_mapreduce.views.terminal import aligned
 
 
-def foretell(run: Run) -> Iterator[str]:
-    graph = Graph(run)
-    is_split = split.is_done(run)
-    if not is_split:
-        graph.plan = split.make_plan(run, lambda _: None, keep_copies=False)
-
-    def outlook(targets: list[str]) -> str:
-        reused = sum(map(run.store.holds, targets))
-        return f"would run {len(targets) - reused} of {len(targets)}" + (f", and reuse {reused}" if reused else "")
-
-    rows = [["split", "would be reused" if is_split else "would run"], ["map", outlook(graph.maps)]]
-    if all(map(run.store.holds, graph.maps)):
-        rows += [["shuffle", outlook(graph.shuffles)], ["reduce", outlook(graph.reduces)]]
-    else:
-        rows += [[stage, "would run for each partition whose input changes"] for stage in ("shuffle", "reduce")]
-    yield from aligned([*rows, ["merge", "would run"]])
+def dry_run(pipeline: Pipeline) -> list[str]:
+    """A line for each stage, as far as the stored work shows what it would do."""
+    outlook = dict.fromkeys(STAGES, "would run for each partition whose input changes") | {"merge": "would run"}
+    rounds = pipeline.rounds()
+    (first,) = next(rounds)
+    outlook["split"] = "would be reused"
+    if not pipeline.is_done(first):
+        outlook["split"] = "would run"
+        pipeline.plan = split.make_plan(pipeline.inputs, pipeline.cutting, pipeline.store, lambda _: None, False)
+    for steps in rounds:
+        for stage in {step.stage for step in steps}:
+            done = [pipeline.is_done(step) for step in steps if step.stage == stage]
+            reused = f", and reuse {sum(done)}" if any(done) else ""
+            outlook[stage] = f"would run {done.count(False)} of {len(done)}{reused}"
+        if not all(map(pipeline.is_done, steps)):
+            break
+    return aligned(list(outlook.items()))

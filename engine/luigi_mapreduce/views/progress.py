@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Protocol
 
-from luigi_mapreduce.run import STAGES
+from luigi_mapreduce.store.record import STAGES
 from luigi_mapreduce.views.terminal import count, say, size
 
 if TYPE_CHECKING:

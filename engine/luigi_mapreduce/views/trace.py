@@ -12,9 +12,8 @@ from luigi_mapreduce.formats.block import Tally
 from luigi_mapreduce.formats.paths import shown
 from luigi_mapreduce.formats.rows import text_of
 from luigi_mapreduce.kernels.base import Load
-from luigi_mapreduce.stages.graph import Graph
 from luigi_mapreduce.stages.map import BUCKETS
-from luigi_mapreduce.stages.plan import PlanReader
+from luigi_mapreduce.stages.pipeline import Pipeline
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
 from luigi_mapreduce.views.terminal import count, size
@@ -23,12 +22,12 @@ SPLITS, RECORDS_A_SPLIT, RECORDS_A_KEY, KEYS, ITEMS = 3, 3, 20, 3, 6
 
 
 class Trace:
-    def __init__(self, graph: Graph, key: str | None) -> None:
-        self.graph, self.kernel, self.store = graph, graph.run.kernel, graph.run.store
-        self.reader = PlanReader(graph.run, graph.plan)
+    def __init__(self, pipeline: Pipeline, key: str | None) -> None:
+        self.pipeline, self.kernel, self.store = pipeline, pipeline.kernel, pipeline.store
+        self.reader = pipeline.reader
         self.key = key
         self.keys = [] if key is None else [key]
-        self.splits = range(len(graph.plan.splits))
+        self.splits = range(len(pipeline.plan.splits))
 
     def lines(self) -> Iterator[str]:
         if self.key is None:
@@ -47,12 +46,12 @@ class Trace:
             yield from self._reduction(key)
 
     def _split(self, split: int, limit: int) -> Iterator[str]:
-        files = list(dict.fromkeys(shown(file.path) for file, _ in self.graph.plan.pieces(split)))
-        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.graph.plan.size(split))})"
+        files = list(dict.fromkeys(shown(file.path) for file, _ in self.pipeline.plan.pieces(split)))
+        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.pipeline.plan.size(split))})"
         records = (
             (block, line, pairs)
             for block in self.reader.blocks(split)
-            for line, pairs in self.kernel.trace(block, self.key)
+            for line, pairs in self.kernel.trace(block.screen(Tally()), self.key)
         )
         seen: list[str] = []
         for block, line, pairs in islice(records, limit):
@@ -75,8 +74,8 @@ class Trace:
         bucket = first.select(self.kernel.bucket(BUCKETS))[0, 0]
         yield f"\nKey {key}"
         if self._is_stored:
-            number = next(number for number, each in enumerate(self.graph.partitions, 1) if bucket in each)
-            yield f"  shuffle  partition {number} of {len(self.graph.partitions)}"
+            number = next(number for number, each in enumerate(self.pipeline.partitions, 1) if bucket in each)
+            yield f"  shuffle  partition {number} of {len(self.pipeline.partitions)}"
         yield f"  values   {self._values(gathered())}"
         rows = result_rows(self.kernel, in_order(self.kernel, gathered(), Counters()), Load())
         lines = (line for frame in rows for line in text_of(frame.head(ITEMS + 1)).decode().split("\n")[:-1])
@@ -84,14 +83,14 @@ class Trace:
 
     @property
     def _is_stored(self) -> bool:
-        return all(map(self.store.holds, self.graph.maps))
+        return all(map(self.store.holds, self.pipeline.maps))
 
     def _pairs(self, split: int, key: str) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
-            mapped = self.store.frames(self.graph.maps[split], range(BUCKETS))
+            mapped = self.store.frames(self.pipeline.maps[split], range(BUCKETS))
         else:
-            mapped = self.kernel.map(self.reader.blocks(split), Tally())
+            mapped = self.kernel.map((block.screen(Tally()) for block in self.reader.blocks(split)), Tally())
         return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in mapped))
 
     def _values(self, pairs: Iterable[pl.DataFrame]) -> str:

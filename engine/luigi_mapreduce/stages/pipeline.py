@@ -1,0 +1,182 @@
+"""The order of the stages, and the names of their targets. Whoever runs or previews a job follows `rounds`."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from luigi_mapreduce import counters as names
+from luigi_mapreduce.counters import summed
+from luigi_mapreduce.formats.base import Hints
+from luigi_mapreduce.formats.paths import InputFile
+from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.stages import map as mapping
+from luigi_mapreduce.stages import merge, reduce, shuffle, split
+from luigi_mapreduce.stages.plan import Plan, PlanReader
+from luigi_mapreduce.store.work import Store, Writer
+
+Advance = Callable[[float], None]
+"""Takes the share of a task that is done."""
+
+
+def count_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Fingerprints(NamedTuple):
+    """Of the code, options and side files that bear on a stage."""
+
+    map: str
+    reduce: str
+
+
+class Settings(NamedTuple):
+    """The options that steer the stages."""
+
+    hints: Hints
+    split_size: int | None
+    partitions: int | None
+    max_bad_records: int
+
+
+class Step(NamedTuple):
+    """One task of a stage, with the bytes that it has to get through."""
+
+    stage: str
+    number: int
+    target: str
+    size: int
+
+
+@dataclass
+class Pipeline:
+    """A job's stages before Merge, on this machine. Each stage's names are known once the one before it is done."""
+
+    kernel: Kernel
+    inputs: list[InputFile]
+    settings: Settings
+    fingerprints: Fingerprints
+    store: Store
+    recording: Callable[[], AbstractContextManager[dict[str, str]]] = lambda: nullcontext({})
+    """Wraps each task, and gives what the job's code read in it."""
+
+    def rounds(self) -> Iterator[list[Step]]:
+        """The steps in order. Ask for the next round only when the one before is done."""
+        yield [self.split_step]
+        yield [Step("map", number, name, self.plan.size(number)) for number, name in enumerate(self.maps)]
+        mapping.check_allowance(self.reader, self.maps, self.settings.max_bad_records)
+        share = sum(map(self.store.size, self.maps)) // len(self.shuffles)
+        yield [
+            Step(stage, number, name, share)
+            for stage, targets in (("shuffle", self.shuffles), ("reduce", self.reduces))
+            for number, name in enumerate(targets)
+        ]
+
+    def is_done(self, step: Step) -> bool:
+        """Whether the step's target can be reused."""
+        if step.stage == "reduce" and self.store.is_outdated(self.shuffles[step.number]):
+            return False
+        return self.store.holds(step.target) and (
+            step.stage != "split" or all(map(self.store.holds, self.plan.copies()))
+        )
+
+    def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
+        """Do one step, and commit its target."""
+        with self.store.writing(step.target) as writer:
+            with self.recording() as reads:
+                self.write(step, writer, advance)
+            writer.entry.reads |= reads
+
+    def write(self, step: Step, writer: Writer, advance: Advance) -> None:
+        """Call the step's stage."""
+        kernel, number = self.kernel, step.number
+        match step.stage:
+            case "split":
+                vars(self).pop("plan", None)
+                split.split(self.inputs, self.cutting, self.store, writer, advance)
+            case "map":
+                mapping.map_split(kernel, self.reader, number, self.settings.max_bad_records, writer, advance)
+            case "shuffle":
+                shuffle.shuffle(kernel, self.store, self.maps, self.partitions[number], writer, advance)
+            case "reduce":
+                reduce.reduce(kernel, self.store, self.shuffles[number], writer, advance)
+
+    def run_in_turn(self) -> None:
+        """Do every step that is not done, one after another."""
+        for steps in self.rounds():
+            for step in [step for step in steps if not self.is_done(step)]:
+                self.execute(step)
+
+    def targets(self) -> set[str]:
+        """All that a finished run uses in the store."""
+        return {self.split_step.target, *self.plan.copies(), *self.maps, *self.shuffles, *self.reduces}
+
+    def work(self) -> merge.Work:
+        """What Merge needs of the finished steps."""
+        store, plan = self.store, self.plan
+        steps = [step for steps in self.rounds() for step in steps]
+        counters = summed(store.entry(step.target).counters for step in steps)
+        counters[names.BYTES_READ] = sum(file.stamp.size for file in plan.files)
+        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = len(self.maps), len(self.reduces)
+        return merge.Work(
+            counters,
+            merge.describe_inputs(self.kernel, ((file.path, file.stamp.size, file.reading) for file in plan.files)),
+            [merge.task_record(store, step.stage, step.number, step.target) for step in steps],
+            mapping.rejected_records(self.reader, self.maps),
+            [partial(store.frames, name) for name in self.reduces],
+            [key for name in self.reduces for key in store.entry(name).heavy_keys],
+        )
+
+    @cached_property
+    def input_size(self) -> int:
+        """In bytes, as the files lie."""
+        return sum(file.stamp.size for file in self.inputs)
+
+    @cached_property
+    def cutting(self) -> split.Cutting:
+        """How Split reads and cuts the input."""
+        size = self.settings.split_size or self.kernel.split_size(self.input_size)
+        return split.Cutting(
+            self.kernel.form, self.fingerprints.map, self.settings.hints, size, self.kernel.budget.block
+        )
+
+    @cached_property
+    def split_step(self) -> Step:
+        """The one step of the first round."""
+        return Step("split", 0, split.target(self.inputs, self.cutting), self.input_size)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """What Split stored."""
+        return split.load(self.store, self.split_step.target)
+
+    @cached_property
+    def reader(self) -> PlanReader:
+        """Reads the plan's splits."""
+        return PlanReader(self.plan, self.store, self.kernel)
+
+    @cached_property
+    def maps(self) -> list[str]:
+        """The targets of Map."""
+        return mapping.targets(self.kernel, self.plan, self.fingerprints.map)
+
+    @cached_property
+    def partitions(self) -> list[range]:
+        """The hash buckets of each partition."""
+        size = sum(map(self.store.size, self.maps))
+        return shuffle.partitions(self.kernel, size, self.settings.partitions, count_cores())
+
+    @cached_property
+    def shuffles(self) -> list[str]:
+        """The targets of Shuffle."""
+        return [
+            shuffle.target(self.kernel, self.store, self.maps, each, self.fingerprints.map) for each in self.partitions
+        ]
+
+    @cached_property
+    def reduces(self) -> list[str]:
+        """The targets of Reduce."""
+        return [reduce.target(name, self.fingerprints.reduce) for name in self.shuffles]
