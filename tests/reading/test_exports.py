@@ -9,7 +9,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 from reading_kit import fails, succeeds
 
-from luigi_mapreduce.formats import export
+from luigi_mapreduce.formats import excel
 from tasks import AverageScore, MapReduceTask, MissingCards, SameScore, WordCount
 
 FORMS = ["xlsx", "parquet", "jsonl"]
@@ -86,7 +86,7 @@ def test_a_result_too_large_for_a_sheet_leaves_the_old_one_whole(job, text, monk
     def files():
         return {path.name: path.read_bytes() for path in Path("out").iterdir() if path.is_file()}
 
-    monkeypatch.setattr(export, "SHEET_ROWS", 2)
+    monkeypatch.setattr(excel, "SHEET_ROWS", 2)
     succeeds(job, "a\nb\n", format="xlsx")
     before = files()
     assert "--format parquet" in fails(job, text, capsys, format="xlsx")

@@ -1,8 +1,10 @@
 """What a job takes a record to be."""
 
 import io
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,8 +13,19 @@ import polars as pl
 from luigi_mapreduce import frames
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout, Tally, read_lines
+from luigi_mapreduce.formats.columnar import TypedBlock
 from luigi_mapreduce.formats.records import Records
 from luigi_mapreduce.formats.rows import typed_frame, typed_rows
+from luigi_mapreduce.formats.schema import converted
+
+DEEPEST_JSON = 128
+TOO_DEEP = f"JSON nested more than {DEEPEST_JSON} levels deep"
+SURROGATE = r"\\u[dD][89a-fA-F]"
+# Escaped backslashes and whole pairs. With these gone, a surrogate is half a pair.
+WHOLE_ESCAPES = r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F].."
+DOUBTFUL_JSON = pl.col("line").str.replace_all(WHOLE_ESCAPES, "").str.contains(SURROGATE) | (
+    pl.col("line").str.count_matches(r"[\[{]") > DEEPEST_JSON
+)
 
 
 class Hints(NamedTuple):
@@ -35,6 +48,11 @@ class Format(ABC):
         """Whether the rows of a typed file, such as Parquet, are handed on as they are."""
         return False
 
+    @property
+    def reads_folders(self) -> bool:
+        """Whether the `key=value` folders above a text file give columns, as those above a typed file always do."""
+        return self.keeps_types
+
     def hints(self, given: Hints) -> Hints:
         """The hints by which files are read, from those that the user gave."""
         return given
@@ -53,9 +71,6 @@ class Format(ABC):
             f"{name} is a table of typed columns, not text. Read it with a job whose input_format is Table()."
         )
 
-    def is_data(self, layout: Layout | None, line: bytes) -> bool:
-        return True
-
     def describe(self, layout: Layout | None) -> str:
         """How a file is read, for the summary."""
         return ""
@@ -63,6 +78,14 @@ class Format(ABC):
     def headings(self, layouts: Iterable[Layout | None]) -> Mapping[str, str]:
         """What the input calls the job's columns, for a workbook's first row."""
         return {}
+
+    def notes(self, layouts: Iterable[Layout | None]) -> list[str]:
+        """Lines for the summary, on how the files were read."""
+        return []
+
+    def result_notes(self, rows: pl.LazyFrame) -> list[str]:
+        """Lines for the summary, on what the reducers' rows show of the input."""
+        return []
 
     @abstractmethod
     def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
@@ -74,10 +97,14 @@ class Format(ABC):
 
     def rows(self, block: Block, tally: Tally) -> pl.DataFrame:
         """A row for each record, which a frame job may slice and filter before it calls `lazy`."""
+        if self.keeps_types and isinstance(block, TypedBlock):
+            return pl.int_range(block.height, dtype=pl.UInt32, eager=True).to_frame(LINE_INDEX)
         return self.frame(block, tally)
 
     def lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
         """Some of `rows` as a mapper gets them."""
+        if self.keeps_types and isinstance(block, TypedBlock):
+            return block.scan(rows[LINE_INDEX])
         return rows.lazy().drop(LINE_INDEX)
 
 
@@ -97,19 +124,35 @@ class JsonLines(Format):
     def __init__(self, **schema: Any) -> None:
         self.schema = schema
 
+    @property
+    def reads_folders(self) -> bool:
+        return bool(self.schema)
+
     def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
         if not self.schema:
-            raise TypeError("A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64).")
+            raise RunError("A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64).")
         lines = Lines().frame(block, tally).filter(pl.col("line").str.strip_chars() != "")
-        return self._decode(lines, block, tally)
+        # Polars would read half a surrogate pair as a zero byte, and overflow its stack on deep nesting.
+        faults = {index: fault for index, line in lines.filter(DOUBTFUL_JSON).iter_rows() if (fault := _fault(line))}
+        for index, fault in faults.items():
+            tally.reject(block.place(index), fault, block.text(index))
+        rows = self._decode(lines.filter(~pl.col(LINE_INDEX).is_in(list(faults))) if faults else lines, block, tally)
+        for name in block.folders.keys() & self.schema.keys():
+            value = converted(pl.Series(name, [block.folders[name]], pl.String), self.schema[name])
+            rows = rows.with_columns(rows[name].fill_null(value))
+        return rows
 
     def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
         for index, line in enumerate(block.lines()):
-            if line.strip():
-                try:
-                    yield index, msgspec.json.decode(line)
-                except msgspec.DecodeError as error:
-                    tally.reject(block.place(index), str(error), line)
+            if not line.strip():
+                continue
+            if len(line) > DEEPEST_JSON and _is_too_deep(line):
+                tally.reject(block.place(index), TOO_DEEP, line)
+                continue
+            try:
+                yield index, msgspec.json.decode(line)
+            except msgspec.DecodeError as error:
+                tally.reject(block.place(index), _fault(line) or str(error), line)
 
     def _decode(self, lines: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
         if lines.is_empty():
@@ -138,3 +181,16 @@ class TypedRows(Format):
     def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, tuple[Any, ...]]]:
         for index, line in enumerate(block.data.splitlines()):
             yield from ((index, row) for row in typed_rows(frames.from_line(line)))
+
+
+def _fault(line: str) -> str | None:
+    if re.search(SURROGATE, re.sub(WHOLE_ESCAPES, "", line)):
+        return "half a surrogate pair, which is no character"
+    return TOO_DEEP if _is_too_deep(line) else None
+
+
+def _is_too_deep(line: str) -> bool:
+    if line.count("[") + line.count("{") <= DEEPEST_JSON:
+        return False
+    brackets = re.sub(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]+', "", line)
+    return max(accumulate(1 if each in "[{" else -1 for each in brackets), default=0) > DEEPEST_JSON

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import msgspec
 
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.store import remote
+from luigi_mapreduce.store import bucket, remote
 from luigi_mapreduce.store.output import COUNTERS, GENERATOR, REJECTED, REPORT, RUN, SUCCESS, Output
 from luigi_mapreduce.store.stamps import Stamp, stamp, stamp_of
 
@@ -22,8 +22,6 @@ from luigi_mapreduce.store.stamps import Stamp, stamp, stamp_of
 HIDDEN = re.compile(r"[.]|~[$]|_[^=]*$")
 # Hidden names that hold nobody's data, and so need no word in the summary.
 MARKERS = re.compile(r"_SUCCESS|_work|_.+\.run|__pycache__|\..+\.crc|\.DS_Store|\.git|\.venv|~\$.*")
-# By this object a listing alone shows that a remote folder is a job's output.
-REMOTE_CLAIM = "_luigi-mapreduce.json"
 RESULT = "result.tsv"
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 SHOWN_NAMES = 5
@@ -184,9 +182,9 @@ class _Bucket(_Disk):
         return path
 
     def written_by_job(self, folder: str) -> set[str]:
-        if REMOTE_CLAIM not in (names := self._folders.get(folder, set())):
+        if bucket.CLAIM not in (names := self._folders.get(folder, set())):
             return set()
-        described = {REMOTE_CLAIM, RUN, COUNTERS, REJECTED, REPORT, SUCCESS}
+        described = {bucket.CLAIM, RUN, COUNTERS, REJECTED, REPORT, SUCCESS}
         return {name for name in names if name in described or name.partition(".")[0] == "result"}
 
 
@@ -198,8 +196,8 @@ class _Search:
         self.outputs: list[str] = []
         self._pattern = pattern
         self._tree = _Bucket(pattern) if remote.is_url(pattern) else _Disk()
-        self._own_folder = os.path.realpath(output.folder)
-        self._own = {os.path.realpath(output.result), os.path.realpath(output.work)}
+        place = output.url_of if output.url and remote.is_url(pattern) else os.path.realpath
+        self._own_folder, self._own = place(output.folder), {place(output.result), place(output.work)}
         self._written_by_job, self._real = cache(self._tree.written_by_job), cache(self._tree.real)
 
     def files(self) -> list[InputFile]:

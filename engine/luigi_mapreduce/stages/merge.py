@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from heapq import nlargest
-from typing import IO, Any, NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import msgspec
 import polars as pl
@@ -15,15 +16,16 @@ from msgspec.structs import replace
 from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.counters import Counters, grouped
-from luigi_mapreduce.formats import tsv
+from luigi_mapreduce.formats import export, tsv
+from luigi_mapreduce.formats.block import Layout
 from luigi_mapreduce.formats.paths import shown
 from luigi_mapreduce.formats.rows import TEXT, field_names, text_of, visible
+from luigi_mapreduce.formats.schema import Columns, Rows
 from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.kernels.base import HEAVY_KEYS, Kernel
-from luigi_mapreduce.store import output
 from luigi_mapreduce.store.chart import Chart
 from luigi_mapreduce.store.commit import Draft
-from luigi_mapreduce.store.output import Publication
+from luigi_mapreduce.store.output import COUNTERS, GENERATOR, REJECTED, REPORT, RUN, SUCCESS, FileType, Publication
 from luigi_mapreduce.store.record import (
     STAGES,
     InputRecord,
@@ -38,7 +40,6 @@ from luigi_mapreduce.version import __version__
 
 SHOWN_ROWS, SHOWN_FIELDS, SHOWN_TEXT = 20, 20, 200
 SHOWN_FILES, SHOWN_READINGS = 5, 50
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
 @dataclass
@@ -58,13 +59,14 @@ class Work:
     # Set where the rows stay on HDFS.
     remote_result: ResultRecord | None = None
     remote_fingerprint: str = ""
+    layouts: Sequence[Layout | None] = ()
 
 
 @dataclass(frozen=True)
 class Presentation:
     """How a job wants its result written and shown."""
 
-    columns: Any
+    columns: Columns
     chart: Callable[[pl.LazyFrame], Chart | None]
     notes: Callable[[Counters], list[str]]
     export: str | None
@@ -78,6 +80,7 @@ class Occasion(NamedTuple):
     started: float
     options: dict[str, str]
     reasons: list[str]
+    notes: Sequence[str] = ()
 
 
 def merge(
@@ -92,14 +95,17 @@ def merge(
     """Draft the result and the files that describe it. `render` makes the report."""
     started, folder = time.time(), publication.output.folder
     result = work.remote_result or _write_result(kernel, work, presentation, publication, advance)
-    first_rejected = _write_rejected(work.rejected, publication.draft(folder / output.REJECTED))
+    notes = [*occasion.notes, *kernel.form.notes(work.layouts)]
+    if result.rows and not work.remote_result:
+        reduced = frames.lazy(lambda: (rows for partition in work.partitions for rows in partition()))
+        result.chart = presentation.chart(reduced)
+        notes += kernel.form.result_notes(reduced)
+    first_rejected = _write_rejected(work.rejected, publication.draft(folder / REJECTED))
     counters = grouped(work.counters, always=names.ALWAYS_SHOWN)
-    counters_file, report_file, run_file = (
-        publication.draft(folder / name) for name in (output.COUNTERS, output.REPORT, output.RUN)
-    )
+    counters_file, report_file, run_file = (publication.draft(folder / name) for name in (COUNTERS, REPORT, RUN))
     tasks = [*work.tasks, TaskRecord("merge", 0, False, started, time.time() - started)]
     record = RunRecord(
-        generator=output.GENERATOR,
+        generator=GENERATOR,
         version=__version__,
         job=occasion.job,
         backend="hadoop" if work.application else "local",
@@ -110,13 +116,13 @@ def merge(
         stages={stage: _count(task for task in tasks if task.stage == stage) for stage in STAGES} | work.stages,
         inputs=work.inputs,
         result=result,
-        notes=presentation.notes(work.counters),
+        notes=[*notes, *presentation.notes(work.counters)],
         first_rejected=first_rejected,
         heavy_keys=nlargest(HEAVY_KEYS, work.heavy_keys, key=lambda pair: pair[1]),
         counters=counters,
         tasks=[replace(task, start=task.start and round(task.start - occasion.started, 3)) for task in tasks],
         application=work.application,
-        files=[*(publication.output.name(draft.path) for draft in publication.drafts), output.SUCCESS],
+        files=[*(publication.output.name(draft.path) for draft in publication.drafts), SUCCESS],
     )
     counters_file.write(_json(counters))
     report_file.write(render(record).encode())
@@ -148,48 +154,73 @@ def task_record(store: Store, stage: str, index: int, name: str) -> TaskRecord:
 
 
 def first_rows(text: bytes, count: int) -> list[list[str]]:
-    lines = text.split(b"\n", count)[:-1]
-    return [[each[:SHOWN_TEXT] for each in line.decode().split("\t", SHOWN_FIELDS)[:SHOWN_FIELDS]] for line in lines]
+    """The fields of a result's first lines, cut to fit a page. A Streaming program may print any bytes."""
+    lines = (line.decode(errors="replace") for line in text.split(b"\n", count)[:-1])
+    return [[each[:SHOWN_TEXT] for each in line.split("\t", SHOWN_FIELDS)[:SHOWN_FIELDS]] for line in lines]
+
+
+def _merged(kernel: Kernel, work: Work) -> Rows:
+    """The result's rows, as often as they are asked for."""
+    # Even a result with no rows has its columns.
+    empty = [rows.clear() for partition in work.partitions if (rows := next(partition(), None)) is not None][:1]
+
+    def in_order() -> Iterator[pl.DataFrame]:
+        yield from empty
+        yield from sorting.merge([partition() for partition in work.partitions], kernel.result_order, kernel.budget)
+
+    return lambda: kernel.finish(in_order)
 
 
 def _write_result(
     kernel: Kernel, work: Work, presentation: Presentation, publication: Publication, advance: Callable[[float], None]
 ) -> ResultRecord:
-    path = publication.output.result
-    record = ResultRecord(str(path), columns=list(presentation.columns))
-    empty = [rows for partition in work.partitions if (rows := next(partition(), None)) is not None][:1]
-
-    def merged() -> Iterator[pl.DataFrame]:
-        yield from (rows.clear() for rows in empty)
-        yield from sorting.merge([partition() for partition in work.partitions], kernel.result_order, kernel.budget)
-
-    with ExitStack() as stack:
-        file: IO[bytes] = publication.draft(path).file
-        if path.suffix in COMPRESSED:
-            from xopen import xopen
-
-            file = stack.enter_context(xopen(file, "wb", threads=0, format=path.suffix[1:]))
-        typed = publication.draft(publication.output.typed_rows) if presentation.keeps_typed_rows else None
-        written = 0
-        for rows in kernel.finish(merged):
-            written += file.write(text := text_of(rows))
+    """Draft the result in every form that is asked for."""
+    output, result, columns = publication.output, _merged(kernel, work), presentation.columns
+    record = ResultRecord(output.location, columns=list(columns))
+    typed = publication.draft(output.typed_rows) if presentation.keeps_typed_rows else None
+    is_one_file = output.partitions != output.result
+    is_text = is_one_file and output.result_type.form == "tsv"
+    written = 0
+    with _creating(publication, output.result, output.result_type) if is_text else nullcontext() as file:
+        for rows in result():
+            text = text_of(rows if file else rows.head(SHOWN_ROWS))
+            if file:
+                file.write(text)
+                written += len(text)
             if len(record.first_rows) < SHOWN_ROWS:
                 record.first_rows += first_rows(text, SHOWN_ROWS - len(record.first_rows))
-                record.columns = record.columns or (visible(rows).columns if TEXT not in rows.columns else [])
+                if TEXT not in rows.columns and len(columns) != visible(rows).width:
+                    record.columns = visible(rows).columns
             if typed and rows.height:
                 typed.write(frames.to_line(rows))
             record.rows += rows.height
             advance(record.rows / max(1, work.counters[names.REDUCE_OUTPUT]))
-    work.counters[names.BYTES_WRITTEN] = written
     record.columns = record.columns or field_names(max(map(len, record.first_rows), default=2))
-    if presentation.export:
-        from luigi_mapreduce.formats.export import export
 
-        draft = publication.draft(publication.output.export(presentation.export))
-        export(presentation.export, lambda: kernel.finish(merged), presentation.columns, record.rows, draft)
-    if record.rows:
-        record.chart = presentation.chart(frames.lazy(lambda: (rows for each in work.partitions for rows in each())))
+    exports = {output.result: output.result_type} if is_one_file and not is_text else {}
+    if presentation.export and not output.partitions:
+        exports[output.export(presentation.export)] = FileType(presentation.export)
+    for path, kind in exports.items():
+        with _creating(publication, path, kind) as file:
+            export.write(kind.form, result, columns, file, kernel.form.headings(work.layouts))
+    if folder := output.partitions:
+        kind = output.result_type if folder == output.result else FileType(presentation.export or "tsv")
+
+        def create(name: str) -> AbstractContextManager[IO[bytes]]:
+            return _creating(publication, folder / name / f"part-0{kind.suffix}", kind)
+
+        export.write_partitions(kind.form, result, columns, output.partition_by, kernel.budget, create)
+    drafts = (draft for draft in publication.drafts if draft.path.is_relative_to(output.result))
+    work.counters[names.BYTES_WRITTEN] = written or sum(draft.temporary.stat().st_size for draft in drafts)
     return record
+
+
+@contextmanager
+def _creating(publication: Publication, path: Path, kind: FileType) -> Iterator[IO[bytes]]:
+    draft = publication.draft(path)
+    with export.packed(draft.file, kind) as file:
+        yield file
+    draft.seal()  # Or thousands of partitions would each hold a file open.
 
 
 def _write_rejected(rejected: Iterable[RejectedRecord], draft: Draft) -> list[RejectedRecord]:

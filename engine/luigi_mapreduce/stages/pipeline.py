@@ -11,6 +11,7 @@ from luigi_mapreduce import counters as names
 from luigi_mapreduce.counters import summed
 from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.paths import InputFile
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages import merge, reduce, shuffle, split
@@ -79,9 +80,7 @@ class Pipeline:
         """Whether the step's target can be reused."""
         if step.stage == "reduce" and self.store.is_outdated(self.shuffles[step.number]):
             return False
-        return self.store.holds(step.target) and (
-            step.stage != "split" or all(map(self.store.holds, self.plan.copies()))
-        )
+        return self.store.holds(step.target)
 
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
@@ -95,7 +94,6 @@ class Pipeline:
         kernel, number = self.kernel, step.number
         match step.stage:
             case "split":
-                vars(self).pop("plan", None)
                 split.split(self.inputs, self.cutting, self.store, writer, advance)
             case "map":
                 mapping.map_split(kernel, self.reader, number, self.settings.max_bad_records, writer, advance)
@@ -111,8 +109,8 @@ class Pipeline:
                 self.execute(step)
 
     def targets(self) -> set[str]:
-        """All that a finished run uses in the store."""
-        return {self.split_step.target, *self.plan.copies(), *self.maps, *self.shuffles, *self.reduces}
+        """What is worth keeping in the store after a success. Unpacked copies of the input are not."""
+        return {self.split_step.target, *self.maps, *self.shuffles, *self.reduces}
 
     def work(self) -> merge.Work:
         """What Merge needs of the finished steps."""
@@ -128,6 +126,7 @@ class Pipeline:
             mapping.rejected_records(self.reader, self.maps),
             [partial(store.frames, name) for name in self.reduces],
             [key for name in self.reduces for key in store.entry(name).heavy_keys],
+            layouts=[file.reading.layout for file in plan.files],
         )
 
     @cached_property
@@ -160,8 +159,10 @@ class Pipeline:
 
     @cached_property
     def maps(self) -> list[str]:
-        """The targets of Map."""
-        return mapping.targets(self.kernel, self.plan, self.fingerprints.map)
+        """The targets of Map, each named by its split's content and the code that maps it."""
+        memory = self.kernel.budget.memory  # It sets how much is combined at once, and so the counters.
+        splits = range(len(self.plan.splits))
+        return ["map-" + digest(self.fingerprints.map, memory, self.reader.identity(each)) for each in splits]
 
     @cached_property
     def partitions(self) -> list[range]:

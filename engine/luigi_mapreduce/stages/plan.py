@@ -1,61 +1,76 @@
 """Split's target: the input as pieces with content hashes, packed into splits. Also, reading those pieces back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import msgspec
 import xxhash
 
-from luigi_mapreduce.errors import InputChanged, Place
-from luigi_mapreduce.formats.block import Block
-from luigi_mapreduce.formats.paths import shown
+from luigi_mapreduce.errors import Place
+from luigi_mapreduce.formats.base import Hints
+from luigi_mapreduce.formats.block import Block, Part
+from luigi_mapreduce.formats.paths import FolderColumn, InputFile, folder_columns, shown
+from luigi_mapreduce.formats.pieces import Cutter, Piece, PlannedFile, changed, open_input, read_in_place
 from luigi_mapreduce.formats.records import count_line_ends
-from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.store.stamps import Stamp
+from luigi_mapreduce.store import remote
 from luigi_mapreduce.store.work import Store
-
-
-class Piece(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """Whole records. They lie at `offset` in their file or, where that is None, in a UTF-8 copy in the store."""
-
-    offset: int | None
-    size: int
-    digest: str
-
-    @property
-    def copy(self) -> str:
-        return f"text-{self.digest}"
-
-
-class PlannedFile(msgspec.Struct, array_like=True, gc=False):
-    path: str
-    stamp: Stamp
-    reading: Reading
-    pieces: list[Piece]
-
 
 # A file's index in the plan, and a piece's in the file.
 Split = list[tuple[int, int]]
 
 
-class Plan(msgspec.Struct):
+class Plan(msgspec.Struct, dict=True):
+    """The input's files and splits, and what it takes to cut a file the same way again."""
+
     cut_by: str
+    hints: Hints
+    piece_size: int
     files: list[PlannedFile]
     splits: list[Split]
 
     def pieces(self, split: int) -> Iterator[tuple[PlannedFile, Piece]]:
+        """A split's pieces, each with its file."""
         return ((self.files[file], self.files[file].pieces[piece]) for file, piece in self.splits[split])
 
     def size(self, split: int) -> int:
+        """A split's bytes, unpacked."""
         return sum(piece.size for _, piece in self.pieces(split))
 
-    def copies(self) -> set[str]:
-        return {piece.copy for file in self.files for piece in file.pieces if piece.offset is None}
+    def parts(self, split: int) -> list[Part]:
+        """A split's share of each of its files."""
+        parts = []
+        for file, pairs in groupby(self.splits[split], lambda pair: pair[0]):
+            indexes, sizes = [index for _, index in pairs], [piece.size for piece in self.files[file].pieces]
+            first, end = indexes[0], indexes[-1] + 1
+            parts.append(Part(self._first_pieces[file] + first, sum(sizes[:first]), sum(sizes[first:end])))
+        return parts
+
+    @cached_property
+    def folders(self) -> dict[str, tuple[FolderColumn, ...]]:
+        """The `key=value` folders above each file."""
+        return folder_columns(file.path for file in self.files)
+
+    @cached_property
+    def _first_pieces(self) -> list[int]:
+        return list(accumulate((len(file.pieces) for file in self.files), initial=0))
 
 
-def changed(path: str) -> InputChanged:
-    """The error for a file that is no longer as it was planned."""
-    return InputChanged(f"{shown(path)} changed while it was being read.")
+class _Run(NamedTuple):
+    """Pieces that are read together. The first has the index `first` in its split."""
+
+    first: int
+    pieces: list[tuple[PlannedFile, Piece]]
+
+
+def keep_copy(store: Store, piece: Piece, parts: Sequence[bytes]) -> None:
+    """Store a piece's unpacked text, unless it has none or is there."""
+    if piece.offset is None and not store.holds(piece.copy):
+        with store.writing(piece.copy) as writer:
+            for part in parts:
+                writer.add(part)
 
 
 class PlanReader:
@@ -63,56 +78,102 @@ class PlanReader:
 
     def __init__(self, plan: Plan, store: Store, kernel: Kernel) -> None:
         self.plan, self.store, self.kernel = plan, store, kernel
+        self._cutter = Cutter(kernel.form, plan.hints, plan.piece_size, 0)
         self._first_lines: dict[int, list[int]] = {}
 
-    def read(self, file: PlannedFile, piece: Piece) -> bytes:
-        """A piece's bytes, which are checked to be the ones that were planned."""
-        try:
-            if piece.offset is None:
-                data = b"".join(self.store.read(piece.copy))
+    def identity(self, split: int) -> list[object]:
+        """All that the kernel can see of a split. Two with the same identity map alike."""
+        return [(piece.digest, *self._seen_of(file)) for file, piece in self.plan.pieces(split)]
+
+    def blocks(self, split: int) -> Iterator[Block]:
+        """A split's records. Small pieces that are read alike are joined, so that many small files map as one."""
+        paths = dict.fromkeys(file.path for file, _ in self.plan.pieces(split))
+        parts = dict(zip(paths, self.plan.parts(split), strict=True))
+        texts = self._texts(split)
+
+        def with_part(block: Block) -> Block:
+            block.part = parts[block.file]
+            return block
+
+        for first, pieces in self._runs(split):
+            file = pieces[0][0]
+            folders, limit = self._folders(file), self.kernel.budget.block
+            if file.is_text:
+                layout = file.reading.layout
+                yield with_part(
+                    self._cutter.text_block([next(texts) for _ in pieces], layout, file.path, first, folders)
+                )
             else:
-                with open(file.path, "rb", buffering=0) as stream:
-                    stream.seek(piece.offset)
-                    data = stream.read(piece.size)
-        except FileNotFoundError:
-            raise InputChanged(f"{shown(file.path)} went away while it was being read.") from None
+                yield from map(
+                    with_part, self._cutter.blocks(file, [each for _, each in pieces], first, folders, limit)
+                )
+
+    def read(self, file: PlannedFile, piece: Piece) -> bytes:
+        """A piece of text, which is checked to be the one that was planned."""
+        if piece.offset is not None:
+            data = read_in_place(file, piece)
+        elif self.store.holds(piece.copy):
+            data = b"".join(self.store.read(piece.copy))
+        else:
+            data = self._unpack_again(file, piece)
         if xxhash.xxh3_128_hexdigest(data) != piece.digest:
             raise changed(file.path)
         return data
 
-    def blocks(self, split: int) -> Iterator[Block]:
-        """A split's text. Small pieces that are read alike are joined, so that many small files map as one."""
-        return (self._block(run, first) for first, run in self.runs(split))
-
-    def runs(self, split: int) -> Iterator[tuple[int, list[tuple[PlannedFile, Piece]]]]:
-        """The pieces of each block, with the first one's index in the split."""
-        kernel = self.kernel
-        held: list[tuple[PlannedFile, Piece]] = []
-        first = size = 0
-        for index, (file, piece) in enumerate(self.plan.pieces(split)):
-            if held:
-                last = held[-1][0]
-                alike = last is file or (not kernel.knows_files and last.reading.layout == file.reading.layout)
-                if not alike or size + piece.size > kernel.budget.block:
-                    yield first, held
-                    held, first, size = [], index, 0
-            held.append((file, piece))
-            size += piece.size
-        if held:
-            yield first, held
-
     def locate(self, split: int, place: Place) -> tuple[str, int]:
-        """A record's file and line. Lines are counted only now, since most runs never need them."""
-        file_index, piece = self.plan.splits[split][place.piece]
+        """A record's file and line. Plain local text is counted only now, since most runs never need that."""
+        file_index, index = self.plan.splits[split][place.piece]
         file = self.plan.files[file_index]
         firsts = self._first_lines.setdefault(file_index, [file.reading.skipped_lines + 1])
-        while len(firsts) <= piece:
-            firsts.append(firsts[-1] + count_line_ends([self.read(file, file.pieces[len(firsts) - 1])]))
-        return shown(file.path), firsts[piece] + place.line
+        for piece in file.pieces[len(firsts) - 1 : index]:
+            firsts.append(firsts[-1] + (piece.lines or count_line_ends([self.read(file, piece)])))
+        return shown(file.path), firsts[index] + place.line
 
     def where(self, split: int, place: Place) -> str:
+        """A record's place as `file:line`."""
         return "{}:{}".format(*self.locate(split, place))
 
-    def _block(self, pieces: list[tuple[PlannedFile, Piece]], first: int) -> Block:
-        file = pieces[0][0]
-        return Block([self.read(*each) for each in pieces], file.reading.layout, file.path, first)
+    def _folders(self, file: PlannedFile) -> tuple[FolderColumn, ...]:
+        return self.plan.folders[file.path] if self.kernel.form.reads_folders or not file.is_text else ()
+
+    def _seen_of(self, file: PlannedFile) -> tuple[object, ...]:
+        return file.reading.layout, self._folders(file), self.kernel.knows_files and file.path
+
+    def _runs(self, split: int) -> Iterator[_Run]:
+        run, size = _Run(0, []), 0
+        for index, (file, piece) in enumerate(self.plan.pieces(split)):
+            if run.pieces:
+                last = run.pieces[-1][0]
+                fits = size + piece.size <= self.kernel.budget.block
+                is_alike = last is file or (last.is_text and self._seen_of(last) == self._seen_of(file))
+                if not (is_alike and fits if file.is_text else last is file):
+                    yield run
+                    run, size = _Run(index, []), 0
+            run.pieces.append((file, piece))
+            size += piece.size
+        if run.pieces:
+            yield run
+
+    def _texts(self, split: int) -> Iterator[bytes]:
+        """A split's pieces of text in turn. Small objects are fetched ahead, since each is mostly a wait."""
+
+        def is_small_object(pair: tuple[PlannedFile, Piece]) -> bool:
+            return remote.is_url(pair[0].path) and pair[1].size <= remote.RANGE
+
+        pieces = (pair for pair in self.plan.pieces(split) if pair[0].is_text)
+        for are_small, pairs in groupby(pieces, is_small_object):
+            yield from (remote.in_parallel if are_small else map)(lambda pair: self.read(*pair), pairs)
+
+    def _unpack_again(self, file: PlannedFile, wanted: Piece) -> bytes:
+        """A success leaves no copies. The file's other pieces are kept now, or each map would unpack all of it."""
+        found: list[bytes] = []
+
+        def keep(piece: Piece, parts: Sequence[bytes]) -> None:
+            if piece.digest == wanted.digest:
+                found[:] = parts
+            else:
+                keep_copy(self.store, piece, parts)
+
+        with open_input(listed := InputFile(file.path, file.stamp)) as stream:
+            self._cutter.cut(listed, stream, (), keep)
+        return b"".join(found)

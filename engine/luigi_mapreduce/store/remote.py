@@ -13,7 +13,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import xxhash
 
@@ -66,7 +66,7 @@ def masked(url: str) -> str:
 def local_folder(url: str) -> Path:
     """Where a job that writes to a URL keeps its work, and builds its result."""
     parts = filter(None, masked(url).replace("://", "/").split("/"))
-    return Path("out", *(quote(part, safe=" =") if part.strip(".") else f"%{part}" for part in parts)).absolute()
+    return Path("out", *(part if part.strip(".") else f"%{part}" for part in parts)).absolute()
 
 
 def listing(url: str) -> dict[str, Stamp]:
@@ -100,11 +100,20 @@ def read(url: str, start: int, size: int) -> bytes:
     with _requests("read", url):
         system, path = file_system(url)
         try:
-            return system.cat_file(path, start=start, end=start + size) if size else b""
+            data: bytes = system.cat_file(path, start=start, end=start + size)
         except OSError:
-            if (now := stamp(url)) is None or now.size < start + size:
-                raise InputChanged(f"{masked(url)} changed while it was being read.") from None
-            raise
+            if (now := stamp(url)) is not None and now.size >= start + size:
+                raise
+            data = b""
+    if len(data) != size:
+        raise InputChanged(f"{masked(url)} changed while it was being read.")
+    return data
+
+
+def read_all(url: str, start: int, size: int) -> bytes:
+    """As `read`, with a long range fetched in parts side by side."""
+    parts = list(_requests_for([(start, size)]))
+    return b"".join(in_parallel(lambda part: read(url, *part), parts)) if len(parts) > 1 else read(url, start, size)
 
 
 def upload(source: Path | bytes, url: str) -> None:
@@ -172,33 +181,33 @@ class RemoteFile(io.RawIOBase):
 
     def hold(self, ranges: Sequence[tuple[int, int]]) -> None:
         """Fetch ranges, each a start and a size, that are about to be read."""
-        self._held |= zip((start for start, _ in ranges), self.read_ranges(ranges), strict=True)
+        self._held |= dict(self.read_ranges(ranges))
 
-    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        """Several ranges, fetched side by side."""
-        cuts = [
-            [(at, min(RANGE, start + size - at)) for at in range(start, start + size, RANGE)] for start, size in ranges
-        ]
-        wanted = [cut for each in cuts for cut in each if self._from_held(*cut, whole=True) is None]
-        fetched = dict(zip(wanted, in_parallel(lambda cut: read(self.url, *cut), wanted), strict=True))
+    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, bytes]]:
+        """Parts that cover the ranges, each with its start, fetched side by side. Trust none before the last."""
+        wanted = []
+        for start, size in _requests_for(ranges):
+            if len(data := self._from_held(start, size)) == size:
+                yield start, data
+            else:
+                wanted.append((start, size))
+        yield from in_parallel(lambda part: (part[0], read(self.url, *part)), wanted)
         # Asked afterwards, the version vouches for all that was read before.
-        if fetched and stamp(self.url) != self.version:
+        if wanted and stamp(self.url) != self.version:
             raise InputChanged(f"{masked(self.url)} changed while it was being read.")
-        return [b"".join(fetched.get(cut) or self._from_held(*cut) or b"" for cut in each) for each in cuts]
 
     def readinto(self, buffer: Any) -> int:
         """Fill the buffer, reading further ahead the longer that reads follow one another."""
         view, filled = memoryview(buffer).cast("B"), 0
         while (size := min(len(view) - filled, self.version.size - self._position)) > 0:
-            if (data := self._from_held(self._position, size)) is None:
+            if not (data := self._from_held(self._position, size)):
                 ahead = 4 * len(self._ahead) if self._position == self._ahead.stop else 0
                 length = max(size, min(ahead, RANGE * REQUESTS_AT_ONCE))
-                self._held.pop(self._ahead.start if self._ahead else -1, None)
+                self._held = {start: part for start, part in self._held.items() if start not in self._ahead}
                 self._ahead = range(self._position, min(self._position + length, self.version.size))
                 self.hold([(self._ahead.start, len(self._ahead))])
-            else:
-                view[filled : filled + len(data)] = data
-                filled, self._position = filled + len(data), self._position + len(data)
+            view[filled : filled + len(data)] = data
+            filled, self._position = filled + len(data), self._position + len(data)
         return filled
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
@@ -211,11 +220,22 @@ class RemoteFile(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def _from_held(self, start: int, size: int, whole: bool = False) -> bytes | None:
+    def _from_held(self, start: int, size: int) -> bytes:
         for first, data in self._held.items():
-            if first <= start and start + (size if whole else 1) <= first + len(data):
+            if first <= start < first + len(data):
                 return data[start - first : start - first + size]
-        return None
+        return b""
+
+
+def _requests_for(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Ranges that touch are joined, and long ones are cut, so that each is worth a request and none is slow."""
+    spans: list[list[int]] = []
+    for start, size in sorted(ranges):
+        if spans and start <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], start + size)
+        else:
+            spans.append([start, start + size])
+    return ((at, min(RANGE, end - at)) for start, end in spans for at in range(start, end, RANGE))
 
 
 def file_system(url: str) -> tuple[Any, str]:
