@@ -1,5 +1,8 @@
 """How often each word occurs."""
 
+from collections.abc import Callable
+from functools import partial
+
 import polars as pl
 
 from luigi_mapreduce import Chart, FrameTask, Option, flag, whole_number
@@ -8,6 +11,8 @@ from tasks.samples import SAMPLES
 # Letters and digits, with the apostrophe of "don't". A run of Chinese is one match, which is cut further.
 WORD = r"\p{Han}+|[\p{L}\p{N}\p{M}--\p{Han}]+(?:['’][\p{L}\p{M}--\p{Han}]+)*"
 word = pl.col("word")
+
+Step = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 class WordCount(FrameTask):
@@ -38,8 +43,18 @@ class WordCount(FrameTask):
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         return self.combiner(pairs)
 
-    def finish(self, result: pl.LazyFrame) -> pl.LazyFrame:
-        return _most_frequent(result, self.top) if self.top else result
+    @property
+    def from_totals(self) -> Step | None:  # type: ignore[override]
+        """Words that are separated by spaces are counted in one pass over the bytes."""
+        return None if self.words else self._counted
+
+    @property
+    def finish(self) -> Step | None:  # type: ignore[override]
+        return partial(_most_frequent, limit=self.top) if self.top else None
+
+    def _counted(self, totals: pl.LazyFrame) -> pl.LazyFrame:
+        counts = totals.select(word="key", count="count")
+        return self.combiner(counts.with_columns(word.str.to_lowercase())) if self.lowercase else counts
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         return Chart("The most frequent words", _most_frequent(result, 20).collect().rows())

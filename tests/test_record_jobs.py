@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import threading
 from decimal import Decimal
 from pathlib import Path
 
@@ -99,8 +100,8 @@ def test_a_list_is_taken_as_it_was_when_it_was_yielded():
         ("ab", "(key, value) pairs"),
         (("a", 1, 2), "(key, value) pairs"),
         ((["a"], 1), "is a list"),
-        (("a", {1}), "is a set"),
-        (("a", [object()]), "is a object"),
+        (({1}, 1), "is a set"),
+        (("a", [threading.Lock()]), "cannot be pickled"),
     ],
 )
 def test_a_wrong_yield_names_the_method_and_the_record(yielded, complaint):
@@ -110,9 +111,10 @@ def test_a_wrong_yield_names_the_method_and_the_record(yielded, complaint):
     assert complaint in str(raised.value)
 
 
-def test_a_wrong_yield_of_the_reducer_names_the_key():
-    with pytest.raises(RunError, match=r"reducer failed on key 'a'\nIt must yield tuples"):
-        run_job(job(mapper=by_word, reducer=lambda self, key, values: [key]), ["a 1"])
+@pytest.mark.parametrize(("row", "complaint"), [(None, "It must yield rows"), (("a", object()), "An instance of object has no text")])
+def test_a_wrong_yield_of_the_reducer_names_the_key(row, complaint):
+    with pytest.raises(RunError, match=f"reducer failed on key 'a'\n{complaint}"):
+        run_job(job(mapper=by_word, reducer=lambda self, key, values: [row]), ["a 1"])
 
 
 def test_an_error_in_the_mapper_has_its_traceback_and_its_record():
@@ -132,13 +134,13 @@ def test_a_rejected_record_leaves_none_of_its_pairs():
     assert Path("out/rejected.tsv").read_text() == "in\t2\tno good\tbad\n"
 
 
-def test_a_result_is_sorted_by_the_key_that_the_reducer_gives():
+def test_rows_come_in_the_order_of_the_keys_that_made_them():
     def swap(self, key, values):
         yield sum(values), key
 
     for partitions in (1, 4):
         own = job({"partitions": partitions}, mapper=by_word, reducer=swap)
-        assert run_job(own, ["c 10", "b 9", "a 10", "d 100"]).text == "9\tb\n10\ta\n10\tc\n100\td\n"
+        assert run_job(own, ["c 10", "b 9", "a 10", "d 100"]).text == "10\ta\n9\tb\n10\tc\n100\td\n"
 
 
 def test_fields_are_flattened_and_escaped():

@@ -34,5 +34,15 @@ class Budget:
 
     @property
     def objects(self) -> int:
-        """Bytes of Python objects that a record job holds."""
+        """Bytes of Python objects that a record job holds, or of a one-pass sum's table."""
         return self.memory // 3
+
+    @property
+    def packed(self) -> int:
+        """Bytes of a record job's packed pairs that are grouped at once."""
+        return self.memory // 12
+
+    @property
+    def run(self) -> int:
+        """Bytes of one key's packed values that travel together."""
+        return max(1, self.memory // 4096)

@@ -4,12 +4,14 @@ import base64
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 
 def encode(frame: pl.DataFrame) -> bytes:
+    """A frame as an Arrow stream."""
     if any(dtype.is_nested() for dtype in frame.dtypes):
         frame = frame[pl.int_range(frame.height, eager=True)]  # A slice of lists still holds all of their items.
     # The oldest Arrow layout has no shared string buffers, so equal frames give equal bytes.
@@ -17,6 +19,7 @@ def encode(frame: pl.DataFrame) -> bytes:
 
 
 def decode(data: bytes) -> pl.DataFrame:
+    """The reverse of `encode`."""
     return pl.read_ipc_stream(data)
 
 
@@ -26,11 +29,12 @@ def to_line(frame: pl.DataFrame) -> bytes:
 
 
 def from_line(line: bytes) -> pl.DataFrame:
+    """The reverse of `to_line`."""
     return decode(base64.b64decode(line))
 
 
 def size(frame: pl.DataFrame) -> int:
-    # Polars' estimate leaves out the 16 bytes that point to each string.
+    """Bytes in memory. Polars' estimate leaves out the 16 that point to each string."""
     return int(frame.estimated_size()) + 16 * frame.height * frame.width
 
 
@@ -44,22 +48,30 @@ def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """A column whose name starts with `_` may be missing from some. Any other would then be a silent gap."""
     held = list(frames)
+    with suppress(pl.exceptions.PolarsError):
+        return pl.concat(held)  # Far quicker, where all have the same columns and types.
     required = {tuple(name for name in frame.columns if not name.startswith("_")) for frame in held}
     return pl.concat(held, how="diagonal_relaxed" if len(required) == 1 else "vertical_relaxed")
 
 
-def batches(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[pl.DataFrame]:
-    """Join frames into ones of at least `limit` bytes, but for the last."""
+def batched(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[list[pl.DataFrame]]:
+    """Gather frames into lists of at least `limit` bytes, but for the last."""
     held: list[pl.DataFrame] = []
     total = 0
     for frame in frames:
         held.append(frame)
         total += size(frame)
+        del frame
         if total >= limit:
-            yield joined(held)
+            yield held
             held, total = [], 0
     if held:
-        yield joined(held)
+        yield held
+
+
+def batches(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[pl.DataFrame]:
+    """Join frames into ones of at least `limit` bytes, but for the last."""
+    return map(joined, batched(frames, limit))
 
 
 def lazy(frames: Callable[[], Iterable[pl.DataFrame]]) -> pl.LazyFrame:

@@ -66,7 +66,10 @@ def merge(runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Bud
     while len(cursors := [cursor for cursor in cursors if cursor.refill()]) > 1:
         # The run whose held rows end first sets the bound: no row still on disk can come before it.
         bound, first = min((cursor.last_key(), index) for index, cursor in enumerate(cursors))
-        ready = [cursor.take(bound, inclusive=index <= first) for index, cursor in enumerate(cursors)]
+        ready = [
+            cursor.take_all() if index == first else cursor.take(bound, inclusive=index < first)
+            for index, cursor in enumerate(cursors)
+        ]
         yield from frames.slices(frames.joined(ready).sort(by, maintain_order=True), budget.frame)
     for cursor in cursors:
         yield cursor.held
@@ -88,16 +91,30 @@ class _Cursor:
         return self.held.height > 0
 
     def last_key(self) -> list[tuple[Any, ...]]:
-        return _key([self.held[name] for name in self._by], -1)
+        return _key(self._keys(), -1)
 
     def take(self, bound: list[tuple[Any, ...]], inclusive: bool) -> pl.DataFrame:
-        key = partial(_key, [self.held[name] for name in self._by])
+        key = partial(_key, self._keys())
         count = (bisect_right if inclusive else bisect_left)(range(self.held.height), bound, key=key)
         taken, self.held = self.held.head(count), self.held.slice(count)
         return taken
 
+    def take_all(self) -> pl.DataFrame:
+        taken, self.held = self.held, self.held.clear()
+        return taken
+
+    def _keys(self) -> list[pl.Series]:
+        """An enum sorts by its number, and a time has more digits than Python's."""
+        columns = (self.held[name] for name in self._by)
+        return [column if column.dtype.is_numeric() else column.to_physical() for column in columns]
+
 
 def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:
-    """A row's key, which Python orders as Polars does: null first, NaN last."""
-    values = (column[row] for column in columns)
-    return [(0,) if value is None else (2,) if value != value else (1, value) for value in values]
+    return [_comparable(column[row]) for column in columns]
+
+
+def _comparable(value: Any) -> tuple[Any, ...]:
+    """What Python orders as Polars does the value: null first, NaN last."""
+    if isinstance(value, dict | list | pl.Series):
+        return 1, list(map(_comparable, value.values() if isinstance(value, dict) else value))
+    return (0,) if value is None else (2,) if value != value else (1, value)

@@ -1,12 +1,16 @@
 """result.tsv: a tab, CR or LF inside a field is written as an escape, and nothing else is escaped or quoted."""
 
+import dataclasses
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import polars as pl
+
+from luigi_mapreduce.formats.values import Unsupported
 
 NUMBER = pl.Decimal(38, 18)
 """Numbers as tables give them. They are written in their shortest form; any other decimal keeps its places."""
@@ -17,11 +21,12 @@ _ESCAPE_TABLE = str.maketrans(ESCAPES)
 
 
 def frame_bytes(frame: pl.DataFrame) -> bytes:
+    """A frame job's rows as lines."""
     fields = frame.select(as_text(name, dtype) for name, dtype in frame.schema.items())
-    data = _write(fields)
+    data = unescaped_bytes(fields)
     # Counting separators is far quicker than searching every field for them.
     if b"\r" in data or data.count(b"\t") + data.count(b"\n") != frame.height * frame.width:
-        data = _write(fields.select(pl.all().cast(pl.String).str.replace_many(ESCAPES)))
+        data = unescaped_bytes(fields.select(pl.all().cast(pl.String).str.replace_many(ESCAPES)))
     return data
 
 
@@ -43,50 +48,70 @@ def _scalar_text(column: pl.Expr, dtype: Any) -> pl.Expr:
     return column.cast(pl.String) if dtype == pl.Binary else column
 
 
-def _write(fields: pl.DataFrame) -> bytes:
+def unescaped_bytes(fields: pl.DataFrame) -> bytes:
+    """Lines of fields that need no escape."""
     data = io.BytesIO()
     fields.write_csv(data, include_header=False, separator="\t", quote_style="never")
     return data.getvalue()
 
 
-def flatten(row: Iterable[Any]) -> list[Any]:
-    """A record job's row as fields: tuples and lists are spread out, and a key or value of None is left out."""
-    fields: list[Any] = []
-    for item in row:
-        if item is not None:
-            fields += (item,) if type(item) in PLAIN else _spread(item)
-    return fields
-
-
-def _spread(item: Any) -> Iterable[Any]:
-    if not isinstance(item, (tuple, list)):
+def spread(item: Any) -> Sequence[Any]:
+    """The fields that one item of a record job's row takes: a tuple, a list, a set or an array is spread out."""
+    if type(item) in PLAIN:
         return (item,)
-    return item if PLAIN.issuperset(map(type, item)) else [each for part in item for each in _spread(part)]
+    item = plain(item)
+    if not isinstance(item, tuple | list):
+        return (item,)
+    return item if PLAIN.issuperset(map(type, item)) else [each for part in item for each in spread(part)]
 
 
 def field(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bytes):
+    """One field's text, before it is escaped."""
+    if type(value) in PLAIN:
+        return str(value)
+    value = plain(value)
+    if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     if isinstance(value, dict):
-        return json.dumps(_with_text_keys(value), ensure_ascii=False, default=field)
+        return json.dumps(_for_json(value), ensure_ascii=False, default=field)
     if isinstance(value, Decimal):
         text = f"{value:f}"
         return text.rstrip("0").removesuffix(".") if value.as_tuple().exponent == -NUMBER.scale else text
+    if type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:
+        # Its text would be an address in memory, which says nothing and differs on each run.
+        raise Unsupported(f"An instance of {type(value).__name__} has no text. Yield its fields, or define __str__.")
     return "" if value is None else str(value)
 
 
-def _with_text_keys(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {field(key): _with_text_keys(item) for key, item in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, tuple | list) else value
-
-
-def line(row: Iterable[Any]) -> str:
-    values = flatten(row)
-    fields = list(map(str if PLAIN.issuperset(map(type, values)) else field, values))
-    text = "\t".join(fields)
-    if "\n" in text or "\r" in text or text.count("\t") >= len(fields):
-        return "\t".join(each.translate(_ESCAPE_TABLE) for each in fields)
+def line(fields: Iterable[Any]) -> str:
+    """Fields as a line, without its end."""
+    texts = list(map(field, fields))
+    text = "\t".join(texts)
+    if "\n" in text or "\r" in text or text.count("\t") >= len(texts):
+        return "\t".join(each.translate(_ESCAPE_TABLE) for each in texts)
     return text
+
+
+def plain(value: Any) -> Any:
+    """What stands for a value whose own text would leave items out, or list them in another order each time."""
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if isinstance(value, Set):
+        try:
+            return sorted(sorted(value, key=repr))
+        except TypeError:
+            return sorted(value, key=repr)
+    if dataclasses.is_dataclass(value) and type(value).__str__ is object.__str__:
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if hasattr(value, "__array__"):
+        array = value.__array__()
+        is_nanoseconds = array.dtype.kind in "mM" and "ns" in array.dtype.name
+        return (array.astype(f"{array.dtype.kind}8[us]") if is_nanoseconds else array).tolist()
+    return value
+
+
+def _for_json(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, dict):
+        return {field(key): _for_json(item) for key, item in value.items()}
+    return [_for_json(item) for item in value] if isinstance(value, tuple | list) else value

@@ -18,11 +18,18 @@ class FrameTask(Job):
     """The columns that pairs are grouped by, and that the result is sorted by."""
     counted: ClassVar[pl.Expr | None] = None
     """Which pairs the counters count. The others only make sure that their key reaches the reducer."""
+    file_column: ClassVar[str] = ""
+    """If set, the mapper's rows have a column of this name with the path of their file."""
 
     combiner: ClassVar[Any] = None
     """Optional: fewer pairs, in the same columns. It may run any number of times."""
     finish: ClassVar[Any] = None
     """Optional: takes the whole sorted result, and returns what is written."""
+    from_totals: ClassVar[Any] = None
+    """Optional, for speed: from `key`, `sum` and `count` columns to the pairs that mapper and combiner would make.
+
+    With Lines() a key is a word. With a Table of one Text and one Number column, it is the text.
+    """
 
     _visible_in_registry = False
 
@@ -39,9 +46,25 @@ class FrameTask(Job):
         return pairs
 
     def wants_typed_rows(self) -> bool:
+        """Unless it names a format of its own."""
         return self.input_format is Job.input_format
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+        """What runs this job's methods in the stages."""
         from luigi_mapreduce.kernels.frame import FrameKernel
 
         return FrameKernel(self, TypedRows() if typed_rows else self.input_format, budget)
+
+    def _has_one_pass(self) -> bool:
+        """Not if a subclass has since replaced what `from_totals` stands in for."""
+
+        def defined_at(name: str) -> int:
+            return next(at for at, each in enumerate(type(self).__mro__) if name in vars(each))
+
+        is_current = defined_at("from_totals") <= min(map(defined_at, ("mapper", "combiner")))
+        return (
+            is_current
+            and None not in (self.from_totals, self.combiner)
+            and self.fault() is None
+            and not self.file_column
+        )

@@ -59,10 +59,18 @@ class MapReduceTask(Job):
         super().__init_subclass__()
 
     def wants_typed_rows(self) -> bool:
-        """A mapper of one argument takes lines. One of several takes the upstream rows."""
-        return not callable(self.reader) and len(inspect.signature(self.mapper).parameters) > 1
+        """A mapper of one argument takes lines. One of several takes the upstream rows, as does a lone reducer."""
+        if callable(self.reader):
+            return False
+        if type(self).mapper is MapReduceTask.mapper:
+            return callable(self.reducer)
+        parameters = inspect.signature(self.mapper).parameters
+        return len(parameters) > 1
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
-        from luigi_mapreduce.kernels.record import RecordKernel  # Late, like all that only a run needs.
+        """What runs this job's methods in the stages."""
+        from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel  # Late: only a run needs them.
 
-        return RecordKernel(self, TypedRows() if typed_rows else self.input_format, budget)
+        passes_rows_on = typed_rows and type(self).mapper is MapReduceTask.mapper
+        kind = RecordKernel if callable(self.reducer) else MapOnlyKernel
+        return kind(self, TypedRows() if typed_rows else self.input_format, budget, passes_rows_on)

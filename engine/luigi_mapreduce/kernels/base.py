@@ -13,6 +13,8 @@ from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Block, Tally
 
 HEAVY_KEYS = 5
+BUCKETS = 64
+"""Fixed, so that map output holds whatever the number of partitions: each is a range of buckets."""
 
 
 class Load:
@@ -23,6 +25,7 @@ class Load:
         self.heavy_keys: list[tuple[str, int]] = []
 
     def weigh(self, keys: Iterable[tuple[str, int]]) -> None:
+        """Note some keys, each with its number of values."""
         shortened = ((key[:100], count) for key, count in keys)
         self.heavy_keys = nlargest(HEAVY_KEYS, [*self.heavy_keys, *shortened], key=lambda pair: pair[1])
 
@@ -43,7 +46,10 @@ class Kernel(ABC):
     """Whether one process does a small input sooner than workers could start."""
     has_combiner = False
     has_finish = False
-    emits_in_any_order = False
+    reduces_in_order = False
+    """Whether `reduce` gives its rows in the result's order."""
+    types_vary = False
+    """Whether a column's type may differ from block to block. Every partition is then told of every type."""
     default_partitions: int | None = None
 
     def __init__(self, form: Format, budget: Budget) -> None:
@@ -51,30 +57,35 @@ class Kernel(ABC):
 
     def split_size(self, input_size: int) -> int:
         """The default. It rises in few steps, since an input that grows past one is mapped anew."""
-        return MB if input_size < 16 * MB else 4 * MB if input_size < 128 * MB else 16 * MB
+        return MB if input_size < 8 * MB else 4 * MB if input_size < 64 * MB else 16 * MB
 
-    def key_hash(self) -> pl.Expr:
-        keys = self.group_by
-        return (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
+    def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """The frame from which `bucket` reads the keys."""
+        return pairs
 
     def bucket(self, buckets: int) -> pl.Expr:
-        """Buckets are ranges of the key's hash, so pairs sorted by hash are sorted by bucket."""
-        if not self.group_by:
-            return pl.lit(0, pl.UInt8)
-        return ((self.key_hash() // 2**32 * buckets) // 2**32).cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
+        """Each pair's bucket: a range of its key's hash."""
+        keys = self.group_by
+        hashed = (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1) if keys else pl.lit(0, pl.UInt64)
+        return ((hashed // 2**32 * buckets) // 2**32).cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
 
-    def deal(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+    def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
         """The pairs of each bucket that has any, in their order."""
-        if not self.group_by:
-            return {0: pairs} if pairs.height else {}
-        parts = pairs.with_columns(_bucket=self.bucket(buckets)).partition_by(
-            "_bucket", include_key=False, as_dict=True
-        )
+        if pairs.is_empty():
+            return {}
+        numbers = self.hashed_keys(pairs).select(_bucket=self.bucket(buckets)).to_series()
+        if numbers.min() == numbers.max():
+            return {numbers[0]: pairs}
+        parts = pairs.with_columns(numbers).partition_by("_bucket", include_key=False, as_dict=True)
         return {bucket: parts[bucket,] for (bucket,) in sorted(parts)}
 
     @abstractmethod
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
         """Map and combine."""
+
+    def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+        """From pairs as the maps hand them on, to pairs as they are sorted, shown and reduced."""
+        return pairs
 
     def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Make gathered pairs fewer, if the job can."""
@@ -84,9 +95,13 @@ class Kernel(ABC):
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
         """From pairs in shuffle order to result rows in any order."""
 
-    def finish(self, rows: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+    def finish(self, rows: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
         """The last word on the whole result, which `rows()` streams in order."""
         return rows()
+
+    def finishes_apart(self, shapes: Sequence[set[str]]) -> bool:
+        """Whether partitions with these `rows.shapes`, each finished by itself, come out as the whole would."""
+        return not self.has_finish or len(shapes) <= 1
 
     @abstractmethod
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
@@ -102,6 +117,7 @@ class Kernel(ABC):
 
 
 def wrong_combiner(key: object, plain: object, combined: object) -> RunError:
+    """What to say when a sample reduces to another answer once it is combined."""
     return RunError(
         f"The combiner changes the answer. On a sample of the values for key {excerpt(key)}, the reducer gives\n"
         f"  without it: {excerpt(plain)}\n"

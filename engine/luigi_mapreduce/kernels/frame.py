@@ -8,32 +8,29 @@ from typing import Any, ClassVar, Protocol
 
 import polars as pl
 
+from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames
-from luigi_mapreduce.budget import MB, Budget
-from luigi_mapreduce.counters import (
-    COMBINE_INPUT,
-    COMBINE_OUTPUT,
-    MAP_INPUT,
-    MAP_OUTPUT,
-    REDUCE_GROUPS,
-    REDUCE_INPUT,
-    SPILLED,
-)
+from luigi_mapreduce.budget import GB, MB, Budget
 from luigi_mapreduce.errors import RecordError, RunError, explain
 from luigi_mapreduce.formats import tsv
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, Tally
-from luigi_mapreduce.kernels.base import HEAVY_KEYS, Kernel, Load, wrong_combiner
+from luigi_mapreduce.formats.rows import RESERVED
+from luigi_mapreduce.kernels.base import Kernel, Load, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
+from luigi_mapreduce.kernels.one_pass import OnePass
+from luigi_mapreduce.kernels.ordered_queries import ordered_queries
+from luigi_mapreduce.kernels.whole_groups import TRIED_FROM, WholeGroups
 
-Step = Callable[[pl.LazyFrame], pl.LazyFrame]
 SAMPLED = 2000
-DEALT_FROM, DEALT_INTO = 300_000, 16
 
 
 class FrameJob(Protocol):
+    """What the kernel uses of a FrameTask."""
+
     key: ClassVar[Sequence[str]]
     counted: ClassVar[pl.Expr | None]
+    file_column: ClassVar[str]
     check_combiner: bool
     combiner: ClassVar[Any]
     finish: ClassVar[Any]
@@ -41,83 +38,86 @@ class FrameJob(Protocol):
     def fault(self) -> pl.Expr | None: ...
     def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame: ...
     def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame: ...
+    def _has_one_pass(self) -> bool: ...
 
 
 class FrameKernel(Kernel):
-    knows_files = False
+    """A frame job. Its pairs and rows are the job's own columns."""
+
     is_vectorised = True
+    types_vary = True
 
     def __init__(self, job: FrameJob, form: Format, budget: Budget) -> None:
         super().__init__(form, budget)
         self.job = job
         self.group_by = self.shuffle_order = self.result_order = [job.key] if isinstance(job.key, str) else [*job.key]
-        self.has_combiner = self.emits_in_any_order = job.combiner is not None
-        self.has_finish = job.finish is not None and not _passes_through(job.finish)
+        self.knows_files = bool(job.file_column)
+        self.has_combiner = job.combiner is not None
+        self.has_finish = job.finish is not None
         if not self.group_by:
             raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
 
     def split_size(self, input_size: int) -> int:
-        """Polars spreads even one split over every core, and each new worker pays to warm its memory."""
-        return 128 * MB
+        """Large, since each split hands on all its keys, yet small enough that no core idles for long at the end."""
+        return 32 * MB if input_size < 2 * GB else 128 * MB
+
+    def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        return pairs.select(_by_value(pl.col(name), pairs.schema[name]) for name in self.group_by)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
-        # One block's frames must be gone before the next is read, so none is held in this generator.
-        return filter(lambda pairs: pairs.width, map(partial(self._map_block, tally), blocks))
-
-    def _map_block(self, tally: Tally, block: Block) -> pl.DataFrame:
-        rows = self._rows(block, tally)
-        if not rows.width:
-            return rows
-        if self.has_combiner:
-            mapped, pairs = self._map_and_combine(rows, block)
-            tally.counters.update({COMBINE_INPUT: mapped, COMBINE_OUTPUT: self._count(pairs)})
-        else:
-            mapped = self._count(pairs := self._map(rows, block))
-        tally.counters.update({MAP_INPUT: rows.height, MAP_OUTPUT: mapped, REDUCE_INPUT: self._count(pairs)})
-        return pairs
-
-    def _map_and_combine(self, rows: pl.DataFrame, block: Block) -> tuple[int, pl.DataFrame]:
-        """How many pairs the mapper made, and what the combiner left of them."""
-        first = self._map(rows.head(SAMPLED), block)
-        sample = first.head(SAMPLED)
-        if self.job.check_combiner and block.first_piece == 0:
-            self._check_combiner(sample)
-        if rows.height > SAMPLED and sample.n_unique(self.group_by) < 0.99 * sample.height:
-            # Keys repeat so much that it pays to combine pairs as they are made, and never hold them all.
-            with suppress(Exception):  # The other way meets the error again, and finds its row.
-                made = self.job.mapper(rows.lazy().drop(LINE_INDEX)).cache()
-                count, combined = pl.collect_all([made.select(self._counting), self.job.combiner(made)])
-                return count.item(), self._checked("combiner", combined)
-        pairs = self._map(rows, block) if rows.height > SAMPLED else first
-        return self._count(pairs), self.shrink(pairs)
+        mapped = self._map_blocks(blocks, tally)
+        for parts in frames.batched(mapped, 2 * self.budget.groups if self.has_combiner else 0):
+            pairs = self.shrink(frames.joined(parts)) if len(parts) > 1 else parts[0]
+            parts.clear()
+            count = self._count(pairs)
+            tally.counters.update({names.REDUCE_INPUT: count, names.COMBINE_OUTPUT: count * self.has_combiner})
+            yield pairs
+            del pairs
 
     def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        if not self.has_combiner:
-            return pairs
-        # Grouping is bound by cache misses, so many pairs are first dealt into parts whose keys fit the cache.
-        parts = self.deal(pairs, DEALT_INTO).values() if pairs.height > DEALT_FROM else [pairs]
-        return frames.joined(self._run(self.job.combiner, part.lazy()) for part in parts)
+        return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
+
+    def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        seen: dict[str, pl.DataType] = {}
+        for frame in pairs:
+            for name in self.group_by:
+                dtype = frame[name].dtype
+                if dtype != pl.Null and [seen.setdefault(name, dtype), dtype].count(pl.String()) == 1:
+                    raise RunError(
+                        f"The key {name!r} is {seen[name]} in one part of the input and {dtype} in another. "
+                        "Cast it to one type in the mapper."
+                    )
+            yield frame
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
-        for groups in self._whole_groups(frames.batches(pairs, self.budget.groups), load):
-            yield self._run(self.job.reducer, groups)
+        batches = frames.batches(pairs, self.budget.groups)
+        if (first := next(batches, None)) is None:
+            return
+        if first.height:
+            yield from WholeGroups(self, load).reduced(chain([first], batches), partial(self._run, "reducer"))
+            return
+        # A result with no rows still has columns, unless the reducer cannot do without pairs.
+        with suppress(Exception):
+            if pl.Null not in (rows := self._run("reducer", first.lazy())).dtypes:
+                yield rows.clear()
 
-    def finish(self, rows: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+    def finish(self, rows: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
         if not self.has_finish or next(rows(), None) is None:
             return rows()
-        finished: pl.LazyFrame = self.job.finish(frames.lazy(rows)).lazy()
-        return iter(finished.collect_batches())
+        finished = self._query("finish", frames.lazy(rows)).drop(RESERVED, strict=False)
+        return chain([pl.DataFrame(schema=finished.collect_schema())], finished.collect_batches())
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
         fields = (tsv.as_text(name, pairs.schema[name]).cast(pl.String).fill_null("") for name in self.group_by)
         return pairs.select(pl.concat_str(fields, separator=",")).to_series()
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
-        others = [name for name in pairs.columns if name not in self.group_by]
+        others = [name for name in pairs.columns if name not in self.group_by and not name.startswith("_")]
         for part in pairs.iter_slices(100):
             fields = part.with_columns(tsv.as_text(name, part.schema[name]) for name in others)
             for key, row in zip(self.key_text(part), fields.iter_rows(named=True), strict=True):
-                yield key, " ".join(f"{name}={row[name]}" for name in others)
+                # A zero byte is how a job joins texts, to send them as one.
+                yield key, " ".join(f"{name}={row[name]}" for name in others).replace("\0", ",")
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
         def search(rows: pl.DataFrame) -> Iterator[tuple[int, list[tuple[str, str]]]]:
@@ -133,20 +133,63 @@ class FrameKernel(Kernel):
                     yield from search(half)
 
         rows = self._rows(block, Tally())
-        return search(rows.sort(LINE_INDEX, maintain_order=True)) if rows.height else iter(())
+        if rows.height:
+            for part in self._fitting(rows.sort(LINE_INDEX, maintain_order=True), block, _size(block)):
+                yield from search(part)
+
+    def _map_blocks(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """Pairs, combined as far as that goes without holding any back."""
+        one_pass = OnePass(self.form, self.budget) if self.job._has_one_pass() else None
+        counters, is_checked = tally.counters, not (self.has_combiner and self.job.check_combiner)
+        for block in blocks:
+            if one_pass and (counts := one_pass.add(block)):
+                lines, count = counts
+                counters.update({names.MAP_INPUT: lines, names.MAP_OUTPUT: count, names.COMBINE_INPUT: count})
+            elif (rows := self._rows(block, tally)).width:
+                counters[names.MAP_INPUT] += rows.height
+                for part in self._fitting(rows, block, _size(block)):
+                    count = self._count(pairs := self._map(part, block))
+                    counters.update({names.MAP_OUTPUT: count, names.COMBINE_INPUT: count * self.has_combiner})
+                    if count and not is_checked:
+                        self._check_combiner(pairs.head(SAMPLED))
+                        is_checked = True
+                    yield (pairs := self.shrink(pairs))
+                del rows, part, pairs
+            del block  # Or two would be held while the next is read.
+            if one_pass and one_pass.is_full:
+                yield self._run("from_totals", one_pass.take().lazy())
+        if one_pass and one_pass.has_totals:
+            yield self._run("from_totals", one_pass.take().lazy())
 
     def _rows(self, block: Block, tally: Tally) -> pl.DataFrame:
-        rows = self.form.frame(block, tally)
+        rows = self.form.rows(block, tally)
         if rows.width and (fault := self.job.fault()) is not None:
-            reasons = rows.select(fault).to_series()
+            reasons = self._lazy(rows, block).select(fault).collect().to_series()
             for line, reason in zip(rows[LINE_INDEX].filter(reasons.is_not_null()), reasons.drop_nulls(), strict=True):
                 tally.reject(block.place(line), reason, block.text(line))
             rows = rows.filter(reasons.is_null()) if reasons.count() else rows
         return rows
 
+    def _lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
+        lazy = self.form.lazy(rows, block)
+        return lazy.with_columns(pl.lit(block.file).alias(self.job.file_column)) if self.job.file_column else lazy
+
+    def _fitting(self, rows: pl.DataFrame, block: Block, size: float) -> Iterator[pl.DataFrame]:
+        """Rows from `size` bytes of input, halved until a trial shows that their pairs will fit in memory."""
+        if rows.height > 1 and size > TRIED_FROM:
+            tried = rows.gather_every(max(16, rows.height // 256), offset=min(8, rows.height // 2))
+            made = 0
+            with suppress(Exception):  # Mapping all the rows meets the error again, at the first row that has it.
+                made = frames.size(self._run("mapper", self._lazy(tried, block)))
+            if made * rows.height > self.budget.sort * tried.height:
+                for half in _halves(rows):
+                    yield from self._fitting(half, block, size / 2)
+                return
+        yield rows
+
     def _map(self, rows: pl.DataFrame, block: Block) -> pl.DataFrame:
         try:
-            return self._run(self.job.mapper, rows.lazy().drop(LINE_INDEX))
+            return self._widened(self._run("mapper", self._lazy(rows, block)))
         except RunError:
             raise
         except Exception as error:
@@ -158,89 +201,60 @@ class FrameKernel(Kernel):
             if rows.height > 1:
                 raise
             line = rows[LINE_INDEX].item()
-            raise RecordError(block.place(line), block.text(line), "mapper", explain(error)) from None
+            raise RecordError(block.place(line), block.text(line), "mapper", explain(error)) from error
 
-    def _run(self, step: Step, frame: pl.LazyFrame) -> pl.DataFrame:
-        made = step(frame)
+    def _query(self, method: str, frame: pl.LazyFrame) -> pl.LazyFrame:
+        with ordered_queries():
+            made = getattr(self.job, method)(frame)
         if not isinstance(made, pl.LazyFrame | pl.DataFrame):
-            raise RunError(f"{step.__name__} must return a LazyFrame, not a {type(made).__name__}.")
-        return self._checked(step.__name__, made.lazy().collect())
+            raise RunError(f"{method} must return a LazyFrame, not a {type(made).__name__}.")
+        return made.lazy()
 
-    def _checked(self, method: str, result: pl.DataFrame) -> pl.DataFrame:
+    def _run(self, method: str, frame: pl.LazyFrame) -> pl.DataFrame:
+        result = self._query(method, frame).collect()
         if missing := [name for name in self.group_by if name not in result.columns]:
             raise RunError(f"{method} must keep the key column {missing[0]!r}; it gave {result.columns}.")
+        if reserved := [name for name in RESERVED if name in result.columns]:
+            result = result.drop(reserved)  # Or an input's column could pass for packed rows, and be unpickled.
         # Categories sort and hash by process, and Polars releases differ on how; text does not.
-        return (
-            result.with_columns(pl.col(pl.Categorical).cast(pl.String)) if pl.Categorical in result.dtypes else result
-        )
+        has_categories = pl.Categorical in result.dtypes
+        return result.with_columns(pl.col(pl.Categorical).cast(pl.String)) if has_categories else result
+
+    def _widened(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Polars adds 32-bit integers in 32 bits, and the sum wraps. It widens smaller ones itself."""
+        narrow = [name for name, dtype in pairs.schema.items() if dtype in (pl.Int32, pl.UInt32)]
+        values = [name for name in narrow if name not in self.group_by]
+        return pairs.cast(dict.fromkeys(values, pl.Int64)) if values else pairs
 
     def _count(self, pairs: pl.DataFrame) -> int:
-        return int(pairs.select(self._counting).item())
-
-    @property
-    def _counting(self) -> pl.Expr:
-        return pl.len() if self.job.counted is None else self.job.counted.sum()
-
-    def _whole_groups(self, batches: Iterator[pl.DataFrame], load: Load) -> Iterator[pl.LazyFrame]:
-        """Sorted pairs, recut at key ends. A key too large for memory streams from a spill."""
-        held = next(batches, None)
-        while held is not None:
-            following = next(batches, None)
-            sizes = self._group_sizes(held)
-            if following is not None and len(sizes) == 1 and frames.size(held) >= self.budget.groups:
-                rest: list[pl.DataFrame] = []
-                spill = frames.Spill(self._one_key(chain([held, following], batches), rest), self.budget.spill_folder)
-                self._weigh(held, pl.Series([spill.rows]), load)
-                load.counters[SPILLED] += spill.rows
-                yield spill.lazy()
-                held = rest[0] if rest else None
-                continue
-            whole = sizes if following is None else sizes[:-1]
-            end = int(whole.sum())
-            if end:
-                self._weigh(held, whole, load)
-                yield held.head(end).lazy()
-            held = None if following is None else frames.joined([held.slice(end), following])
-
-    def _one_key(self, batches: Iterator[pl.DataFrame], rest: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """The pairs of the first key. What is left of the batch in which it ends goes to `rest`."""
-        first = None
-        for batch in batches:
-            first = batch.head(1) if first is None else first
-            end = self._group_sizes(frames.joined([first, batch]))[0] - 1
-            yield from frames.slices(batch.head(end), self.budget.frame)
-            if end < batch.height:
-                rest.append(batch.slice(end))
-                return
-
-    def _group_sizes(self, pairs: pl.DataFrame) -> pl.Series:
-        changed = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in self.group_by)
-        starts = pairs.select(changed).to_series().slice(1).arg_true() + 1
-        return pl.concat([pl.Series([0]), starts.cast(pl.Int64), pl.Series([pairs.height])]).diff().slice(1)
-
-    def _weigh(self, pairs: pl.DataFrame, sizes: pl.Series, load: Load) -> None:
-        load.counters[REDUCE_GROUPS] += len(sizes)
-        heaviest = pl.DataFrame({"size": sizes, "start": sizes.cum_sum() - sizes}).top_k(HEAVY_KEYS, by="size")
-        load.weigh(zip(self.key_text(pairs[heaviest["start"]]), heaviest["size"], strict=True))
+        return pairs.height if self.job.counted is None else int(pairs.select(self.job.counted.sum()).item())
 
     def _check_combiner(self, pairs: pl.DataFrame) -> None:
         # Uneven parts, since an average of averages is right on equal ones.
         is_first = pl.int_range(pl.len()).over(self.group_by) == 0
-        combined = frames.joined([self.shrink(pairs.filter(is_first)), self.shrink(pairs.filter(~is_first))])
-        answers = [self._run(self.job.reducer, each.sort(self.group_by).lazy()) for each in (pairs, combined)]
-        plain, with_combiner = (answer.sort(self.group_by, maintain_order=True) for answer in answers)
+        combined = frames.joined(
+            filter(len, [self.shrink(pairs.filter(is_first)), self.shrink(pairs.filter(~is_first))])
+        )
+        inputs = (each.sort(self.group_by, maintain_order=True).lazy() for each in (pairs, combined))
+        plain, with_combiner = (self._run("reducer", each).sort(self.group_by, maintain_order=True) for each in inputs)
         if not plain.equals(with_combiner):
             for one, other in zip_longest(plain.iter_rows(named=True), with_combiner.iter_rows(named=True)):
                 if not agree(one, other):
                     raise wrong_combiner(", ".join(str((one or other)[name]) for name in self.group_by), one, other)
 
 
-def _passes_through(step: Step) -> bool:
-    """Whether, with the options that it has, a step hands back the very frame that it is given."""
-    with suppress(Exception):
-        return step(probe := pl.LazyFrame()) is probe
-    return False
+def _by_value(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A key in a form that hashes alike whichever of several types a block gave it, as 1 and 1.0 must."""
+    if dtype.is_numeric() or dtype == pl.Null:
+        return key.cast(pl.Float64)
+    if dtype in (pl.Date, pl.Datetime):
+        return key.dt.epoch("ms")
+    return key.cast(pl.String) if dtype == pl.Enum else key
 
 
 def _halves(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     return rows.iter_slices(-(-rows.height // 2))
+
+
+def _size(block: Block) -> int:
+    return getattr(block, "size", 0) or len(block.data)

@@ -1,38 +1,43 @@
-"""Record jobs: the mapper, combiner and reducer are plain Python generators."""
+"""Record jobs: the mapper, combiner and reducer are plain Python generators.
+
+The core calls them and keeps what they yield as bytes. `runs.py` says how those bytes travel.
+"""
 
 import copy
 import gc
-import heapq
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, groupby, islice
-from operator import itemgetter
+from itertools import chain
 from typing import Any, ClassVar, Protocol
 
 import polars as pl
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.errors import BadRecord, RecordError, RunError, excerpt, explain
-from luigi_mapreduce.formats import tsv
+from luigi_mapreduce.errors import BadRecord, InputChanged, RecordError, RunError, excerpt, explain
+from luigi_mapreduce.formats import rows
 from luigi_mapreduce.formats.base import Format, TypedRows
 from luigi_mapreduce.formats.block import Block, Tally
-from luigi_mapreduce.formats.rows import ROW, TEXT
-from luigi_mapreduce.formats.values import Unsupported, frozen, pack, unpack
-from luigi_mapreduce.kernels import keys
-from luigi_mapreduce.kernels.base import HEAVY_KEYS, Kernel, Load, wrong_combiner
+from luigi_mapreduce.formats.values import Unsupported
+from luigi_mapreduce.kernels import core, runs
+from luigi_mapreduce.kernels.base import Kernel, Load, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
-from luigi_mapreduce.kernels.pairs import Group, Pairs, runs, sample, thawed, to_frame
+from luigi_mapreduce.kernels.core.contract import SLOTS, CallFailed, as_pair
+from luigi_mapreduce.kernels.runs import ORDER, key_text
 
-BYTES_A_PAIR = 250
-ROWS_AT_ONCE = 10_000
-CHECKED_KEYS, CHECKED_PARTS = 64, 16
+AFTER_EVERY_KEY = b"\xff"
+TOO_LATE_TO_REJECT = (
+    "It raised BadRecord after yielding more for this one record than fits in memory, so that cannot be taken back. "
+    "Check the record before yielding."
+)
+
+Sink = core.Collector | core.Rows
 
 
 class RecordJob(Protocol):
+    """What the kernel uses of a MapReduceTask."""
+
     mapper: ClassVar[Any]
     combiner: ClassVar[Any]
     reducer: ClassVar[Any]
@@ -42,6 +47,7 @@ class RecordJob(Protocol):
     final_reducer: ClassVar[Any]
     sort_values: bool
     check_combiner: bool
+    columns: ClassVar[Sequence[str]]
     n_reduce_tasks: ClassVar[int | None]
     current_file: str
     _counters: Counters
@@ -50,207 +56,240 @@ class RecordJob(Protocol):
 
 
 class RecordKernel(Kernel):
-    group_by = shuffle_order = ("order",)
-    result_order = ("_order",)
+    """A record job with a reducer."""
 
-    def __init__(self, job: RecordJob, form: Format, budget: Budget) -> None:
+    group_by: Sequence[str] = ("slot",)
+    shuffle_order: Sequence[str] = (ORDER,)
+    result_order: Sequence[str] = (ORDER,)
+    reduces_in_order = True
+
+    def __init__(self, job: RecordJob, form: Format, budget: Budget, passes_rows_on: bool = False) -> None:
+        """With `passes_rows_on`, an upstream job's rows go to the reducer as pairs, and no mapper runs."""
         super().__init__(form, budget)
-        self.job = job
+        self.job, self._passes_rows_on = job, passes_rows_on
         self.has_combiner = callable(job.combiner) and callable(job.reducer)
         self.default_partitions = job.n_reduce_tasks
-        self._held_pairs = max(1, budget.objects // BYTES_A_PAIR)
+
+    def bucket(self, buckets: int) -> pl.Expr:
+        return pl.col("slot") * buckets // SLOTS if self.group_by else super().bucket(buckets)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
-        job = self._start("mapper", tally.counters)
-        mapper, pairs = self._mapper(job), Pairs()
-        slots, extend, limit = pairs.slots, pairs.extend, self._held_pairs
-        with _rare_collections():
-            for block in blocks:
-                job.current_file = block.file
-                count = 0
-                for line, record in self._records(job, block, tally):
-                    if (before := len(slots)) >= limit:
-                        yield from self._hand_on(job, pairs, tally.counters)
-                        before = 0
-                    try:
-                        extend(mapper(record))
-                        count += 1
-                    except BadRecord as reason:
-                        pairs.drop_from(before)
-                        tally.reject(block.place(line), str(reason), self._text(block, line, record))
-                    except Exception as error:
-                        text = self._text(block, line, record)
-                        raise RecordError(block.place(line), text, "mapper", _detail(error)) from None
-                tally.counters[names.MAP_INPUT] += count
-            if callable(job.final_mapper):
-                with _blame("final_mapper"):
-                    extend(self._as_pairs(job.final_mapper()))
-            yield from self._hand_on(job, pairs, tally.counters)
+        counters = tally.counters
+        combiner = self._copy(counters) if self.has_combiner else None
+        # A combiner gains from long runs, and the shuffle needs short ones.
+        pairs = core.Collector(self.budget.packed, self.budget.run * (16 if combiner else 1))
+        for _ in self._fill(pairs, blocks, tally):
+            counters[names.MAP_OUTPUT] += pairs.pairs()
+            yield from self._combine(combiner, pairs) if combiner else runs.hand_on(pairs, counters)
+
+    def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+        return runs.regroup(pairs, self.budget)
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
-        samples: dict[bytes, list[tuple[Any, ...]]] = defaultdict(list)
-        pieces = chain.from_iterable(runs(_without_samples(frame, samples)) for frame in pairs)
-        with _rare_collections():
-            rows = self._reduce(pieces, load)
-            while some := list(islice(rows, ROWS_AT_ONCE)):
-                yield pl.DataFrame(some, {"_order": pl.Binary, TEXT: pl.String, ROW: pl.Binary}, orient="row")
+        samples = runs.Samples()
+        groups = runs.groups(pairs, samples, load)
+        if (first := next(groups, None)) is not None:
+            with _rare_collections():
+                yield from self._reduce(self._start("reducer", self._copy(load.counters)), chain([first], groups))
         if samples:
             self._check_combiner(samples)
 
+    def finish(self, result: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
+        widths = None
+        for frame in result():
+            if widths is None and rows.none_widths(rows.shapes([frame]), 0):
+                widths = rows.none_widths(rows.shapes(result()), len(self.job.columns))
+            yield rows.with_none_widths(frame, widths) if widths else frame
+
+    def finishes_apart(self, shapes: Sequence[set[str]]) -> bool:
+        named = len(self.job.columns)
+        whole = rows.none_widths(set().union(*shapes), named)
+        return all(rows.none_widths(own, named).items() <= whole.items() for own in shapes)
+
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
-        return pl.Series([_key_text(unpack(key)) for key in pairs["key"]], dtype=pl.String)
+        return pl.Series([key_text(core.unpack(key)) for key in pairs["key"]], dtype=pl.String)
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
-        for _, key, values in runs(pairs.filter(~pl.col("is_sample"))):
-            yield from ((_key_text(unpack(key)), excerpt(value, 80)) for value in values)
+        for key, values in pairs.filter(pl.col("count") > 0).select("key", "values").iter_rows():
+            yield from ((key_text(core.unpack(key)), excerpt(value, 80)) for value in core.Values([values]))
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-        job = self._start("mapper", Counters())
+        job = self._start("mapper", self._copy(Counters()))
         job.current_file = block.file
-        mapper = self._mapper(job)
         for line, record in self._records(job, block, Tally()):
             try:
-                shown = [(_key_text(each), excerpt(value, 80)) for each, value in mapper(record) or ()]
+                yielded = self._mapper(job)(*record) if self._spreads else job.mapper(record)
+                shown = [(key_text(each), excerpt(value, 80)) for each, value in map(self._as_pair, yielded or ())]
             except BadRecord:
                 continue
             if key is None or (shown := [pair for pair in shown if pair[0] == key]):
                 yield line, shown
 
-    def _start(self, role: str, counters: Counters) -> RecordJob:
-        """A copy for one task, so that what a job keeps on itself never reaches the next."""
-        job = copy.deepcopy(self.job)
+    def _as_pair(self, yielded: Any) -> tuple[Any, Any]:
+        return as_pair(yielded)
+
+    def _copy(self, counters: Counters) -> RecordJob:
+        """A job for one role in one task, so that what it keeps on itself reaches no other."""
+        job: RecordJob = getattr(self.job, "copy_for_task", lambda: copy.deepcopy(self.job))()
         job._counters = counters
-        with _blame(f"init_{role}"):
-            job.init_hadoop()
-            getattr(job, f"init_{role}")()
         return job
 
-    def _records(self, job: RecordJob, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
+    def _start(self, role: str, job: RecordJob) -> RecordJob:
+        job.init_hadoop()
+        getattr(job, f"init_{role}")()
+        return job
+
+    @property
+    def _spreads(self) -> bool:
+        """Whether a record's items are the mapper's arguments."""
+        return callable(self.job.reader) or isinstance(self.form, TypedRows)
+
+    def _records(self, job: RecordJob, block: Block, tally: Tally) -> Iterator[tuple[int, Any]]:
         records = self.form.records(block, tally)
-        return _read_through(job.reader, records) if callable(job.reader) else records
+        return _read_through(job.reader, records) if callable(job.reader) else iter(records)
 
-    def _mapper(self, job: RecordJob) -> Callable[[Any], Any]:
-        spread = callable(job.reader) or isinstance(self.form, TypedRows)
-        mapper: Callable[[Any], Any] = (lambda record: job.mapper(*record)) if spread else job.mapper
-        return mapper if callable(job.reducer) else lambda record: self._as_pairs(mapper(record))
+    def _fill(self, sink: Sink, blocks: Iterable[Block], tally: Tally) -> Iterator[None]:
+        """Run the mapper into a sink. This pauses each time that the sink is full, and at the end, to have it emptied."""
+        job = self._start("mapper", self._copy(tally.counters))
+        with _rare_collections():
+            for block in blocks:
+                job.current_file = block.file
+                records = self._records(job, block, tally)
+                while True:
+                    try:
+                        if sink.feed(records, self._mapper(job), self._spreads):
+                            break
+                    except CallFailed as failure:
+                        self._reject(failure, block, tally)
+                    else:
+                        yield
+                del block, records  # Or two blocks would be held while the next is read.
+            tally.counters[names.MAP_INPUT] += sink.calls
+            yield from _call_final(sink, job, "final_mapper")
+            yield
 
-    def _as_pairs(self, yielded: Any) -> Any:
-        """With no reducer, what the mapper yields are rows: each travels as its first item and the rest."""
-        return yielded if callable(self.job.reducer) else ((_row(row)[0], row[1:]) for row in yielded or ())
+    def _reject(self, failure: CallFailed, block: Block, tally: Tally) -> None:
+        """Reject the record that the mapper failed on, if that is what it asked for."""
+        line, error = failure.tag, failure.__cause__
+        text = repr(failure.argument) if isinstance(self.form, TypedRows) else block.text(line)
+        if not isinstance(error, BadRecord):
+            raise RecordError(block.place(line), text, "mapper", _detail(error)) from error
+        if not failure.is_undone:
+            raise RecordError(block.place(line), text, "mapper", TOO_LATE_TO_REJECT) from error
+        tally.reject(block.place(line), str(error), text)
 
-    def _text(self, block: Block, line: int, record: Any) -> str:
-        return repr(record) if isinstance(self.form, TypedRows) else block.text(line)
+    def _combine(self, job: RecordJob, pairs: core.Collector) -> Iterator[pl.DataFrame]:
+        """Hand on what the combiner leaves of some pairs."""
+        counters, count = job._counters, pairs.pairs()
+        if not count:
+            return
+        # A combiner that holds pairs back for final_combiner cannot be tried key by key.
+        if job.check_combiner and not callable(job.final_combiner):
+            yield runs.sample(pairs, self.budget)
+        counters[names.COMBINE_INPUT] += count
+        combined = core.Collector(self.budget.packed, self.budget.run)
+        combining = _call_on_keys(combined, pairs.groups(), self._combiner(self._start("combiner", job)), "combiner")
+        for _ in chain(combining, _call_final(combined, job, "final_combiner"), [None]):
+            counters[names.COMBINE_OUTPUT] += combined.pairs()
+            yield from runs.hand_on(combined, counters)
+        pairs.clear()
 
-    def _hand_on(self, job: RecordJob, pairs: Pairs, counters: Counters) -> Iterator[pl.DataFrame]:
-        count = len(pairs.slots)
-        counters[names.MAP_OUTPUT] += count
-        groups = pairs.take_groups()
-        if self.has_combiner and groups:
-            # A combiner that holds pairs back for final_combiner cannot be tried key by key.
-            if job.check_combiner and not callable(job.final_combiner):
-                yield to_frame(sample(groups), is_sample=True)
-            combined = self._combine(groups, counters)
-            counters.update({names.COMBINE_INPUT: count, names.COMBINE_OUTPUT: len(combined.slots)})
-            count, groups = len(combined.slots), combined.take_groups()
-        counters[names.REDUCE_INPUT] += count
-        yield to_frame(groups)
+    def _mapper(self, job: RecordJob) -> Callable[..., Any]:
+        return (lambda *row: [row_as_pair(row)]) if self._passes_rows_on else job.mapper
 
-    def _combine(self, groups: Iterable[Group], counters: Counters) -> Pairs:
-        job, combined = self._start("combiner", counters), Pairs()
-        for key, values in groups:
-            try:
-                combined.extend(job.combiner(key, iter(self._in_order(thawed(values)))))
-            except Exception as error:
-                raise _failure("combiner", key, error) from None
-        if callable(job.final_combiner):
-            with _blame("final_combiner"):
-                combined.extend(job.final_combiner())
-        return combined
+    def _combiner(self, job: RecordJob) -> Callable[[Any, Iterator[Any]], Any]:
+        return (lambda key, values: job.combiner(key, iter(sorted(values)))) if job.sort_values else job.combiner
 
-    def _reduce(self, pieces: Iterable[tuple[bytes, bytes, Any]], load: Load) -> Iterator[tuple[bytes, str, bytes]]:
-        job = None
-        groups = lightest = size = 0
+    def _reducer(self, job: RecordJob) -> Callable[[Any, Iterator[bytes]], Any]:
+        """The reducer, taking a key's values as they are packed."""
+        reducer = job.reducer
+        if job.sort_values:
+            return lambda key, packed: reducer(key, runs.sorted_values(packed, self.budget, job._counters))
+        return lambda key, packed: reducer(key, core.Values(packed))
 
-        def counted(values: tuple[Any, ...]) -> tuple[Any, ...]:
-            nonlocal size
-            size += len(values)
-            return values
+    def _reduce(self, job: RecordJob, groups: Iterator[runs.Group]) -> Iterator[pl.DataFrame]:
+        made = core.Rows(16 * self.budget.run)
+        reducing = _call_on_keys(made, groups, self._reducer(job), "reducer")
+        for _ in chain(reducing, _call_final(made, job, "final_reducer"), [None]):
+            orders, *columns = made.take()
+            yield _row_frame(columns).with_columns(pl.Series(ORDER, orders, pl.Binary))
 
-        for order, parts in groupby(pieces, itemgetter(0)):
-            job = job or self._start("reducer", load.counters)
-            _, packed, first = next(parts)
-            key, size = unpack(packed), len(first)
-            rest = map(counted, map(itemgetter(2), parts))  # noqa: B031
-            try:
-                for row in self._reduce_key(job, key, chain(first, chain.from_iterable(rest))):
-                    # The key that made a row settles ties, so the order never depends on the partitions.
-                    made = order if _row(row)[0] is key else keys.encode(row[0])
-                    yield made + order, tsv.line(row), pack(frozen(tuple(row)))
-            except Exception as error:
-                raise _failure("reducer", key, error) from None
-            for _ in rest:
-                pass
-            groups += 1
-            if size > lightest:
-                load.weigh([(_key_text(key), size)])
-                lightest = load.heavy_keys[-1][1] if len(load.heavy_keys) == HEAVY_KEYS else 0
-        load.counters[names.REDUCE_GROUPS] += groups
-        if job and callable(job.final_reducer):
-            with _blame("final_reducer"):
-                for row in job.final_reducer() or ():
-                    yield keys.encode(_row(row)[0]), tsv.line(row), pack(frozen(tuple(row)))
-
-    def _reduce_key(self, job: RecordJob, key: Any, values: Iterable[Any]) -> Iterable[Any]:
-        if not callable(job.reducer):
-            return ((key, *rest) for rest in values)
-        return job.reducer(key, iter(self._in_order(values, job._counters))) or ()
-
-    def _in_order(self, values: Iterable[Any], counters: Counters | None = None) -> Iterable[Any]:
-        if not self.job.sort_values:
-            return values
-        values = iter(values)
-        spills = []
-        while len(held := sorted(islice(values, self._held_pairs))) == self._held_pairs:
-            parts = (tuple(held[at : at + 1000]) for at in range(0, len(held), 1000))
-            packed = (pl.DataFrame([pl.Series([pack(frozen(part))])]) for part in parts)
-            spills.append(frames.Spill(packed, self.budget.spill_folder))
-            if counters is not None:
-                counters[names.SPILLED] += len(held)
-            held.clear()
-        if not spills:
-            return held
-        earlier = (chain.from_iterable(unpack(frame.item()) for frame in spill) for spill in spills)
-        return heapq.merge(*earlier, held)
-
-    def _check_combiner(self, samples: dict[bytes, list[tuple[Any, ...]]]) -> None:
+    def _check_combiner(self, samples: runs.Samples) -> None:
         """Reduce each sampled key twice: as the mappers gave its values, and combined part by part."""
-        plain_job, combined_job, combiner = (
-            self._start(role, Counters()) for role in ("reducer", "reducer", "combiner")
-        )
-        for packed, parts in samples.items():
-            key = unpack(packed)
+        plain_reducer, reducer = (self._reducer(self._start("reducer", self._copy(Counters()))) for _ in range(2))
+        combiner = self._combiner(self._start("combiner", self._copy(Counters())))
+        for packed_key, parts in samples.items():
+            key = core.unpack(packed_key)
             # Uneven parts, since an average of averages is right on equal ones.
-            uneven = [part for whole in copy.deepcopy(parts) for part in (whole[:1], whole[1:]) if part]
-            combined = Pairs()
-            for part in uneven:
-                combined.extend(combiner.combiner(key, iter(self._in_order(part))))
-            answer = list(self._reduce_key(combined_job, key, thawed(combined.values)))
+            wholes = [list(core.Values([part])) for part in parts]
+            uneven = [part for whole in wholes for part in (whole[:1], whole[1:]) if part]
+            combined = [runs.packed(value for _, value in combiner(key, iter(part)) or ()) for part in uneven]
+            answer = list(reducer(key, iter(combined)) or ()) if any(combined) else None
             try:
-                plain: Any = list(self._reduce_key(plain_job, key, chain.from_iterable(parts)))
+                plain: Any = list(plain_reducer(key, iter(parts)) or ())
             except Exception as error:
                 plain = error
-            if not agree(plain, answer):
-                raise wrong_combiner(key, plain, answer)
+            if not agree(plain, answer or []):
+                raise wrong_combiner(key, plain, answer or [])
 
 
-def _without_samples(frame: pl.DataFrame, samples: dict[bytes, list[tuple[Any, ...]]]) -> pl.DataFrame:
-    if not frame["is_sample"].any():
-        return frame
-    for row in frame.filter("is_sample").iter_slices(1):
-        ((_, key, values),) = runs(row)
-        if (key in samples or len(samples) < CHECKED_KEYS) and len(samples[key]) < CHECKED_PARTS:
-            samples[key].append(values)
-    return frame.filter(~pl.col("is_sample"))
+class MapOnlyKernel(RecordKernel):
+    """A record job with no reducer. What the mapper yields are the rows, and they stay in the input's order."""
+
+    group_by = shuffle_order = result_order = ()
+
+    def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        made = core.Rows(self.budget.packed // 2)
+        for _ in self._fill(made, blocks, tally):
+            frame = _row_frame(made.take()[1:])
+            tally.counters.update({names.MAP_OUTPUT: frame.height, names.REDUCE_INPUT: frame.height})
+            yield frame
+
+    def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+        return pairs
+
+    def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        return iter(pairs)
+
+    def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        return pl.Series([key for key, _ in self.show(pairs)], dtype=pl.String)
+
+    def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        return ((key_text(key), excerpt(rest, 80)) for key, rest in map(row_as_pair, rows.typed_rows(pairs)))
+
+    def _as_pair(self, yielded: Any) -> tuple[Any, Any]:
+        return row_as_pair(yielded if isinstance(yielded, tuple | list) else [yielded])
+
+
+def row_as_pair(row: Sequence[Any]) -> tuple[Any, Any]:
+    """A row's first item, and the rest: None, one item or a tuple."""
+    return row[0], None if len(row) == 1 else row[1] if len(row) == 2 else tuple(row[1:])
+
+
+def _call_on_keys(sink: Sink, groups: Iterator[Any], function: Callable[..., Any], method: str) -> Iterator[None]:
+    """Run a combiner or a reducer into a sink, pausing each time that it is full."""
+    try:
+        while not sink.feed(groups, function, True):
+            yield
+    except CallFailed as failure:
+        if isinstance(error := failure.__cause__, InputChanged):
+            raise error from None
+        raise RunError(f"{method} failed on key {excerpt(failure.argument[0])}\n{_detail(error)}") from error
+
+
+def _call_final(sink: Sink, job: RecordJob, method: str) -> Iterator[None]:
+    """Run a `final_` hook into a sink, pausing each time that it is full."""
+    once = iter([(AFTER_EVERY_KEY, ())])
+    try:
+        while callable(hook := getattr(job, method)) and not sink.feed(once, hook, True):
+            yield
+    except CallFailed as failure:
+        raise RunError(f"{method} failed\n{_detail(failure.__cause__)}") from failure.__cause__
+
+
+def _row_frame(columns: Sequence[list[bytes]]) -> pl.DataFrame:
+    schema = dict.fromkeys([rows.TEXT, rows.ROW, rows.SHAPE], pl.Binary)
+    return pl.DataFrame(list(columns), schema, orient="col").cast({rows.TEXT: pl.String})
 
 
 def _read_through(reader: Any, records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
@@ -266,37 +305,15 @@ def _read_through(reader: Any, records: Iterable[tuple[int, Any]]) -> Iterator[t
         yield line, record
 
 
-def _row(row: Any) -> Any:
-    if not isinstance(row, (tuple, list)) or not row:
-        raise Unsupported(f"It must yield tuples such as (key, value), but gave {excerpt(row)}.")
-    return row
-
-
-def _key_text(key: Any) -> str:
-    return ",".join(map(tsv.field, tsv.flatten([key]))) if key is not None else "None"
-
-
-def _detail(error: Exception) -> str:
+def _detail(error: Any) -> str:
     return str(error) if isinstance(error, Unsupported) else explain(error)
-
-
-def _failure(method: str, key: Any, error: Exception) -> RunError:
-    return RunError(f"{method} failed on key {excerpt(key)}\n{_detail(error)}")
-
-
-@contextmanager
-def _blame(method: str) -> Iterator[None]:
-    try:
-        yield
-    except Unsupported as error:
-        raise RunError(f"{method} failed\n{error}") from None
 
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Held pairs form no cycles, yet the collector would walk them all again and again."""
+    """Values form no cycles, yet the collector would walk those that a reducer holds again and again."""
     usual = gc.get_threshold()
-    gc.set_threshold(1_000_000, 50, 50)
+    gc.set_threshold(100_000, 50, 50)
     try:
         yield
     finally:

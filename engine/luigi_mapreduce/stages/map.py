@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 
 import msgspec
 import polars as pl
@@ -12,14 +12,13 @@ from luigi_mapreduce.counters import REJECTED, summed
 from luigi_mapreduce.errors import RecordError, RunError, excerpt
 from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, Block, Rejection, Tally, TooManyRejected, too_many_rejected
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.kernels.base import BUCKETS, Kernel
 from luigi_mapreduce.stages.plan import Plan, PlanReader
 from luigi_mapreduce.store.record import RejectedRecord
 from luigi_mapreduce.store.work import Writer
 
-# Fixed, so that map output holds whatever the number of partitions: each is a range of buckets.
-BUCKETS = 64
-REJECTIONS = -1
+# Beside the buckets: the rejected records, and an empty frame for each schema that the pairs have.
+REJECTIONS, SCHEMAS = -1, -2
 
 
 class MapFailed(Exception):
@@ -58,7 +57,8 @@ def map_split(
 
     try:
         for bucket, pairs in map_blocks(kernel, blocks(), BUCKETS, Tally(writer.counters, allowance), reject):
-            writer.add(frames.encode(pairs), bucket)
+            if pairs.height or bucket == 0:
+                writer.add(frames.encode(pairs), bucket if pairs.height else SCHEMAS)
     except MapFailed as error:
         raise failure(error.method, map(partial(_located, reader, split), error.records), allowance) from error
 
@@ -66,10 +66,18 @@ def map_split(
 def map_blocks(
     kernel: Kernel, blocks: Iterable[Block], buckets: int, tally: Tally, reject: Callable[[list[Rejection]], None]
 ) -> Iterator[tuple[int, pl.DataFrame]]:
-    """Pairs with their bucket, here or on a Hadoop node. Bad records go to `reject`, or raise MapFailed."""
+    """Pairs with their bucket, here or on a Hadoop node. Bad records go to `reject`, or raise MapFailed.
+
+    Where types can vary, every bucket also gets an empty frame of each schema.
+    """
+    schemas: list[pl.Schema] = []
     try:
         for pairs in kernel.map(map(lambda block: block.screen(tally), blocks), tally):  # noqa: C417 - holds no block
+            if kernel.types_vary and pairs.schema not in schemas:
+                schemas.append(pairs.schema)
+                yield from zip(range(buckets), repeat(pairs.clear()))
             yield from bucketed(kernel, pairs, buckets)
+            del pairs
             if tally.rejections:
                 reject(tally.take_rejections())
     except RecordError as error:
@@ -91,10 +99,7 @@ def failure(method: str, records: Iterable[RejectedRecord], allowance: int) -> R
 
 def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tuple[int, pl.DataFrame]]:
     """The pairs of each bucket, in frames small enough to store."""
-    if kernel.emits_in_any_order:
-        # Equal pairs must give equal bytes, or an unchanged partition would be reduced again.
-        pairs = pairs.sort(kernel.key_hash())
-    for bucket, whole in kernel.deal(pairs, buckets).items():
+    for bucket, whole in kernel.partition(pairs, buckets).items():
         yield from ((bucket, part) for part in frames.slices(whole, 4 * kernel.budget.frame))
 
 

@@ -31,6 +31,7 @@ def reduce(kernel: Kernel, store: Store, shuffled: str, writer: Writer, advance:
 
 
 def result_rows(kernel: Kernel, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+    """From a partition's pairs in order to its rows in order, here or on a Hadoop node."""
     empty: list[pl.DataFrame] = []
 
     def reduced() -> Iterator[pl.DataFrame]:
@@ -39,6 +40,8 @@ def result_rows(kernel: Kernel, pairs: Iterable[pl.DataFrame], load: Load) -> It
             load.counters[REDUCE_OUTPUT] += rows.height
             yield rows
 
-    yield from sorting.sort(reduced(), kernel.result_order, kernel.budget, load.counters)
+    yield from sorting.sort(
+        reduced(), () if kernel.reduces_in_order else kernel.result_order, kernel.budget, load.counters
+    )
     # Even a result with no rows has its columns.
     yield from empty if not load.counters[REDUCE_OUTPUT] else ()

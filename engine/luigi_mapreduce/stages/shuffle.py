@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
 
-from luigi_mapreduce import sorting
+from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.stages.map import BUCKETS
+from luigi_mapreduce.kernels.base import BUCKETS, Kernel
+from luigi_mapreduce.stages.map import SCHEMAS
 from luigi_mapreduce.store.work import Store, Writer
 
 # Map output for which a partition is worth its own two tasks, and for which it sorts without a spill.
@@ -23,14 +23,16 @@ def partitions(kernel: Kernel, size: int, wanted: int | None, cores: int) -> lis
     suited = 1
     while suited < max(needed, min(cores, size // SMALLEST_PARTITION)):
         suited *= 2
-    count = min(BUCKETS, wanted or kernel.default_partitions or suited)
+    count = min(BUCKETS, wanted or kernel.default_partitions or suited) if kernel.group_by else 1
     return [range(BUCKETS * index // count, BUCKETS * (index + 1) // count) for index in range(count)]
 
 
 def target(kernel: Kernel, store: Store, maps: list[str], buckets: range, fingerprint: str) -> str:
     """Named by the content that it gathers, so it outlives a change to a split that left its keys alone."""
-    content = [each.digest for name in maps for each in store.entry(name).segments if each.bucket in buckets]
-    return "shuffle-" + digest(fingerprint, kernel.budget.memory, buckets.start, buckets.stop, content)
+    segments = [each for name in maps for each in store.entry(name).segments]
+    content = [each.digest for each in segments if each.bucket in buckets]
+    schemas = list(dict.fromkeys(each.digest for each in segments if each.bucket == SCHEMAS))
+    return "shuffle-" + digest(fingerprint, kernel.budget.memory, buckets.start, buckets.stop, content, schemas)
 
 
 def shuffle(
@@ -39,6 +41,7 @@ def shuffle(
     """Gather some buckets from every map, and store them in order."""
 
     def gathered() -> Iterator[pl.DataFrame]:
+        yield from map(frames.decode, dict.fromkeys(data for name in maps for data in store.read(name, [SCHEMAS])))
         for index, name in enumerate(maps):
             yield from store.frames(name, buckets)
             advance((index + 1) / len(maps) / 2)
@@ -47,4 +50,18 @@ def shuffle(
 
 
 def in_order(kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters) -> Iterator[pl.DataFrame]:
-    return sorting.sort(pairs, kernel.shuffle_order, kernel.budget, counters, kernel.shrink)
+    """A partition's pairs as the reducer needs them. Empty frames among them give the types that all are cast to."""
+    schemas: list[pl.DataFrame] = []
+
+    def with_rows() -> Iterator[pl.DataFrame]:
+        for frame in kernel.regroup(pairs):
+            if frame.height:
+                yield frame
+            elif kernel.types_vary:
+                schemas[:] = [frames.joined([*schemas, frame])]
+
+    is_empty = True
+    for frame in sorting.sort(with_rows(), kernel.shuffle_order, kernel.budget, counters, kernel.shrink):
+        yield frames.joined([*schemas, frame])
+        is_empty = False
+    yield from schemas if is_empty else ()

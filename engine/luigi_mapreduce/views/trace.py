@@ -11,8 +11,7 @@ from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.formats.block import Tally
 from luigi_mapreduce.formats.paths import shown
 from luigi_mapreduce.formats.rows import text_of
-from luigi_mapreduce.kernels.base import Load
-from luigi_mapreduce.stages.map import BUCKETS
+from luigi_mapreduce.kernels.base import BUCKETS, Load
 from luigi_mapreduce.stages.pipeline import Pipeline
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
@@ -22,6 +21,8 @@ SPLITS, RECORDS_A_SPLIT, RECORDS_A_KEY, KEYS, ITEMS = 3, 3, 20, 3, 6
 
 
 class Trace:
+    """Follows one key or, with none, the first records."""
+
     def __init__(self, pipeline: Pipeline, key: str | None) -> None:
         self.pipeline, self.kernel, self.store = pipeline, pipeline.kernel, pipeline.store
         self.reader = pipeline.reader
@@ -69,12 +70,12 @@ class Trace:
         def gathered() -> Iterator[pl.DataFrame]:
             return (pairs for split in self.splits for pairs in self._pairs(split, key))
 
-        if (first := next(gathered(), None)) is None:
+        if (split := next((split for split in self.splits if any(map(len, self._pairs(split, key)))), None)) is None:
             return
-        bucket = first.select(self.kernel.bucket(BUCKETS))[0, 0]
         yield f"\nKey {key}"
         if self._is_stored:
-            number = next(number for number, each in enumerate(self.pipeline.partitions, 1) if bucket in each)
+            held = [any(map(len, self._pairs(split, key, buckets))) for buckets in self.pipeline.partitions]
+            number = held.index(True) + 1
             yield f"  shuffle  partition {number} of {len(self.pipeline.partitions)}"
         yield f"  values   {self._values(gathered())}"
         rows = result_rows(self.kernel, in_order(self.kernel, gathered(), Counters()), Load())
@@ -85,13 +86,13 @@ class Trace:
     def _is_stored(self) -> bool:
         return all(map(self.store.holds, self.pipeline.maps))
 
-    def _pairs(self, split: int, key: str) -> Iterator[pl.DataFrame]:
+    def _pairs(self, split: int, key: str, buckets: range = range(BUCKETS)) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
-            mapped = self.store.frames(self.pipeline.maps[split], range(BUCKETS))
+            mapped = self.store.frames(self.pipeline.maps[split], buckets)
         else:
             mapped = self.kernel.map((block.screen(Tally()) for block in self.reader.blocks(split)), Tally())
-        return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in mapped))
+        return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in self.kernel.regroup(mapped)))
 
     def _values(self, pairs: Iterable[pl.DataFrame]) -> str:
         return _some(f"({value[:120]})" for frame in pairs for _, value in self.kernel.show(frame))

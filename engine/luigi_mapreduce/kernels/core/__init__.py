@@ -1,0 +1,30 @@
+"""The loops that run for every pair, row and word: compiled if that was possible at install, else in plain Python.
+
+`plain.py` says what each name does. `compiled.pyx` does the same and gives the same bytes.
+"""
+
+import importlib
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+
+def _compiled() -> ModuleType | None:
+    """The compiled core, unless there is none or it was built from other sources than those beside it."""
+    try:
+        module = importlib.import_module(f"{__name__}.compiled")
+    except ImportError:
+        return None
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.p[xy][xi]")))
+    return module if zlib.crc32(sources) == module.SOURCES else None
+
+
+IS_COMPILED = _compiled() is not None
+
+if IS_COMPILED and not TYPE_CHECKING:
+    from luigi_mapreduce.kernels.core.compiled import Collector, Rows, Sums, Values, order, pack, unpack
+else:
+    from luigi_mapreduce.kernels.core.plain import Collector, Rows, Sums, Values, order, pack, unpack
+
+__all__ = ["IS_COMPILED", "Collector", "Rows", "Sums", "Values", "order", "pack", "unpack"]

@@ -1,0 +1,32 @@
+"""What the compiled core and the plain one must agree on."""
+
+from typing import Any
+
+from luigi_mapreduce.errors import excerpt
+from luigi_mapreduce.formats.values import Unsupported
+
+SLOTS = 4096
+"""A key's slot is its CRC-32 modulo this. A bucket is a range of slots."""
+# What each takes in memory, beyond its own bytes.
+PAIR_COST, RUN_COST, ROW_COST = 16, 128, 256
+BATCH = 2048
+"""Bytes of pairs that are grouped at once, so that their cache misses overlap."""
+DIGITS, PLACES = 6, 3
+"""A number in a one-pass sum has at most so many digits before its point and after it. No total can then overflow."""
+
+
+class CallFailed(Exception):
+    """The job's function failed on one argument, with this exception's cause."""
+
+    def __init__(self, tag: Any, argument: Any, is_undone: bool) -> None:
+        self.tag, self.argument = tag, argument
+        self.is_undone = is_undone
+        """Whether all that the call yielded is dropped. It cannot be once that alone has filled memory."""
+
+
+def as_pair(yielded: Any) -> tuple[Any, Any]:
+    """What a mapper or a combiner yielded, checked to be a key and a value."""
+    match yielded:
+        case (key, value):  # Text is no sequence to `match`, so "ab" is not taken for a pair.
+            return key, value
+    raise Unsupported(f"It must yield (key, value) pairs, but gave {excerpt(yielded)}.")
