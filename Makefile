@@ -1,6 +1,8 @@
 PYTHON ?= $(firstword $(foreach name,python3.13 python3.12 python3.11,$(shell $(name) -c 'print("$(name)")' 2>/dev/null)) python3)
 BIN := .venv/bin
 PORT ?= 8082
+# An install compiles the core, so it is redone when any of these changes.
+BUILD := pyproject.toml hatch_build.py build_core.py $(wildcard engine/luigi_mapreduce/kernels/core/*.p[xy][xi])
 
 .PHONY: run test quick lint bench scheduler hadoop hadoop-stop
 
@@ -17,6 +19,7 @@ lint: .venv/ready-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/ready-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -26,7 +29,7 @@ scheduler: .venv/ready
 	$(BIN)/luigid --address 127.0.0.1 --port $(PORT) --state-path .scheduler/state.pickle
 
 hadoop:
-	$(PYTHON) -m cluster start
+	$(PYTHON) -m cluster start $(ARGS)
 
 hadoop-stop:
 	$(PYTHON) -m cluster stop
@@ -34,10 +37,10 @@ hadoop-stop:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/ready: pyproject.toml | $(BIN)/python
+.venv/ready: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/ready-%: pyproject.toml | $(BIN)/python
+.venv/ready-%: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/ready

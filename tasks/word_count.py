@@ -44,12 +44,12 @@ class WordCount(FrameTask):
         return self.combiner(pairs)
 
     @property
-    def from_totals(self) -> Step | None:  # type: ignore[override]
+    def from_totals(self) -> Step | None:
         """Words that are separated by spaces are counted in one pass over the bytes."""
         return None if self.words else self._counted
 
     @property
-    def finish(self) -> Step | None:  # type: ignore[override]
+    def finish(self) -> Step | None:
         return partial(_most_frequent, limit=self.top) if self.top else None
 
     def _counted(self, totals: pl.LazyFrame) -> pl.LazyFrame:

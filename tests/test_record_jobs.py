@@ -111,7 +111,9 @@ def test_a_wrong_yield_names_the_method_and_the_record(yielded, complaint):
     assert complaint in str(raised.value)
 
 
-@pytest.mark.parametrize(("row", "complaint"), [(None, "It must yield rows"), (("a", object()), "An instance of object has no text")])
+@pytest.mark.parametrize(
+    ("row", "complaint"), [(None, "It must yield rows"), (("a", object()), "An instance of object has no text")]
+)
 def test_a_wrong_yield_of_the_reducer_names_the_key(row, complaint):
     with pytest.raises(RunError, match=f"reducer failed on key 'a'\n{complaint}"):
         run_job(job(mapper=by_word, reducer=lambda self, key, values: [row]), ["a 1"])

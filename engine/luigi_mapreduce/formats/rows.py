@@ -101,8 +101,8 @@ def fields(frame: pl.DataFrame) -> Iterator[Sequence[Any]]:
         yield from typed_rows(frame)
         return
     # A frame that holds no None may have been joined to one that does.
-    widths = (frame[NONE_WIDTHS].max() if NONE_WIDTHS in frame.columns else None) or b""
-    nones = {at: [None] * width for at, width in enumerate(widths)}  # type: ignore[arg-type]
+    widths: Any = (frame[NONE_WIDTHS].max() if NONE_WIDTHS in frame.columns else None) or b""
+    nones = {at: [None] * width for at, width in enumerate(widths)}
     for row in typed_rows(frame):
         yield [
             each

@@ -77,9 +77,10 @@ def field(value: Any) -> str:
     if isinstance(value, Decimal):
         text = f"{value:f}"
         return text.rstrip("0").removesuffix(".") if value.as_tuple().exponent == -NUMBER.scale else text
-    if type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:
+    kind: Any = type(value)
+    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
         # Its text would be an address in memory, which says nothing and differs on each run.
-        raise Unsupported(f"An instance of {type(value).__name__} has no text. Yield its fields, or define __str__.")
+        raise Unsupported(f"An instance of {kind.__name__} has no text. Yield its fields, or define __str__.")
     return "" if value is None else str(value)
 
 
@@ -115,3 +116,8 @@ def _for_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {field(key): _for_json(item) for key, item in value.items()}
     return [_for_json(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def flatten(row: Iterable[Any]) -> list[Any]:
+    """A row as fields, each None as one."""
+    return [each for item in row for each in spread(item)]

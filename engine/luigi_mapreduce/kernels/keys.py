@@ -81,7 +81,8 @@ def _normal(key: Any, depth: int) -> Any:
         return tuple(_normal(item, depth + 1) for item in key)
     if type(key).__module__ == "numpy" and getattr(key, "shape", None) == ():
         return _normal(_from_numpy(key), depth)
-    return next((_normal(kind(key), depth) for kind in (str, int, float, bytes) if isinstance(key, kind)), key)
+    bases: tuple[Any, ...] = (str, int, float, bytes)
+    return next((_normal(base(key), depth) for base in bases if isinstance(key, base)), key)
 
 
 def _from_numpy(scalar: Any) -> Any:

@@ -149,7 +149,7 @@ class RecordKernel(Kernel):
         return _read_through(job.reader, records) if callable(job.reader) else iter(records)
 
     def _fill(self, sink: Sink, blocks: Iterable[Block], tally: Tally) -> Iterator[None]:
-        """Run the mapper into a sink. This pauses each time that the sink is full, and at the end, to have it emptied."""
+        """Run the mapper into a sink. Pauses each time that it is full and at the end, to empty it."""
         job = self._start("mapper", self._copy(tally.counters))
         with _rare_collections():
             for block in blocks:

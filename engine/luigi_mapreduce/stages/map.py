@@ -11,9 +11,8 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.counters import REJECTED, summed
 from luigi_mapreduce.errors import RecordError, RunError, excerpt
 from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, Block, Rejection, Tally, TooManyRejected, too_many_rejected
-from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import BUCKETS, Kernel
-from luigi_mapreduce.stages.plan import Plan, PlanReader
+from luigi_mapreduce.stages.plan import PlanReader
 from luigi_mapreduce.store.record import RejectedRecord
 from luigi_mapreduce.store.work import Writer
 
@@ -28,17 +27,6 @@ class MapFailed(Exception):
         self.method, self.records = method, records
 
 
-def targets(kernel: Kernel, plan: Plan, fingerprint: str) -> list[str]:
-    """Each split's target, named by its content and the code that maps it."""
-
-    def read_as(split: int) -> list[object]:
-        named = kernel.knows_files
-        return [(piece.digest, file.reading.layout, named and file.path) for file, piece in plan.pieces(split)]
-
-    memory = kernel.budget.memory  # It sets how much is combined at once, and so the counters.
-    return ["map-" + digest(fingerprint, memory, read_as(split)) for split in range(len(plan.splits))]
-
-
 def map_split(
     kernel: Kernel, reader: PlanReader, split: int, allowance: int, writer: Writer, advance: Callable[[float], None]
 ) -> None:
@@ -47,7 +35,7 @@ def map_split(
     def blocks() -> Iterator[Block]:
         done, total = 0, reader.plan.size(split)
         for block in reader.blocks(split):
-            done += len(block.data)
+            done += getattr(block, "size", 0) or len(block.data)
             yield block
             del block
             advance(done / total)
