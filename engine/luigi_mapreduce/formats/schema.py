@@ -11,7 +11,7 @@ import polars as pl
 from luigi_mapreduce import frames
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats import tsv
-from luigi_mapreduce.formats.rows import TEXT, field_names, typed_rows, visible
+from luigi_mapreduce.formats.rows import TEXT, field_names, fields, visible
 
 Rows = Callable[[], Iterator[pl.DataFrame]]
 Columns = Sequence[str] | Mapping[str, Any]
@@ -32,10 +32,6 @@ PYTHON_TYPES: dict[type, pl.DataType] = {
 DECIMAL_DIGITS = 38
 
 
-def fields(frame: pl.DataFrame) -> Iterator[list[Any]]:
-    return map(tsv.flatten, typed_rows(frame))
-
-
 class ResultTable(NamedTuple):
     """`frames()` yields at least one frame, and each has the schema. `size` is about how many bytes they all take."""
 
@@ -50,7 +46,7 @@ def declared_types(columns: Columns) -> dict[str, pl.DataType]:
     types = {}
     for name, kind in columns.items() if isinstance(columns, Mapping) else ():
         try:
-            types[name] = pl.Schema({name: PYTHON_TYPES[kind] if kind in PYTHON_TYPES else kind})[name]
+            types[name] = PYTHON_TYPES.get(kind) or pl.Schema({name: kind})[name]
         except TypeError:
             raise RunError(
                 f"columns gives {name!r} the type {kind!r}. Give a Python type such as str or float, "
