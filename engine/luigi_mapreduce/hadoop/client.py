@@ -5,7 +5,8 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,18 +14,27 @@ from typing import Any, NamedTuple
 from xml.etree import ElementInclude, ElementTree
 
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hadoop.paths import command_lines, split_host
 
-LISTED = re.compile(r"([-d])\S{9,10} +\S+ +\S+ +.+? +(\d+) (\d{4}-\d\d-\d\d \d\d:\d\d) (.+)")
+LISTED = re.compile(r"([-d])\S{9,10} +\S+ +\S+ +.*? +(\d+) (\d{4}-\d\d-\d\d \d\d:\d\d) (.+)")
 JAR_PLACES = ("share/hadoop/tools/lib", "libexec/share/hadoop/tools/lib", "../hadoop-mapreduce")
 SHOWN_LOG_LINES = 15
-MISSING = "(?s)^(?!.*Permission denied).*No such file"
+MISSING, EXISTS = "No such file|does not exist", "File exists"
+# Listed between two paths, it shows where the first one's files end.
+SEPARATOR = "file:///dev/null"
 
 
 class Listed(NamedTuple):
     path: str
     is_folder: bool
     size: int
+    # To the minute, in UTC.
     modified: str
+
+
+class Setting(NamedTuple):
+    value: str
+    is_final: bool
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,8 @@ class Hadoop:
             )
         return [os.path.abspath(found), *rest]
 
-    @cached_property
     def streaming_jar(self) -> str:
+        """Where the Streaming jar is, or an error that says how to name it."""
         homes: list[str | Path] = [
             *filter(None, [os.environ.get("HADOOP_HOME")]),
             Path(self.command[0]).resolve().parents[1],
@@ -64,73 +74,117 @@ class Hadoop:
             )
         return str(jar.absolute())
 
+    def setting(self, name: str, default: str = "") -> str:
+        """The job's value of a property, or else the cluster's."""
+        return self.properties.get(name, self._site[name].value if name in self._site else default)
+
+    def insisted_on(self, name: str) -> str | None:
+        """The value that the job gives a property, or that the cluster marks as final."""
+        return self.setting(name) if name in self.properties or self._site.get(name, ("", False))[1] else None
+
     @property
     def uses_yarn(self) -> bool:
-        return self._settings.get("mapreduce.framework.name", "local") != "local"
+        return self.setting("mapreduce.framework.name", "local") != "local"
 
-    @property
-    def has_local_files(self) -> bool:
-        """Whether the default file system is this machine's own, as the local runner's is."""
-        return self._settings.get("fs.defaultFS", self._settings.get("fs.default.name", "file:")).startswith("file:")
+    @cached_property
+    def default_file_system(self) -> str:
+        """Its scheme and host."""
+        return split_host(self.setting("fs.defaultFS", self.setting("fs.default.name", "file:///")))[0]
+
+    def resolve(self, path: str) -> str:
+        """`hdfs:///x` names no host, so it means the default file system, even if that is not HDFS itself."""
+        host, rest = split_host(path)
+        if host == "hdfs://" and not self.default_file_system.startswith(("hdfs:", "file:")):
+            return self.default_file_system + rest
+        return path
+
+    def qualify(self, path: str) -> str:
+        """With its host, so that two spellings of one path are equal."""
+        host, rest = split_host(path)
+        is_default = host.endswith("//") and self.default_file_system.startswith(host)
+        return (self.default_file_system if is_default else host) + rest
 
     def start(self, program: str, *words: str, **options: Any) -> "subprocess.Popen[bytes]":
+        """Start `hadoop`, `yarn` or `mapred`. Whoever calls this must drain the pipes that it asks for."""
         first, *rest = self.command
         if program != "hadoop":
             first = shutil.which(program, path=os.path.dirname(first)) or shutil.which(program) or ""
             if not first:
                 raise RunError(f"The `{program}` command is neither beside {self.command[0]} nor on PATH.")
-        utf8 = f"{os.environ.get('HADOOP_CLIENT_OPTS', '')} -Dfile.encoding=UTF-8 -Dstdout.encoding=UTF-8"
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        java = [os.environ.get("HADOOP_CLIENT_OPTS", ""), "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
+        if words[0] == "fs":
+            java.append("-Duser.timezone=UTC")
         # In a session of its own Ctrl-C does not reach it, so we decide what is stopped and what is seen through.
         return subprocess.Popen(
             [first, *rest, *words],
-            env=os.environ | {"HADOOP_CLIENT_OPTS": utf8},
+            env=os.environ | {"HADOOP_CLIENT_OPTS": " ".join(java)},
             start_new_session=True,
-            **streams | options,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            **options,
         )
 
-    def call(self, program: str, *words: str, tolerate: str | None = None) -> str:
-        """What the command prints. It may fail only with complaints that match `tolerate`."""
-        with self.start(program, *words) as process:
-            try:
-                printed, complaints = (each.decode(errors="replace") for each in process.communicate())
-            finally:
-                process.kill()
-        if process.returncode and not (tolerate is not None and re.search(tolerate, complaints + printed)):
-            raise failed(f"`{shlex.join([program, *words])[:300]}` failed", complaints.splitlines())
-        return printed
+    def lines(self, program: str, *words: str, tolerate: str = "") -> Iterator[bytes]:
+        """What the command prints. `fs` may fail if each of its complaints matches `tolerate`."""
+        # A file, since a second pipe would fill up while this one is read.
+        with tempfile.TemporaryFile() as stderr:
+            with self.start(program, *words, stderr=stderr) as process:
+                assert process.stdout
+                try:
+                    yield from process.stdout
+                    process.wait()
+                finally:
+                    process.kill()
+            if process.returncode:
+                stderr.seek(0)
+                log = stderr.read().decode(errors="replace").splitlines()
+                errors = [line for line in log if re.match(r"-?[a-z]+: ", line)]
+                is_tolerated = tolerate and errors and all(re.search(tolerate, error) for error in errors)
+                if process.returncode != 1 or not is_tolerated:
+                    raise failed(f"`{shlex.join([program, *words])[:300]}` failed", log)
 
-    def fs(self, *words: str, tolerate: str | None = None) -> str:
+    def call(self, program: str, *words: str, tolerate: str = "") -> str:
+        """As `lines`, for output that is small."""
+        return b"".join(self.lines(program, *words, tolerate=tolerate)).decode(errors="replace")
+
+    def fs(self, *words: str, tolerate: str = "") -> str:
+        """Call `hadoop fs`."""
         return self.call("hadoop", "fs", *self.defines(), *words, tolerate=tolerate)
 
     def defines(self) -> list[str]:
+        """The job's properties, as arguments."""
         return [word for name, value in self.properties.items() for word in ("-D", f"{name}={value}")]
 
-    def ls(self, *patterns: str, recursive: bool = False) -> list[Listed]:
-        """What is there. A path that is not is left out."""
-        listing = self.fs("-ls", *["-R"] * recursive, *patterns, tolerate=MISSING)
-        rows = filter(None, map(LISTED.fullmatch, listing.split("\n")))
-        return [Listed(row[4], row[1] == "d", int(row[2]), row[3]) for row in rows]
+    def ls(self, *patterns: str) -> list[list[Listed]]:
+        """All that lies under each pattern, or nothing if it does not exist. One JVM lists thousands."""
+        listings: list[list[Listed]] = []
+        for some in command_lines(patterns, SEPARATOR):
+            words = [word for pattern in some for word in (SEPARATOR, pattern)][1:]
+            listings.append([])
+            for row in filter(None, map(LISTED.fullmatch, self.fs("-ls", "-R", *words, tolerate=MISSING).split("\n"))):
+                if row[4] == SEPARATOR:
+                    listings.append([])
+                else:
+                    listings[-1].append(Listed(row[4], row[1] == "d", int(row[2]), row[3]))
+        if len(listings) != len(patterns):
+            raise RunError(f"`hadoop fs -ls` did not list all of {shlex.join(patterns)[:300]}.")
+        return listings
 
     @cached_property
-    def _settings(self) -> dict[str, str]:
+    def _site(self) -> dict[str, Setting]:
         """From the site files, since asking Hadoop would start a JVM."""
-        settings: dict[str, str] = {}
+        settings: dict[str, Setting] = {}
         for folder in reversed(self.call("hadoop", "classpath").strip().split(os.pathsep)):
-            for path in filter(Path.is_file, (Path(folder, f"{name}-site.xml") for name in ("core", "mapred"))):
+            for path in filter(Path.is_file, (Path(folder, f"{name}-site.xml") for name in ("core", "yarn", "mapred"))):
                 root = ElementTree.parse(path).getroot()
                 ElementInclude.include(root, base_url=str(path))
-                settings |= {
-                    each.findtext("name", ""): each.findtext("value", "").strip() for each in root.iter("property")
-                }
-        return settings | dict(self.properties)
-
-
-def literal(path: str) -> str:
-    """A path in which Hadoop finds no glob and no list."""
-    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path).replace(",", r"{\,}")
+                for each in root.iter("property"):
+                    name, value, final = (each.findtext(tag, "").strip() for tag in ("name", "value", "final"))
+                    settings[name] = Setting(value, final == "true")
+        return settings
 
 
 def failed(what: str, log: Sequence[str]) -> RunError:
+    """An error that ends with the telling lines of a Hadoop command's log."""
     telling = [line[:500] for line in log if line.strip() and not re.match(r"\s+(at |\.\.\. )|.{0,30}\bINFO\b", line)]
     return RunError("\n".join([f"{what}:", *list(dict.fromkeys(telling))[-SHOWN_LOG_LINES:]]))

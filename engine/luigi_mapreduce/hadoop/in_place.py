@@ -1,108 +1,241 @@
-"""Reading a file where it lies on HDFS, through Hadoop's line reader. What that would garble is refused by name."""
+"""A mapper's input, as blocks. A whole file is fetched and read as a local run reads it; only large text is cut."""
 
+import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import groupby
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import xxhash
 
 from luigi_mapreduce.budget import MB
-from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.base import Format, Hints
-from luigi_mapreduce.formats.block import Block
-from luigi_mapreduce.formats.containers import container_of
-from luigi_mapreduce.formats.records import count_line_ends, with_line_feeds
+from luigi_mapreduce.errors import InputChanged, RunError
+from luigi_mapreduce.formats.block import Block, Layout, Part, Rejection
+from luigi_mapreduce.formats.columnar import TypedFile
+from luigi_mapreduce.formats.containers import TYPED, chunks, container_of
+from luigi_mapreduce.formats.pieces import (
+    TYPED_BLOCKS,
+    WHOLE_FILE,
+    Cutter,
+    RawBlock,
+    pack_block,
+    unpack_block,
+)
+from luigi_mapreduce.formats.records import SURVEYED, count_line_ends
 from luigi_mapreduce.formats.source import Reading, Source
 from luigi_mapreduce.formats.text import Unreadable, is_wide
-from luigi_mapreduce.hadoop.client import Hadoop, failed, literal
-from luigi_mapreduce.hadoop.remote import RemoteFile, name_of
-from luigi_mapreduce.hadoop.wire import InPlace
+from luigi_mapreduce.hadoop.node_files import UNPACKED_BY_HADOOP, NodeFiles
+from luigi_mapreduce.hadoop.wire import File, Group, Remark, Spec
+from luigi_mapreduce.heartbeat import beat
+from luigi_mapreduce.kernels.base import Kernel
 
-UNPACKED_BY_HADOOP = (".gz", ".bz2", ".deflate")
-REFUSED_SUFFIXES = {".xz": "xz", ".zst": "zstd", ".xlsx": "a workbook", ".xls": "a workbook"}
-HEAD = 2 * MB
-
-
-def check_name(path: str, hints: Hints) -> None:
-    for suffix, kind in REFUSED_SUFFIXES.items():
-        if path.endswith(suffix):
-            raise _refusal(path, kind)
-    if "\n".encode(hints.encoding or "utf-8")[-2:] not in (b"\n", b"\xbf\n"):
-        raise _refusal(path, hints.encoding)
-    if name_of(path).startswith(("_", ".")):
-        raise RunError(f"Hadoop skips {path} for the first character of its name. Rename it.")
+HEAD = SURVEYED + 2 * MB
+LENGTH_SIZE = 8
 
 
-def survey(hadoop: Hadoop, file: RemoteFile, form: Format, hints: Hints) -> tuple[Reading, int]:
-    """How a file is read, from its head alone, and the size of what lies above its data."""
-    verb = "-text" if file.path.endswith(UNPACKED_BY_HADOOP) else "-cat"
-    with hadoop.start("hadoop", "fs", *hadoop.defines(), verb, literal(file.path)) as process:
-        assert process.stdout and process.stderr
-        with closing(process.stdout):
-            head = process.stdout.read(HEAD)
-        if len(head) == HEAD:
-            process.kill()
-            head = head[: max(map(head.rfind, (b"\n", b"\r", b" "))) + 1]
-        elif (complaints := process.stderr.read()) is not None and process.wait():
-            raise failed(f"Cannot read {file.path}", complaints.decode(errors="replace").splitlines())
-    source = Source(_checked(file.path, [head]), form, hints)
-    try:
-        source.survey(file.path)
-        above = source.records.position
-        source.records.peek(HEAD)
-    except Unreadable as error:
-        raise RunError(f"{file.path}: {error}") from None
-    return source.reading(), above
+class _Text(NamedTuple):
+    """A piece of a file."""
+
+    data: bytes
+    layout: Layout | None
+    file: File
+    piece: int
+    part: Part
 
 
-class PartReader:
-    """One mapper's share of a file, as blocks."""
+class GroupReader:
+    """Reads one mapper's share of a group. `part` is what Hadoop gave it, on `stdin`, of a cut file."""
 
-    def __init__(self, file: InPlace, start: int, length: int, form: Format, hints: Hints) -> None:
-        self._file, self._start, self._form, self._hints = file, start, form, hints
-        self._is_whole = start == 0 and length >= file.size
-        self.first_lines: list[int] = []
+    def __init__(self, spec: Spec, group: Group, part: Part, stdin: IO[bytes], files: NodeFiles, kernel: Kernel):
+        self._split_size = spec.split_size
+        self._group, self._part, self._stdin, self._files, self._kernel = group, part, stdin, files, kernel
+        self._cutter = Cutter(kernel.form, spec.hints, kernel.budget.block, kernel.budget.block)
+        self._readings: list[Reading] = []
+        # Each piece's file, the byte from which its lines count, and its first line.
+        self._pieces: list[tuple[str, int, int]] = []
 
-    def blocks(self, data: Iterable[bytes], size: int) -> Iterator[Block]:
-        path, reading = self._file.path, self._file.reading
-        data = _checked(path, data) if self._start == 0 else data
+    def blocks(self) -> Iterator[Block]:
+        """In input order."""
+        if self._group.kind == "staged":
+            return _read_staged(self._files.open(self._group.files[0].path))
+        return self._joined(self._cut() if self._group.kind == "cut" else self._whole())
+
+    def readings(self) -> list[tuple[Reading, int]]:
+        """How the files were read, once they have been."""
+        return [(reading, len(list(run))) for reading, run in groupby(self._readings)]
+
+    def remark(self, rejection: Rejection) -> Remark:
+        """A rejection in words that the client can place."""
+        piece, line = rejection.place
+        path, part, first = ("", piece, 0) if self._group.kind == "staged" else self._pieces[piece]
+        return Remark(self._group.name, path, part, first + line, rejection.reason, rejection.text)
+
+    def _whole(self) -> Iterator[_Text | Block]:
+        files, form = self._group.files, self._kernel.form
+        for file, copy in zip(files, self._files.fetch([file.path for file in files]), strict=True):
+            with copy.open("r+b") as stream:
+                _trim_to_listed_size(stream, file)
+                if form.is_whole_file:
+                    block = RawBlock([_hash_line(stream)], None, file.path, self._add_piece(file, 0, 0))
+                    block.local_path, block.part = str(copy), self._part_of(file)
+                    self._readings.append(Reading(WHOLE_FILE, "", None, 0))
+                    yield block
+                    continue
+                if (container := container_of(os.pread(stream.fileno(), 16, 0))) in TYPED:
+                    yield from self._typed(file, stream, container)
+                else:
+                    yield from self._text(file, Source.open(stream, file.path, form, self._cutter.hints))
+            copy.unlink()
+
+    def _typed(self, file: File, stream: IO[bytes], container: str) -> Iterator[Block]:
+        with closing(TypedFile(stream, file.path, container, file.folders)) as typed:
+            layout = self._kernel.form.survey_frame(typed.scan(), file.path)
+            self._readings.append(Reading(container, "", layout, 0))
+            rows, limit = range(sum(group.rows for group in typed.groups)), TYPED_BLOCKS * self._kernel.budget.block
+            yield from typed.blocks(rows, limit, layout, file.path, self._add_piece(file, 0, 0))
+
+    def _text(self, file: File, source: Source) -> Iterator[_Text]:
         try:
-            if self._is_whole or reading is None:
-                source = Source(data, self._form, self._hints)
-                source.survey(path)
-                lines = source.skipped_lines
-            else:
-                source = Source(data, self._form, self._hints._replace(encoding=reading.encoding))
-                lines = reading.skipped_lines if self._start == 0 else 0
-                for _ in range(lines):
-                    source.records.take()
-                source.follow(reading.layout)
-            while source.has_more():
-                text = with_line_feeds(b"".join(source.piece(size)))
-                if (
-                    source.layout
-                    and not self._is_whole
-                    and source.layout.dialect.next_long_quote(text, 0, len(text)) < len(text)
-                ):
-                    raise RunError(
-                        f"{path} has quoted line breaks, at which Hadoop may cut a record in two. "
-                        f"Give it one mapper with --split-size {self._file.size}, or read it from a local path."
-                    )
-                self.first_lines.append(lines)
-                yield Block([text], source.layout, path, len(self.first_lines) - 1)
-                lines += count_line_ends([text])
+            source.survey(file.path)
+            yield from self._pieces_of(file, source, 0, source.skipped_lines, has_end=True)
         except Unreadable as error:
-            raise RunError(f"{path}, in the part from byte {self._start}: {error}") from None
+            raise RunError(f"{file.path}: {error}") from None
+        self._readings.append(source.reading())
+
+    def _cut(self) -> Iterator[_Text | Block]:
+        """Every mapper of a file surveys its head, so all come to the same verdict."""
+        (file,), (_, start, length), form, hints = self._group.files, self._part, self._kernel.form, self._cutter.hints
+        try:
+            surveyed = self._survey_head(file) if start < file.size else None
+            if surveyed is None:
+                for _ in chunks(self._stdin):
+                    pass
+                yield from self._whole() if start == 0 else ()
+                return
+            # A head in plain ASCII leaves the encoding open.
+            is_open = hints.encoding or surveyed.encoding == "utf-8"
+            source = Source(chunks(self._stdin), form, hints if is_open else hints._replace(encoding=surveyed.encoding))
+            lines = 0
+            while start == 0 and lines < surveyed.skipped_lines and source.records.take():
+                lines += 1
+            source.follow(surveyed.layout)
+            for text in self._pieces_of(file, source, start, lines, has_end=start + length >= file.size):
+                if _has_quoted_line_break(text.layout, text.data):
+                    raise RunError(
+                        f"{file.path} has quoted line breaks, at which Hadoop may cut a record in two. "
+                        f"Give it one mapper with --split-size {file.size}."
+                    )
+                yield text
+        except Unreadable as error:
+            raise RunError(f"{file.path}, in the part from byte {start}: {error}") from None
+        self._readings += [surveyed] if start == 0 else []
+
+    def _survey_head(self, file: File) -> Reading | None:
+        """How a file is read. None if Hadoop's line reader would garble it, so that one mapper must fetch it all."""
+        head = self._files.head(file.path, HEAD, unpack=file.path.endswith(".bz2"))
+        if container_of(head) or is_wide(head):
+            return None
+        if len(head) >= HEAD:
+            head = head[: max(map(head.rfind, (b"\n", b"\r", b" "))) + 1 or HEAD]
+        source = Source(iter([head]), self._kernel.form, self._cutter.hints)
+        source.survey(file.path)
+        # Hadoop gives a mapper the lines that start in its part, and the first must get all that is above the data.
+        is_header_long = source.records.position > self._split_size // 2
+        if is_header_long or _has_quoted_line_break(source.layout, head):
+            return None
+        source.has_more()
+        return source.reading()
+
+    def _pieces_of(self, file: File, source: Source, start: int, lines: int, has_end: bool) -> Iterator[_Text]:
+        while source.has_more():
+            data = b"".join(source.piece(self._kernel.budget.block))
+            if has_end and not source.has_more():
+                source.finish(file.path)
+            yield _Text(data, source.layout, file, self._add_piece(file, start, lines), self._part_of(file))
+            lines += count_line_ends([data])
+
+    def _add_piece(self, file: File, start: int, lines: int) -> int:
+        beat()
+        self._pieces.append((file.path, start, lines))
+        return len(self._pieces) - 1
+
+    def _joined(self, pieces: Iterable[_Text | Block]) -> Iterator[Block]:
+        """Small pieces that are read alike make one block, so that many small files map as one."""
+        held: list[_Text] = []
+        size = 0
+        for piece in pieces:
+            if held and (isinstance(piece, Block) or not self._fits(held[0], piece, size)):
+                yield self._block(held)
+                held, size = [], 0
+            if isinstance(piece, Block):
+                yield piece
+            else:
+                held.append(piece)
+                size += len(piece.data)
+        if held:
+            yield self._block(held)
+
+    def _fits(self, first: _Text, piece: _Text, size: int) -> bool:
+        if self._kernel.knows_files or size + len(piece.data) > self._kernel.budget.block:
+            return False
+        return (first.layout, first.file.folders) == (piece.layout, piece.file.folders)
+
+    def _block(self, held: list[_Text]) -> Block:
+        _, layout, file, first, part = held[0]
+        folders = file.folders if self._kernel.form.reads_folders else ()
+        block = self._cutter.text_block([each.data for each in held], layout, file.path, first, folders)
+        block.part = part
+        return block
+
+    def _part_of(self, file: File) -> Part:
+        is_cut = self._group.kind == "cut"
+        return self._part if is_cut else Part(self._part.number + len(self._readings), 0, file.size)
 
 
-def _checked(path: str, data: Iterable[bytes]) -> Iterator[bytes]:
-    data = iter(data)
-    head = next(data, b"")
-    if container := container_of(head):
-        misnamed = container in ("gzip", "bzip2")
-        raise _refusal(path, f"{container} without its usual suffix" if misnamed else container)
-    if is_wide(head):
-        raise _refusal(path, "UTF-16 or binary")
-    return chain([head], data)
+def write_staged(blocks: Iterable[Block], has_whole_files: bool, path: Path) -> None:
+    """A split of local input as one file: each block, and then its file if the job opens that itself."""
+    with path.open("wb") as staged:
+        for block in blocks:
+            data = pack_block(block)
+            size = os.path.getsize(block.local_path) + 1 if has_whole_files else 0
+            staged.writelines([len(data).to_bytes(LENGTH_SIZE), data, size.to_bytes(LENGTH_SIZE)])
+            if has_whole_files:
+                with open(block.local_path, "rb") as file:
+                    staged.writelines(chunks(file))
 
 
-def _refusal(path: str, kind: str) -> RunError:
-    return RunError(f"{path} is {kind}, which Hadoop's line reader would garble. Read it from a local path.")
+def _read_staged(staged: IO[bytes]) -> Iterator[Block]:
+    with staged:
+        while length := int.from_bytes(staged.read(LENGTH_SIZE)):
+            beat()
+            block = unpack_block(staged.read(length))
+            if size := int.from_bytes(staged.read(LENGTH_SIZE)):
+                block.local_path = os.path.join(tempfile.mkdtemp(), os.path.basename(block.file))
+                with open(block.local_path, "wb") as file:
+                    file.writelines(staged.read(min(MB, left)) for left in range(size - 1, 0, -MB))
+            yield block
+
+
+def _trim_to_listed_size(copy: IO[bytes], file: File) -> None:
+    """A file that is open for writing has more than it was listed with, and that may end within a line."""
+    size = os.fstat(copy.fileno()).st_size
+    if size == file.size or file.path.endswith(UNPACKED_BY_HADOOP):
+        return
+    if size < file.size:
+        raise InputChanged(f"{file.path} changed while it was being read.")
+    start = max(0, file.size - MB)
+    last_line_end = start + os.pread(copy.fileno(), file.size - start, start).rfind(b"\n") + 1
+    copy.truncate(file.size if container_of(os.pread(copy.fileno(), 16, 0)) else last_line_end)
+
+
+def _has_quoted_line_break(layout: Layout | None, text: bytes) -> bool:
+    return layout is not None and layout.dialect.next_long_quote(text, 0, len(text)) < len(text)
+
+
+def _hash_line(stream: IO[bytes]) -> bytes:
+    state = xxhash.xxh3_128()
+    for chunk in chunks(stream):
+        state.update(chunk)
+    return f"{state.hexdigest()}\n".encode()

@@ -25,6 +25,8 @@ def main() -> None:
     os.dup2(2, 1)
     sys.path[:1] = [os.path.abspath(os.path.join(each, at)) for each in (code, libraries) for at in (INNER_ZIP, "")]
     os.environ.setdefault("POLARS_MAX_THREADS", os.environ.get("mapreduce_" + role + "_cpu_vcores", "1"))
+    # Each of jemalloc's arenas and threads reserves virtual memory, which YARN counts.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
 
     from luigi_mapreduce.hadoop import node
 

@@ -1,36 +1,70 @@
 """A map or reduce task on a Hadoop node. It runs the same kernel, sort and reduce as a local run."""
 
+import heapq
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
-from threading import Thread
 from typing import IO
 
 import cloudpickle
 import msgspec
+import polars as pl
 
-from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames
-from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.errors import RunError, explain
-from luigi_mapreduce.formats.block import Block, Rejection, Tally
-from luigi_mapreduce.formats.containers import chunks
-from luigi_mapreduce.formats.rows import text_of
+from luigi_mapreduce import frames, heartbeat
+from luigi_mapreduce.budget import MB, Budget
+from luigi_mapreduce.counters import Counters, grouped
+from luigi_mapreduce.errors import InputChanged, RunError, explain
+from luigi_mapreduce.formats.block import Part, Rejection, Tally
+from luigi_mapreduce.formats.rows import shapes
 from luigi_mapreduce.hadoop import wire
-from luigi_mapreduce.hadoop.in_place import PartReader
-from luigi_mapreduce.hadoop.remote import plain
-from luigi_mapreduce.hadoop.wire import Failure, Remark, Spec, Staged
+from luigi_mapreduce.hadoop.in_place import GroupReader
+from luigi_mapreduce.hadoop.node_files import NodeFiles
+from luigi_mapreduce.hadoop.part_files import write_result
+from luigi_mapreduce.hadoop.paths import parent_of, split_host
+from luigi_mapreduce.hadoop.staging import PRIVATE
+from luigi_mapreduce.hadoop.wire import Failure, Frame, Greeting, MapReport, Message, ReduceReport, Remarks, Spec
 from luigi_mapreduce.kernels.base import Kernel, Load
 from luigi_mapreduce.stages.map import MapFailed, map_blocks
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
 
-KernelMaker = Callable[[Budget, Mapping[str, str]], Kernel]
-"""From the budget, and where each side file is on this node."""
+OpenJob = Callable[[Budget, Mapping[str, str]], AbstractContextManager[tuple[Kernel, dict[str, str]]]]
+"""From the budget and where each side file is, to the kernel and, once it is closed, what the job's code read."""
+
+ALWAYS_KEPT = 16 * MB
+
+
+def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
+    """Whether the task succeeded. A failure is left in the task's log, for the client to find."""
+    reads: dict[str, str] = {}
+    failure = None
+    with tempfile.TemporaryDirectory(dir=os.getcwd(), ignore_cleanup_errors=True) as scratch:
+        tempfile.tempdir = scratch  # The container's disks, and not the node's /tmp.
+        try:
+            spec = msgspec.msgpack.decode(Path(wire.SPEC_FILE).read_bytes(), type=Spec)
+            task = (Mapper if role == "map" else Reducer)(spec, stdin, stdout, Path(scratch))
+            _report_progress(task.counters)
+            # This file is the job's code, shipped with the rest of it.
+            open_job: OpenJob = cloudpickle.loads(Path(wire.JOB_FILE).read_bytes())
+            side_files = {path: os.path.abspath(f"{wire.CODE}/{name}") for path, name in spec.side_files.items()}
+            with open_job(Budget(spec.memory, scratch), side_files) as (kernel, reads):
+                task.run(kernel)
+            task.finish(reads)
+            stdout.flush()
+        except Failed as error:
+            failure = error.failure
+        except BaseException as error:
+            failure = Failure(explain(error), input_changed=isinstance(error, InputChanged))
+    if failure:
+        failure.reads = reads
+        _log(wire.FAILURE_MARK + msgspec.json.encode(failure).decode())
+    return not failure
 
 
 class Failed(Exception):
@@ -38,101 +72,161 @@ class Failed(Exception):
         self.failure = failure
 
 
-def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
-    """Whether the task succeeded. A failure is left in the task's log, for the client to find."""
-    Thread(target=_keep_alive, daemon=True).start()
-    try:
-        spec = msgspec.msgpack.decode(Path(wire.SPEC_FILE).read_bytes(), type=Spec)
-        # This file is the job's code, shipped with the rest of it. No data is ever unpickled.
-        make_kernel: KernelMaker = cloudpickle.loads(Path(wire.JOB_FILE).read_bytes())
-        side_files = {path: os.path.abspath(f"{wire.CODE}/{name}") for path, name in spec.side_files.items()}
-        kernel = make_kernel(Budget(spec.memory, os.getcwd()), side_files)
-        counters = (_map if role == "map" else _reduce)(spec, kernel, stdin, stdout)
-        stdout.flush()
-        for line in wire.counter_lines(counters):
-            _log(line)
-    except BaseException as error:
-        failure = error.failure if isinstance(error, Failed) else Failure(explain(error))
-        _log(wire.FAILURE_MARK + msgspec.json.encode(failure).decode())
-        return False
-    return True
+class Task:
+    def __init__(self, spec: Spec, stdin: IO[bytes], stdout: IO[bytes], scratch: Path) -> None:
+        self.spec, self.stdin, self.stdout, self.scratch = spec, stdin, stdout, scratch
+        self.number = int(_hadoops("task.partition"))
+        self.files = NodeFiles(spec.file_command, scratch)
+        self.counters = Counters()
 
 
-def _map(spec: Spec, kernel: Kernel, stdin: IO[bytes], stdout: IO[bytes]) -> Counters:
-    path = plain(os.environ["mapreduce_map_input_file"])  # noqa: SIM112
-    start, length = (int(os.environ[f"mapreduce_map_input_{name}"]) for name in ("start", "length"))
-    name = path if path in spec.sources else os.path.basename(path)
-    if name not in spec.sources:
-        raise RunError(f"A mapper was given {path}, which the job did not ask for. Is the node's locale UTF-8?")
-    source = spec.sources[name]
-    if isinstance(source, Staged):
-        blocks = _staged_blocks(source, stdin)
-    else:
-        reader = PartReader(source, start, length, kernel.form, spec.hints)
-        blocks = reader.blocks(chunks(stdin), kernel.budget.block)
+class Mapper(Task):
+    """Maps a group, or a part of one. Its report and its rejected records go to the first reducer."""
 
-    def remark(rejection: Rejection) -> Remark:
-        piece, line = rejection.place
-        if isinstance(source, Staged):
-            return Remark(source.split, piece, line, rejection.reason, rejection.text)
-        return Remark(source.path, start, reader.first_lines[piece] + line, rejection.reason, rejection.text)
+    def run(self, kernel: Kernel) -> None:
+        spec, self._sent = self.spec, count()
+        self._position = self._find_group()
+        group = spec.groups[self._position]
+        start, earlier = int(_hadoops("map.input.start")), spec.groups[: self._position]
+        # A number that no other part of any file has.
+        number = sum(len(each.files) + each.size // spec.split_size for each in earlier) + start // spec.split_size
+        self._part = Part(number, start, int(_hadoops("map.input.length")))
+        self._reader = reader = GroupReader(spec, group, self._part, self.stdin, self.files, kernel)
+        if start == 0 and all(each.is_kept for each in earlier):
+            for reducer in range(spec.reducers):
+                self._send(reducer, Greeting())
 
-    labels, position, numbers = wire.labels(spec.all_reducers), list(spec.sources).index(name), count()
+        if not group.files:
+            return
 
-    def send(reducer: int, line: bytes) -> None:
-        stdout.write(b"%b\t%08x%016x%012x\t%b" % (labels[reducer], position, start, next(numbers), line))
+        def reject(rejections: list[Rejection]) -> None:
+            self._send(0, Remarks(list(map(reader.remark, rejections))))
 
-    def reject(rejections: list[Rejection]) -> None:
-        for rejection in rejections:
-            send(spec.reducers, msgspec.json.encode(remark(rejection)) + b"\n")
+        # Pairs with no key keep the input's order, so each reducer takes a stretch of it.
+        before = sum(each.size for each in earlier) + min(start, group.size)
+        stretch = before * spec.reducers // (sum(each.size for each in spec.groups) + 1)
+        tally = Tally(self.counters, spec.max_bad_records)
+        try:
+            for reducer, pairs in map_blocks(kernel, reader.blocks(), spec.reducers, tally, reject):
+                self._send(reducer if kernel.group_by else stretch, Frame(frames.encode(pairs)))
+        except MapFailed as error:
+            raise Failed(Failure("", error.method, list(map(reader.remark, error.records)))) from None
 
-    tally = Tally(Counters({names.MAP_TASKS: 1}), spec.max_bad_records)
-    try:
-        for reducer, part in map_blocks(kernel, blocks, spec.reducers, tally, reject):
-            send(reducer, frames.to_line(part))
-    except MapFailed as error:
-        raise Failed(Failure("", error.method, list(map(remark, error.records)))) from None
-    return tally.counters
+    def finish(self, reads: dict[str, str]) -> None:
+        name = self.spec.groups[self._position].name
+        self._send(0, MapReport(name, grouped(self.counters), reads, self._reader.readings()))
+
+    def _find_group(self) -> int:
+        new = [(position, group) for position, group in enumerate(self.spec.groups) if not group.is_kept]
+        if _hadoops("map.input.length") == "0":
+            # A ticket. Hadoop numbers splits from the largest down, so the tickets' numbers are consecutive.
+            fetched = [position for position, group in new if group.kind != "cut"]
+            return fetched[self.number % len(fetched)]
+        host, path = split_host(_hadoops("map.input.file"))
+        cut = {split_host(group.files[0].path): position for position, group in new if group.kind == "cut"}
+        # Hadoop fills in the default host.
+        for key in ((host, path), (host.partition("//")[0] + "//", path)):
+            if key in cut:
+                return cut[key]
+        raise RunError(f"A mapper was given {host}{path}, which the job did not ask for. Is the node's locale UTF-8?")
+
+    def _send(self, reducer: int, message: Message) -> None:
+        key = b"%b\t%08x%016x" % (wire.label(reducer, self.spec.reducers), self._position, self._part.start)
+        for line in wire.to_lines(message):
+            self.stdout.write(b"%b%012x\t%b" % (key, next(self._sent), line))
+        heartbeat.beat()
 
 
-def _staged_blocks(source: Staged, stdin: IO[bytes]) -> Iterator[Block]:
-    for block in source.blocks:
-        parts = [stdin.read(int(stdin.readline())) for _ in range(block.pieces)]
-        yield Block(parts, block.layout, block.file, block.first_piece)
-    stdin.read()
+class Reducer(Task):
+    """Reduces new map output together with what an earlier job kept, and keeps all of it for the next."""
 
+    def run(self, kernel: Kernel) -> None:
+        self._load, self._kept, self._shapes = Load(self.counters), "", set[str]()
+        with ThreadPoolExecutor() as self._uploads:
+            self._upload = self._uploads.submit(lambda: None)
+            rows = result_rows(kernel, in_order(kernel, self._pairs(), self.counters), self._load)
+            if self.spec.destination:
+                spill = frames.Spill(rows, kernel.budget.spill_folder)
+                self._shapes = shapes(spill)
+                made = write_result(kernel, spill, self.spec.destination, self.number, self.scratch, self.counters)
+                # Hadoop commits this folder with the task, or not at all.
+                self.files.put(made, _hadoops("task.output.dir"))
+            else:
+                for frame in rows:
+                    self._send(Frame(frames.encode(frame)))
+            self._upload.result()
 
-def _reduce(spec: Spec, kernel: Kernel, stdin: IO[bytes], stdout: IO[bytes]) -> Counters:
-    reducer = int(os.environ["mapreduce_task_partition"])  # noqa: SIM112
-    label = wire.labels(spec.all_reducers)[reducer]
+    def finish(self, reads: dict[str, str]) -> None:
+        counters, heavy_keys = grouped(self.counters), self._load.heavy_keys
+        self._send(ReduceReport(_hadoops("job.id"), counters, reads, heavy_keys, self._kept, self._shapes))
 
-    def payloads() -> Iterator[bytes]:
-        for line in stdin:
-            sent_to, _, payload = line.split(b"\t", 2)
+    def _pairs(self) -> Iterator[pl.DataFrame]:
+        lines = heapq.merge(self._kept_lines(), self._new_lines(), key=itemgetter(0))
+        for message in wire.from_lines(self._keeping(lines)):
+            heartbeat.beat()
+            if isinstance(message, Frame):
+                yield frames.decode(message.data)
+            elif not isinstance(message, Greeting):
+                self._send(message)
+
+    def _new_lines(self) -> Iterator[tuple[int, bytes]]:
+        label = wire.label(self.number, self.spec.reducers)
+        for line in self.stdin:
+            sent_to, place, rest = line.split(b"\t", 2)
             if sent_to != label:
                 raise RunError("Hadoop sent a reducer another's data. Do not set a partitioner or a reducer count.")
-            yield payload
+            yield int(place[:8], 16), rest
 
-    load = Load()
-    if reducer == spec.reducers:
-        stdout.writelines(payloads())
-        return load.counters
-    rows = result_rows(kernel, in_order(kernel, map(frames.from_line, payloads()), load.counters), load)
-    if not spec.writes_text:
-        stdout.writelines(map(frames.to_line, rows))
-        stdout.write(msgspec.json.encode(load.heavy_keys) + b"\n")  # It also marks the partition's end.
-    elif kernel.has_finish:
-        stdout.writelines(map(text_of, kernel.finish(frames.Spill(rows, kernel.budget.spill_folder).__iter__)))
-    else:
-        stdout.writelines(map(text_of, rows))
-    return load.counters
+    def _kept_lines(self) -> Iterator[tuple[int, bytes]]:
+        positions = {group.name.encode(): position for position, group in enumerate(self.spec.groups) if group.is_kept}
+        if positions:
+            with self.files.open(self.spec.kept[self.number]) as kept:
+                for name, _, rest in (line.partition(b"\t") for line in kept):
+                    if name in positions:
+                        yield positions[name], rest
+
+    def _keeping(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
+        """Map output is worth keeping while it is much smaller than the input."""
+        spec = self.spec
+        path = f"{spec.keep_at}-{_hadoops('task.attempt.id')}"
+        room = max(ALWAYS_KEPT, sum(group.size for group in spec.groups) // spec.reducers // 2) if spec.keep_at else 0
+        copy = self.scratch / os.path.basename(path)
+        with copy.open("wb") as file:
+            for position, line in lines:
+                if (room := room - len(line)) >= 0:
+                    file.write(b"%b\t%b" % (spec.groups[position].name.encode(), line))
+                yield line
+        if room >= 0:
+            self._upload = self._uploads.submit(self._keep, copy, path)
+
+    def _keep(self, copy: Path, path: str) -> None:
+        try:
+            self.files.put(copy, parent_of(path), *PRIVATE)
+            self._kept = path
+        except RunError as error:  # A full quota costs the next run time, and this one nothing.
+            _log(str(error))
+
+    def _send(self, message: Message) -> None:
+        self.stdout.writelines(wire.to_lines(message))
+        heartbeat.beat()
 
 
-def _keep_alive() -> None:
-    """Hadoop kills a task that is silent for ten minutes, as a reducer is while it sorts."""
-    while True:
-        time.sleep(60)
-        _log("reporter:status:working")
+def _hadoops(name: str) -> str:
+    """A `mapreduce` property of this task."""
+    return os.environ[f"mapreduce.{name}".replace(".", "_")]
+
+
+def _report_progress(counters: Counters) -> None:
+    """Hadoop kills a task that is silent for too long, as a mapper is while it works through a block."""
+    code = os.path.abspath(wire.CODE) + os.sep
+    ours = (f"{code}luigi_mapreduce", f"{code}luigi-mapreduce.py")
+    timeout = int(os.environ.get("mapreduce_task_timeout") or 0) / 1000 or 600  # noqa: SIM112
+    heartbeat.watch(
+        lambda file: file.startswith(code) and not file.startswith(ours),
+        lambda: sum(list(counters.values())),
+        lambda: os.write(2, b"reporter:status:working\n"),
+        min(timeout / 10, 10),
+    )
 
 
 def _log(line: str) -> None:

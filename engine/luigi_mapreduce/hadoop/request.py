@@ -1,29 +1,47 @@
-"""The Streaming job for a run: what the nodes are told, what must be staged for them, and Hadoop's arguments."""
+"""How Hadoop is asked to run a job: the arguments of Streaming, and the properties that the wire depends on."""
 
+import os
+import re
 import shlex
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from math import ceil
 from urllib.parse import quote
+from xml.etree import ElementTree
 
-from luigi_mapreduce.budget import GB, MB
-from luigi_mapreduce.formats.source import Reading
-from luigi_mapreduce.hadoop import in_place, wire
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.hadoop import wire
 from luigi_mapreduce.hadoop.archives import LAUNCHER, Archive
-from luigi_mapreduce.hadoop.client import literal
+from luigi_mapreduce.hadoop.client import Hadoop
 from luigi_mapreduce.hadoop.launch import describe_python
-from luigi_mapreduce.hadoop.remote import Remote, RemoteFile, plain
-from luigi_mapreduce.hadoop.staging import Staging, Writer, staged_splits
-from luigi_mapreduce.hadoop.wire import InPlace, Spec, Staged
-from luigi_mapreduce.stages.pipeline import Pipeline
+from luigi_mapreduce.hadoop.node_files import SMALL_JAVA
+from luigi_mapreduce.hadoop.paths import literal, split_host
+from luigi_mapreduce.hadoop.wire import Spec
 
-HDFS_SPLIT = 128 * MB
-INPUT_A_REDUCER = GB
-JAVA_HEAP_MB, JAVA_MB = 384, 512
+SORT_BUFFER = "mapreduce.task.io.sort.mb"
+SORT_MB, HEAP_BESIDE_SORT_MB, JAVA_BESIDE_HEAP_MB = 64, 128, 256
+# What two JVMs, Python and Polars reserve before they hold any data.
+RESERVED_MB = 3072
+CODECS = {"DefaultCodec": "deflate", "DeflateCodec": "deflate", "BZip2Codec": "bz2", "ZStandardCodec": "zst"}
+# A cluster or a job may set any of these for Streaming jobs of its own.
+WIRE = {
+    "mapreduce.job.maps": 1_000_000,  # Then the least split size alone sets the splits.
+    "mapreduce.job.ubertask.enable": "false",
+    "mapreduce.job.output.key.comparator.class": "org.apache.hadoop.io.Text$Comparator",
+    "mapreduce.partition.keypartitioner.options": "-k1,1",
+    "mapreduce.output.fileoutputformat.compress": "false",
+    "mapreduce.fileoutputcommitter.marksuccessfuljobs": "true",
+    "mapreduce.input.linerecordreader.line.maxlength": 2**31 - 1,  # A longer line would be skipped in silence.
+    "stream.num.map.output.key.fields": 2,
+    "stream.reduce.output": "keyonlytext",
+    "stream.non.zero.exit.is.failure": "true",
+    "stream.jobconf.truncate.limit": 20_000,
+}
+# These say how a job's own lines are cut, which is done inside the task.
+NOT_FOR_THE_WIRE = re.compile(r"^stream\.|separator|delimiter|comparator|partitioner|key\.fields|^mapreduce\.job\.tags")
 
 
 @dataclass(frozen=True)
-class Cargo:
+class Shipment:
     """The job as it travels."""
 
     job: bytes
@@ -33,91 +51,69 @@ class Cargo:
     side_files: dict[str, str]
 
 
-class StreamingRequest:
-    def __init__(self, pipeline: Pipeline, name: str, remote: Remote, files: list[RemoteFile], cargo: Cargo) -> None:
-        self.run, self.name, self.remote, self.cargo = pipeline, name, remote, cargo
-        self.reader = reader = pipeline.reader
-        self.staging = Staging(remote)
-        self.files = [file for file in files if file.size]
-        self._staged = list(staged_splits(reader)) if reader.plan.files or not self.files else []
-        for file in self.files:
-            in_place.check_name(file.path, self.run.settings.hints)
+def arguments(hadoop: Hadoop, spec: Spec, name: str, python: str, archives: dict[str, str], output: str) -> list[str]:
+    """Those of the Streaming jar, but for its input. `archives` has each one's path by its name on a node."""
+    shipped = [f"{quote(path, safe='/:')}#{link}" for link, path in archives.items()]
+    # Tasks get tokens for the file systems of Hadoop's own input, and for these.
+    hosts = {split_host(path)[0] for path in (*archives.values(), *(f.path for g in spec.groups for f in g.files))}
+    servers = sorted(host + "/" for host in hosts if host not in ("", "file://"))
+    lists = {"mapreduce.job.cache.archives": shipped, "mapreduce.job.hdfs-servers": servers}
+    lists["mapreduce.job.hdfs-servers"].append(hadoop.default_file_system + "/")
+    properties = {
+        "mapreduce.job.name": name,
+        **_resources(hadoop, spec.memory),
+        **{key: value for key, value in hadoop.properties.items() if not NOT_FOR_THE_WIRE.search(key)},
+        **{key: ",".join(filter(None, [*ours, hadoop.setting(key)])) for key, ours in lists.items()},
+        "mapreduce.job.reduces": spec.reducers,
+        "mapreduce.input.fileinputformat.split.minsize": spec.split_size,
+    }
+    # Ours come last, since an old name of the user's may stand for the same property.
+    words = [word for key, value in (*properties.items(), *WIRE.items()) for word in ("-D", f"{key}={value}")]
+    for flag, role in (("-mapper", "map"), ("-reducer", "reduce")):
+        launch = [f"{wire.CODE}/{LAUNCHER}", role, describe_python(), wire.CODE, wire.LIBRARIES]
+        words += [flag, shlex.join([python, *launch])]
+    words += ["-cmdenv", f"PYTHONHASHSEED={seed if (seed := os.environ.get('PYTHONHASHSEED', '')).isdigit() else 0}"]
+    return [*words, "-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner", "-output", output]
 
-    @cached_property
-    def spec(self) -> Spec:
-        run = self.run
-        sources: dict[str, Staged | InPlace] = {name: staged for name, staged, _ in self._staged}
-        for file in self.files:
-            reading, _ = self._surveys.get(file.path, (None, 0))
-            sources[plain(file.path)] = InPlace(file.path, file.size, reading)
-        size = run.input_size + sum(file.size for file in self.files)
-        reducers = run.settings.partitions or run.kernel.default_partitions or size // INPUT_A_REDUCER + 1
-        return Spec(
-            sources,
-            run.settings.hints,
-            run.kernel.budget.memory,
-            run.settings.max_bad_records,
-            # With no client to merge them, only one reducer can have the last word on all rows.
-            1 if self.remote.output and run.kernel.has_finish else reducers,
-            self.remote.output is not None,
-            self.cargo.side_files,
-        )
 
-    def uploads(self) -> dict[str, Writer]:
-        archives = {archive.name: archive.write for archive in (self.cargo.code, self.cargo.libraries)}
-        return archives | {name: write for name, _, write in self._staged}
+def inputs(spec: Spec, ticket: str) -> tuple[list[str], bytes]:
+    """Hadoop's input: the first path as arguments, and the others as a settings file, which has no limit.
 
-    def arguments(self) -> list[str]:
-        defaults = {"mapreduce.job.name": self.name, "stream.jobconf.truncate.limit": 20_000}
-        for role in ("map", "reduce"):
-            defaults |= {
-                f"mapreduce.{role}.memory.mb": self.spec.memory // MB + JAVA_MB,
-                f"mapreduce.{role}.java.opts": f"-Xmx{JAVA_HEAP_MB}m",
-                f"mapreduce.{role}.env.LC_ALL": "C.UTF-8",
-            }
-        archives = {self.cargo.code.name: wire.CODE, self.cargo.libraries.name: wire.LIBRARIES}
-        theirs = self.remote.hadoop.properties
-        shipped = [f"{quote(self.staging.path(name), safe='/:')}#{link}" for name, link in archives.items()]
-        needed = {
-            "mapreduce.job.cache.archives": ",".join(
-                [*shipped, *filter(None, [theirs.get("mapreduce.job.cache.archives")])]
-            ),
-            "mapreduce.job.reduces": self.spec.all_reducers,
-            "mapreduce.job.maps": 1_000_000,  # Then the least split size alone sets the splits.
-            "mapreduce.input.fileinputformat.split.minsize": self._split_size,
-            "mapreduce.partition.keypartitioner.options": "-k1,1",
-            "stream.num.map.output.key.fields": 2,
-            "stream.reduce.output": "keyonlytext",
-            **({} if self.spec.writes_text else {"mapreduce.output.fileoutputformat.compress": "false"}),
+    A mapper that fetches its own files is started by a ticket, an empty file that is listed once for each.
+    """
+    paths = [literal(g.files[0].path if g.kind == "cut" else ticket) for g in spec.groups if not g.is_kept]
+    first, *others = (path.replace(",", r"{\,}") for path in paths)
+    settings = ElementTree.Element("configuration")
+    if others:
+        entry = ElementTree.SubElement(settings, "property")
+        ElementTree.SubElement(entry, "name").text = "mapreduce.input.fileinputformat.inputdir"
+        ElementTree.SubElement(entry, "value").text = ",".join(re.sub(r"[\\,]", r"\\\g<0>", each) for each in others)
+    return ["-input", first], ElementTree.tostring(settings)
+
+
+def compression(hadoop: Hadoop) -> str:
+    """The suffix of a text result. Gzip stands in for the codecs that only Hadoop has."""
+    prefix = "mapreduce.output.fileoutputformat.compress"
+    if hadoop.properties.get("mapred.output.compress", hadoop.setting(prefix)).lower() != "true":
+        return ""
+    codec = hadoop.properties.get("mapred.output.compression.codec", hadoop.setting(f"{prefix}.codec", "DefaultCodec"))
+    return CODECS.get(codec.rpartition(".")[2], "gz")
+
+
+def _resources(hadoop: Hadoop, memory: int) -> dict[str, object]:
+    """A container that holds the job's memory beside Java, in real memory and in virtual."""
+    sort = int(hadoop.insisted_on(SORT_BUFFER) or hadoop.properties.get("io.sort.mb") or SORT_MB)
+    heap = 2 * sort + HEAP_BESIDE_SORT_MB  # Under ParallelGC no array can take more than two thirds of the heap.
+    real = memory // MB + heap + JAVA_BESIDE_HEAP_MB
+    if hadoop.setting("yarn.nodemanager.vmem-check-enabled", "true") == "true":
+        ratio = float(hadoop.setting("yarn.nodemanager.vmem-pmem-ratio", "2.1"))
+        real = max(real, ceil((RESERVED_MB + memory // MB + heap) / ratio))
+    properties: dict[str, object] = {SORT_BUFFER: sort}
+    for role in ("map", "reduce"):
+        properties |= {
+            f"mapreduce.{role}.memory.mb": real,
+            f"mapreduce.{role}.java.opts": " ".join([f"-Xmx{heap}m", *SMALL_JAVA]),
+            f"mapreduce.{role}.env.LC_ALL": "C.UTF-8",
+            f"mapreduce.{role}.env.MALLOC_ARENA_MAX": 1,
         }
-        words = [word for name, value in {**defaults, **theirs, **needed}.items() for word in ("-D", f"{name}={value}")]
-        for path in (*(self.staging.path(name) for name, _, _ in self._staged), *(file.path for file in self.files)):
-            words += ["-input", literal(path)]
-        for flag, role in (("-mapper", "map"), ("-reducer", "reduce")):
-            launch = [f"{wire.CODE}/{LAUNCHER}", role, describe_python(), wire.CODE, wire.LIBRARIES]
-            words += [flag, shlex.join([self.remote.node_python, *launch])]
-        return [*words, "-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
-
-    def readings(self) -> dict[str, Reading]:
-        return {path: reading for path, (reading, _) in self._surveys.items()}
-
-    @property
-    def _least_split(self) -> int:
-        """Hadoop must not cut a staged split, which it could read only from its start."""
-        plan = self.reader.plan
-        staged = [plan.size(each.split) + 32 * len(plan.splits[each.split]) + 32 for _, each, _ in self._staged]
-        return max([self.run.settings.split_size or HDFS_SPLIT, *staged])
-
-    @property
-    def _split_size(self) -> int:
-        # A file's first mapper must have all of its header.
-        return max([self._least_split, *(4 * above for _, above in self._surveys.values())])
-
-    @cached_property
-    def _surveys(self) -> dict[str, tuple[Reading, int]]:
-        """Of the files that Hadoop may cut, and of the first, to fail early. Each costs a JVM."""
-        files = [file for at, file in enumerate(self.files) if not at or file.size > self._least_split]
-        run, hadoop = self.run, self.remote.hadoop
-        with ThreadPoolExecutor(4) as pool:
-            surveys = pool.map(lambda file: in_place.survey(hadoop, file, run.kernel.form, run.settings.hints), files)
-            return {file.path: survey for file, survey in zip(files, surveys, strict=True)}
+    return properties

@@ -1,45 +1,77 @@
 """Map, shuffle and reduce as one Hadoop job. Its target holds the counters and, for a local output, the rows."""
 
-import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames
-from luigi_mapreduce.counters import Counters, summed
-from luigi_mapreduce.errors import Place, RunError
+from luigi_mapreduce.counters import summed
+from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.block import SHOWN_REJECTIONS
+from luigi_mapreduce.formats.pieces import changed
 from luigi_mapreduce.formats.source import Reading
-from luigi_mapreduce.hadoop import wire
-from luigi_mapreduce.hadoop.application import Application, NodeFailed, Submission, Watcher
-from luigi_mapreduce.hadoop.client import Hadoop, failed, literal
-from luigi_mapreduce.hadoop.remote import Remote, RemoteFile, name_of, version_of
-from luigi_mapreduce.hadoop.request import Cargo, StreamingRequest
-from luigi_mapreduce.hadoop.wire import Failure, Remark
+from luigi_mapreduce.hadoop.application import JobFailed, Watcher, application_of
+from luigi_mapreduce.hadoop.attempt import Attempt, Note
+from luigi_mapreduce.hadoop.groups import Kept, KeptGroup
+from luigi_mapreduce.hadoop.listing import RemoteFile, changed_files
+from luigi_mapreduce.hadoop.remote import Remote
+from luigi_mapreduce.hadoop.request import Shipment
+from luigi_mapreduce.hadoop.submission import Planner
+from luigi_mapreduce.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks, Spec
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages import merge
 from luigi_mapreduce.stages.pipeline import Advance, Pipeline, Step
-from luigi_mapreduce.stages.plan import changed
 from luigi_mapreduce.store.record import RejectedRecord, ResultRecord, StageCount
 from luigi_mapreduce.store.work import Writer
 
 # The target's segments: each partition's rows under its number, and these.
-OUTCOME, REMARKS = -1, -2
+OUTCOME, REJECTED = -1, -2
 
 
 class Outcome(msgspec.Struct):
+    """What Merge needs to know of a finished job."""
+
     application: str
     partitions: int
-    readings: dict[str, Reading]
+    maps: StageCount
+    # How the cluster's files were read, in runs of files that were read alike.
+    readings: list[tuple[Reading, int]]
     output_version: str
+
+
+class Reports:
+    """What the tasks of a finished job sent, but for the rows."""
+
+    def __init__(self) -> None:
+        self.maps: dict[str, list[MapReport]] = defaultdict(list)
+        self.reduces: list[ReduceReport] = []
+        self.first_rejected: list[RejectedRecord] = []
+
+    def __iter__(self) -> Iterator[MapReport | ReduceReport]:
+        return chain(*self.maps.values(), self.reduces)
+
+    def kept(self, spec: Spec) -> Kept:
+        """The index of the map output that the reducers kept, if all did."""
+        if not all(report.kept for report in self.reduces):
+            return Kept(spec.keep_at)
+        groups = [
+            KeptGroup(group.name, group.files[0].path, len(group.files), _merged_reads(self.maps[group.name]))
+            for group in spec.groups
+            if group.files
+        ]
+        return Kept(spec.keep_at, [report.kept for report in self.reduces], groups)
+
+
+class SubmitAgain(Exception):
+    """The job that ran is of no use, and the next will be."""
 
 
 @dataclass(kw_only=True)
@@ -49,17 +81,21 @@ class HadoopPipeline(Pipeline):
     name: str
     remote: Remote
     files: list[RemoteFile]
-    pack: Callable[[], Cargo]
-    # Of all the job's code and options, since a result that stays on HDFS is finished there.
+    pack: Callable[[], Shipment]
+    review: Callable[[dict[str, str]], bool]
+    """Takes what the job's code read on the nodes. True means that `pack` now ships what they lacked."""
+    presentation: merge.Presentation
     finish_fingerprint: str
+    """Of all the job's code and options, since a result that stays on the cluster is finished there."""
     watcher: Watcher
+    partition_by: Sequence[str] = ()
 
     @cached_property
     def target(self) -> str:
         """The Hadoop job's target."""
-        settings = self.settings
-        finish = self.remote.output and (self.remote.output, self.finish_fingerprint)
-        shape = (settings.hints, settings.split_size, settings.partitions, self._hadoop.properties)
+        settings, written_as = self.settings, (self.presentation.export, self.presentation.keeps_typed_rows)
+        finish = self.remote.output and (self.remote.output, self.finish_fingerprint, written_as)
+        shape = (settings.hints, settings.split_size, settings.partitions, self.remote.hadoop.properties)
         return "hadoop-" + digest(self.fingerprints, self.maps, self.files, shape, finish)
 
     def rounds(self) -> Iterator[list[Step]]:
@@ -77,171 +113,172 @@ class HadoopPipeline(Pipeline):
         if step.stage == "split":
             return super().execute(step, advance)
         self.store.remove([self.target])
-        request = StreamingRequest(self, self.name, self.remote, self.files, self.pack())
-        with self.store.writing(self.target) as writer:
-            application, counters = self._resume(self.watcher) or self._submit(request, self.watcher)
-            try:
-                self._collect(request, application, counters, writer)
-            except RunError:
-                self._abandon(application)
-                raise
-        if not self.remote.output:
-            self._abandon(application)
-        self._note.unlink(missing_ok=True)
+        with suppress(SubmitAgain):
+            if attempt := self._resume():
+                return self._complete(attempt, is_resumed=True)
+        while True:
+            with suppress(SubmitAgain):
+                return self._complete(self._submit())
 
     def targets(self) -> set[str]:
-        return {self.split_step.target, *self.plan.copies(), self.target}
+        return {self.split_step.target, self.target}
 
     def work(self) -> merge.Work:
-        store, plan, outcome = self.store, self.plan, self._outcome()
-        entry = store.entry(self.target)
+        store, outcome, entry = self.store, self._outcome(), self.store.entry(self.target)
         counters = summed([entry.counters])
         if counters[names.REJECTED] > self.settings.max_bad_records:
-            raise self._too_many(self._rejected())
-        local = [(file.path, file.stamp.size, file.reading) for file in plan.files]
-        on_hdfs = [(file.path, file.size, outcome.readings.get(file.path)) for file in self.files]
-        counters[names.BYTES_READ] = sum(size for _, size, _ in (*local, *on_hdfs))
+            raise mapping.failure("", self._rejected(), self.settings.max_bad_records)
+        readings = chain.from_iterable(repeat(*run) for run in outcome.readings)
+        inputs = [
+            *((file.path, file.stamp.size, file.reading) for file in self.plan.files),
+            *((file.path, file.size, next(readings, None) if file.size else None) for file in self.files),
+        ]
+        counters[names.BYTES_READ] = sum(size for _, size, _ in inputs)
         tasks = [merge.task_record(store, step.stage, 0, step.target) for (step,) in self.rounds()]
-        launched = {"map": counters[names.MAP_TASKS], "shuffle": outcome.partitions, "reduce": outcome.partitions}
-        remote_result = None
-        if self.remote.output:
-            remote_result = ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT])
+        stages = {"map": outcome.maps} | dict.fromkeys(("shuffle", "reduce"), StageCount(outcome.partitions, 0))
+        if tasks[1].reused:
+            stages = {stage: StageCount(0, count.ran + count.reused) for stage, count in stages.items()}
         return merge.Work(
             counters,
-            merge.describe_inputs(self.kernel, [*local, *on_hdfs]),
+            merge.describe_inputs(self.kernel, inputs),
             tasks,
             self._rejected(),
             [partial(store.frames, self.target, [number]) for number in range(outcome.partitions)],
             entry.heavy_keys,
             outcome.application,
-            {stage: StageCount(0, n) if tasks[1].reused else StageCount(n, 0) for stage, n in launched.items()},
-            remote_result,
+            stages,
+            ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT]) if self.remote.output else None,
             outcome.output_version,
+            [reading.layout for _, _, reading in inputs if reading],
         )
 
-    @property
-    def _hadoop(self) -> Hadoop:
-        return self.remote.hadoop
-
-    @property
-    def _note(self) -> Path:
-        return self.store.folder / "submission.json"
-
-    def _resume(self, watcher: Watcher) -> tuple[Application, Counters] | None:
-        try:
-            earlier = Application(self._hadoop, msgspec.json.decode(self._note.read_bytes(), type=Submission), watcher)
-        except (OSError, msgspec.DecodeError):
-            return None
-        if earlier.submission.target == self.target and self.store.reuse:
-            counters = self._see_through(earlier, earlier.resume)
-            if counters and self._hadoop.ls(literal(f"{earlier.submission.folder}/_SUCCESS")):
-                return earlier, counters
-        earlier.kill()
-        self._abandon(earlier)
+    def _resume(self) -> Attempt | None:
+        """The finished job of an earlier run, if it was for this target. Any other is cleared away."""
+        if earlier := Attempt.left_behind(self.remote.hadoop, self._note, self.watcher):
+            if earlier.note.target == self.target and self.store.reuse and earlier.resume():
+                return earlier
+            earlier.application.kill()
+            earlier.restore()
+            earlier.discard()
         return None
 
-    def _submit(self, request: StreamingRequest, watcher: Watcher) -> tuple[Application, Counters]:
-        self._hadoop.streaming_jar  # noqa: B018 - say that it is missing before anything is uploaded
-        with ThreadPoolExecutor() as pool:
-            words = pool.submit(request.arguments)
-            checks = [pool.submit(self.remote.check_output)] if self.remote.output else []
-            request.staging.provide(request.uploads())
-        for check in checks:
-            check.result()
-        attempt = f"attempt-{secrets.token_hex(16)}"
-        parent, _, name = (self.remote.output or "").rpartition("/")
-        # Beside the output, a rename puts it in place.
-        folder = f"{parent}/_{name}-{attempt}" if self.remote.output else request.staging.path(attempt)
-        application = Application(self._hadoop, Submission(self.target, attempt, folder), watcher)
-        files = {wire.SPEC_FILE: msgspec.msgpack.encode(request.spec), wire.JOB_FILE: request.cargo.job}
+    def _submit(self) -> Attempt:
+        job = self._planner.prepare(self.pack, Kept.load(self._kept_index))
+        output = self.remote.result.path if self.remote.result else ""
+        note = Note(self.target, job.tag, job.folder, output=output, spec=job.spec)
+        attempt = Attempt(self.remote.hadoop, note, self._note, self.watcher)
         try:
-            return application, self._see_through(
-                application, partial(application.submit, words.result(), files, self._note)
-            )
-        except NodeFailed as error:
-            self._abandon(application)
-            raise self._explain(error.failure) from None
-
-    def _see_through(self, application: Application, wait: Callable[[], Any]) -> Any:
-        try:
-            return wait()
-        except KeyboardInterrupt:
-            with suppress(RunError):
-                application.kill()
-                self._abandon(application)
+            attempt.run(job.words, job.settings, job.files)
+        except JobFailed as error:
+            if not (failure := error.failure):
+                raise
+            if failure.input_changed:
+                raise InputChanged(failure.message) from None
+            if self.review(failure.reads):
+                raise SubmitAgain from None
+            if failure.remarks:
+                records = map(self._record, failure.remarks)
+                raise mapping.failure(failure.method, records, self.settings.max_bad_records) from None
             raise
+        return attempt
 
-    def _abandon(self, application: Application) -> None:
-        with suppress(RunError):
-            self._hadoop.fs("-rm", "-r", "-f", "-skipTrash", literal(application.submission.folder))
-        self._note.unlink(missing_ok=True)
+    def _complete(self, attempt: Attempt, is_resumed: bool = False) -> None:
+        """Fetch, check and publish a finished job. If Hadoop fails on the way, the job stays for the next run."""
+        spec, result = attempt.spec, self.remote.result
+        with self.store.writing(self.target) as writer, ThreadPoolExecutor() as pool:
+            overtaken = pool.submit(changed_files, self.remote.hadoop, self.files)
+            hadoops_counters = pool.submit(attempt.application.counters)
+            places = pool.submit(result.survey, attempt.note.tag) if result else None
+            reports = self._fetch(attempt, writer)
+            writer.entry.reads, ours = _merged_reads(reports), summed(report.counters for report in reports)
+            if objection := self._objection(overtaken.result(), reports, ours[names.REJECTED], is_resumed):
+                if is_resumed:
+                    attempt.restore()
+                attempt.discard()
+                raise objection
+            version = result.publish(attempt.note.tag, *places.result()) if result and places else ""
+            if version is None:
+                attempt.discard()
+                raise SubmitAgain
 
-    def _collect(self, request: StreamingRequest, application: Application, counters: Counters, writer: Writer) -> None:
-        spec, folder = request.spec, application.submission.folder
-        remarks_part = f"{literal(folder)}/part-{spec.reducers:05}*"
-        examples: list[RejectedRecord] = []
-        partition = 0
-        wanted = (
-            [f"{literal(folder)}/part-*"] if not spec.writes_text else [remarks_part] * bool(counters[names.REJECTED])
-        )
-        with ThreadPoolExecutor() as pool:
-            overtaken = pool.submit(self.remote.changed, self.files)
-            for line in self._lines(wanted):
-                if line.startswith(b"{"):
-                    if len(examples) < SHOWN_REJECTIONS:
-                        examples.append(self._record(msgspec.json.decode(line, type=Remark)))
-                    writer.add(line, REMARKS)
-                elif line.startswith(b"["):
-                    writer.entry.heavy_keys += msgspec.json.decode(line, type=list[tuple[str, int]])
-                    partition += 1
-                else:
-                    writer.add(frames.encode(frames.from_line(line)), partition)
-        for file in overtaken.result():
-            raise changed(file.path)
-        if counters[names.REJECTED] > spec.max_bad_records:
-            raise self._too_many(examples)
-        counters[names.REDUCE_TASKS] = spec.reducers
-        version = ""
-        if spec.writes_text:
-            if spec.all_reducers > spec.reducers:
-                self._hadoop.fs("-rm", "-f", "-skipTrash", remarks_part)
-            listing = self.remote.publish(folder)
-            counters[names.BYTES_WRITTEN] = sum(each.size for each in listing if name_of(each.path).startswith("part-"))
-            version = version_of(listing)
-        writer.counters.update(counters)
-        writer.add(msgspec.msgpack.encode(Outcome(application.id, spec.reducers, request.readings(), version)), OUTCOME)
+            maps = Counter(group.is_kept for group in spec.groups if group.files for _ in reports.maps[group.name])
+            ours[names.MAP_TASKS], ours[names.REDUCE_TASKS] = maps[False], spec.reducers
+            # Hadoop's counters of the usual names count the wire's lines. Ours count records, and take their place.
+            writer.counters.update({k: n for k, n in hadoops_counters.result().items() if k not in names.ALWAYS_SHOWN})
+            writer.counters.update(ours)
+            writer.entry.heavy_keys = [key for report in reports.reduces for key in report.heavy_keys]
+            readings = [run for group in spec.groups for report in reports.maps[group.name] for run in report.readings]
+            application = application_of(reports.reduces[0].job)
+            outcome = Outcome(application, spec.reducers, StageCount(maps[False], maps[True]), readings, version)
+            writer.add(msgspec.msgpack.encode(outcome), OUTCOME)
+        replaced = Kept.load(self._kept_index).prefix
+        reports.kept(spec).save(self._kept_index)
+        with suppress(RunError):  # The note stays, so the next job tries again.
+            attempt.clear_away(replaced if replaced != spec.keep_at else "")
 
-    def _lines(self, patterns: list[str]) -> Iterator[bytes]:
-        for pattern in patterns:
-            with self._hadoop.start("hadoop", "fs", *self._hadoop.defines(), "-text", pattern) as process:
-                assert process.stdout and process.stderr
-                yield from process.stdout
-                complaints = process.stderr.read().decode(errors="replace")
-            if process.returncode:
-                raise failed("Cannot fetch the result", complaints.splitlines())
+    def _fetch(self, attempt: Attempt, writer: Writer) -> Reports:
+        reports = Reports()
+        for message in attempt.messages():
+            match message:
+                case Frame(data):
+                    writer.add(data, len(reports.reduces))
+                case Remarks(remarks):
+                    records = list(map(self._record, remarks))
+                    reports.first_rejected += records[: SHOWN_REJECTIONS - len(reports.first_rejected)]
+                    writer.add(msgspec.msgpack.encode(records), REJECTED)
+                case MapReport():
+                    reports.maps[message.group].append(message)
+                case ReduceReport():
+                    reports.reduces.append(message)
+        spec = attempt.spec
+        if len(reports.reduces) != spec.reducers or reports.maps.keys() != {group.name for group in spec.groups}:
+            raise RunError(f"Some tasks' output is missing from {attempt.note.folder}. Run the job anew with --force.")
+        return reports
+
+    def _objection(self, changes: list[RemoteFile], reports: Reports, bad: int, is_resumed: bool) -> Exception | None:
+        """Why a job that succeeded must not be published."""
+        if changes:
+            return changed(changes[0].path)
+        reads = _merged_reads(reports)
+        if self.review(reads) or (is_resumed and not self.store.is_unchanged(reads)):
+            return SubmitAgain()
+        if bad > self.settings.max_bad_records:
+            return mapping.failure("", reports.first_rejected, self.settings.max_bad_records)
+        if self.remote.output and not self.kernel.finishes_apart([report.shapes for report in reports.reduces]):
+            self._planner.needs_one_reducer = True
+            return SubmitAgain()
+        return None
+
+    def _record(self, remark: Remark) -> RejectedRecord:
+        if remark.file:
+            place = f"{remark.line + 1}" + (f" after byte {remark.part}" if remark.part else "")
+            return RejectedRecord(remark.file, place, remark.reason, remark.text)
+        file, line = self.reader.locate(self._planner.splits[remark.group], Place(remark.part, remark.line))
+        return RejectedRecord(file, str(line), remark.reason, remark.text)
+
+    def _rejected(self) -> Iterator[RejectedRecord]:
+        for data in self.store.read(self.target, [REJECTED]):
+            yield from msgspec.msgpack.decode(data, type=list[RejectedRecord])
 
     def _outcome(self) -> Outcome:
         return msgspec.msgpack.decode(b"".join(self.store.read(self.target, [OUTCOME])), type=Outcome)
 
     @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self, self.name, self.remote, self.files, self.presentation, self.partition_by)
+
+    @cached_property
     def _output_version(self) -> str:
         return self.remote.output_version()
 
-    def _rejected(self) -> Iterator[RejectedRecord]:
-        for line in self.store.read(self.target, [REMARKS]):
-            yield self._record(msgspec.json.decode(line, type=Remark))
+    @property
+    def _note(self) -> Path:
+        return self.store.folder / "submission.json"
 
-    def _record(self, remark: Remark) -> RejectedRecord:
-        if isinstance(remark.source, int):
-            file, line = self.reader.locate(remark.source, Place(remark.part, remark.line))
-            return RejectedRecord(file, str(line), remark.reason, remark.text)
-        place = f"{remark.line + 1}" + (f" after byte {remark.part}" if remark.part else "")
-        return RejectedRecord(remark.source, place, remark.reason, remark.text)
+    @property
+    def _kept_index(self) -> Path:
+        return self.store.folder / "kept.json"
 
-    def _too_many(self, records: Iterable[RejectedRecord]) -> RunError:
-        return mapping.failure("", records, self.settings.max_bad_records)
 
-    def _explain(self, failure: Failure) -> RunError:
-        if not failure.remarks:
-            return RunError(failure.message)
-        return mapping.failure(failure.method, map(self._record, failure.remarks), self.settings.max_bad_records)
+def _merged_reads(reports: "Reports | list[MapReport]") -> dict[str, str]:
+    return {name: value for report in reports for name, value in report.reads.items()}

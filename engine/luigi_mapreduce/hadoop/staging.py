@@ -1,87 +1,97 @@
-"""The user's private folder on the cluster, where archives and local input are put once, named by content."""
+"""The user's private folder on the cluster, which jobs share with no lock.
+
+An archive or a split of local input is named by its content, and lies in a folder that only its uploader writes, so two
+jobs never write one path. A folder's newest file tells when it was last used. Nothing is taken up again in its last
+days, so the sweep cannot remove what a job has just chosen.
+"""
 
 import os
 import re
+import secrets
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from datetime import date, timedelta
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from luigi_mapreduce.budget import GB
-from luigi_mapreduce.formats.records import with_line_feeds
-from luigi_mapreduce.hadoop.client import literal
-from luigi_mapreduce.hadoop.remote import Remote, name_of
-from luigi_mapreduce.hadoop.wire import Staged, StagedBlock
-from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.stages.plan import PlanReader
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hadoop.client import Hadoop, Listed
+from luigi_mapreduce.hadoop.paths import command_lines, literal, name_of, scheme_of
 
-KEPT_FOR = timedelta(days=30)
-OURS = re.compile(r"(input|code|libraries|attempt)-[0-9a-f]{32}")
+RENEWED_AFTER, TAKEN_UP_FOR, KEPT_FOR = timedelta(days=1), timedelta(days=20), timedelta(days=30)
+OURS = re.compile(r"(input|code|libraries|ticket|attempt|kept)-[0-9a-f]{32}")
 PRIVATE = ("-D", "fs.permissions.umask-mode=077")
 
 Writer = Callable[[Path], None]
 
 
+def staging_folder(hadoop: Hadoop, given: str) -> str:
+    """On HDFS a relative path lies in the user's home."""
+    if scheme_of(given) or not hadoop.default_file_system.startswith("file:"):
+        return hadoop.resolve(given.rstrip("/")) or "luigi-mapreduce"
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return "file://" + os.path.abspath(given or f"{cache}/luigi-mapreduce")
+
+
 class Staging:
-    def __init__(self, remote: Remote) -> None:
-        self._hadoop = remote.hadoop
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        # On HDFS a relative path lies in the user's home.
-        default = f"{cache}/luigi-mapreduce" if remote.hadoop.has_local_files else "luigi-mapreduce"
-        self.folder = remote.staging or default
+    """The folder, as one listing showed it."""
 
-    def path(self, name: str) -> str:
-        return f"{self.folder}/{name}"
+    def __init__(self, hadoop: Hadoop, folder: str, listing: list[Listed]) -> None:
+        self.folder, self._hadoop, self._is_there = folder, hadoop, bool(listing)
+        self._now = datetime.now(UTC)
+        self._unused_for: dict[str, timedelta] = {}
+        self._copies: dict[str, str] = {}
+        depth = min((each.path.count("/") for each in listing), default=0)
+        for each in listing:
+            entry, *inside = each.path.split("/")[depth:]
+            age = self._now - datetime.fromisoformat(each.modified).replace(tzinfo=UTC)
+            self._unused_for[entry] = min(age, self._unused_for.get(entry, age))
+        for each in listing:
+            entry, *inside = each.path.split("/")[depth:]
+            if inside and self.holds(entry):
+                self._copies.setdefault(name_of(each.path), entry)
 
-    def provide(self, files: Mapping[str, Writer]) -> int:
-        """Upload what is not there yet, and clear out what is old. Returns the number uploaded."""
-        listing = {name_of(each.path): each for each in self._hadoop.ls(literal(self.folder))}
-        if not listing:
+    def holds(self, entry: str) -> bool:
+        """Whether a job can count on this file or folder."""
+        return self._unused_for.get(entry, KEPT_FOR) < TAKEN_UP_FOR
+
+    def provide(self, files: Mapping[str, Writer]) -> dict[str, str]:
+        """Upload what is not there yet, and give each file's path."""
+        if not self._is_there:
             self._hadoop.fs(*PRIVATE, "-mkdir", "-p", self.folder)
-        missing = [name for name in files if name not in listing]
-        pending = iter(missing)
-        while self._upload_some(pending, files):
+        self._renew(self._copies[name] for name in files if name in self._copies)
+        missing = iter([name for name in files if name not in self._copies])
+        while self._upload_some(missing, files):
             pass
-        oldest = str(date.today() - KEPT_FOR)
-        old = [
-            name for name, each in listing.items() if OURS.match(name) and each.modified < oldest and name not in files
-        ]
-        if old:
-            self._hadoop.fs("-rm", "-r", "-f", *(literal(self.path(name)) for name in old[:1000]))
-        return len(missing)
+        return {name: f"{self.folder}/{self._copies[name]}/{name}" for name in files}
+
+    def sweep(self) -> None:
+        """Remove what no job has used for a month. Another job may be doing the same."""
+        old = (entry for entry, unused in self._unused_for.items() if unused > KEPT_FOR and OURS.match(entry))
+        for paths in command_lines(literal(f"{self.folder}/{entry}") for entry in old):
+            with suppress(RunError):
+                self._hadoop.fs("-rm", "-r", "-f", "-skipTrash", *paths)
+
+    def _renew(self, entries: Iterable[str]) -> None:
+        # Not by the archive's own time: YARN fails a job if that changes while it waits.
+        mark = f"used-{self._now:%Y-%m-%d}"
+        due = (f"{self.folder}/{entry}/{mark}" for entry in entries if self._unused_for[entry] > RENEWED_AFTER)
+        for paths in command_lines(due):
+            with suppress(RunError):  # Another job is writing the same mark, and there are ten days to spare.
+                self._hadoop.fs(*PRIVATE, "-touchz", *paths)
 
     def _upload_some(self, names: Iterator[str], files: Mapping[str, Writer]) -> bool:
-        """A gigabyte at a time: each call starts a JVM, and each file waits on the local disk."""
+        """A few gigabytes at a time: each call starts a JVM, and each file waits on the local disk."""
         with tempfile.TemporaryDirectory() as scratch:
             written, size = [], 0
             for name in names:
-                files[name](path := Path(scratch, name))
-                written.append(path.as_uri())
-                if (size := size + path.stat().st_size) > GB:
+                self._copies[name] = f"{name}-{secrets.token_hex(8)}"
+                (folder := Path(scratch, self._copies[name])).mkdir()
+                files[name](folder / name)
+                written.append(folder.as_uri())
+                if (size := size + (folder / name).stat().st_size) > 2 * GB:
                     break
             if written:
-                self._hadoop.fs(*PRIVATE, "-put", *written, self.folder, tolerate="File exists")
+                self._hadoop.fs(*PRIVATE, "-put", *written, literal(self.folder))
         return bool(written)
-
-
-def staged_splits(reader: PlanReader) -> Iterator[tuple[str, Staged, Writer]]:
-    """Each split as one file of plain UTF-8, so that Hadoop reads any local input as a local run does."""
-    copies: Counter[str] = Counter()
-    for split in range(len(reader.plan.splits)):
-        content = digest([piece.digest for _, piece in reader.plan.pieces(split)])
-        copies[content] += 1
-        blocks = [
-            StagedBlock(pieces[0][0].reading.layout, pieces[0][0].path, first, len(pieces))
-            for first, pieces in reader.runs(split)
-        ]
-        yield f"input-{digest(content, copies[content])}", Staged(split, blocks), partial(_write_split, reader, split)
-
-
-def _write_split(reader: PlanReader, split: int, path: Path) -> None:
-    with open(path, "wb") as file:
-        for piece in reader.plan.pieces(split):
-            text = with_line_feeds(reader.read(*piece))
-            file.writelines([b"%d\n" % len(text), text])
-        file.write(b"end\n")  # Streaming drops what a mapper prints when it is given no line.

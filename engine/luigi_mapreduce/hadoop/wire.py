@@ -1,125 +1,165 @@
 """What the client tells the nodes, and what they send back.
 
-Pairs cross Hadoop's shuffle as whole frames: a line is a reducer's label, a place in the input order, and a frame in
-base64. So Hadoop sorts a few long lines, and any key or value survives.
+Everything that a task sends is a message: a frame, its report, or its rejected records. A message travels as lines of
+base64, each after a reducer's label and a place in the input order. So Hadoop sorts a few long lines, any key or value
+survives, and what Hadoop counts once, so do we.
 """
 
-import re
+import base64
 from collections.abc import Iterable, Iterator
-from itertools import count
-from urllib.parse import quote, unquote
+from typing import Literal
 
 import msgspec
 
-from luigi_mapreduce import counters as names
-from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.budget import KB
+from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.block import Layout
+from luigi_mapreduce.formats.paths import FolderColumn
 from luigi_mapreduce.formats.source import Reading
 
 SPEC_FILE, JOB_FILE = "luigi-mapreduce.spec", "luigi-mapreduce.job"
 CODE, LIBRARIES = "luigi-mapreduce-code", "luigi-mapreduce-libraries"
 FAILURE_MARK = "luigi-mapreduce failure: "
-# Hadoop's counters of these names count the wire's lines. Ours count records, and take their place.
-OUR_GROUP = "luigi-mapreduce"
-RENAMED = {each[1]: each for each in names.ALWAYS_SHOWN}
-LONGEST_COUNTER_NAME = 64
+# Java holds several copies of a line, and one for each run that it merges.
+LONGEST_LINE = 256 * KB
+MORE, LAST = b"+", b"."
 
 
-class StagedBlock(msgspec.Struct, array_like=True):
-    layout: Layout | None
-    file: str
-    first_piece: int
-    pieces: int
-
-
-class Staged(msgspec.Struct, tag=True):
-    """A split of local input. Its file holds each piece after a line with its size."""
-
-    split: int
-    blocks: list[StagedBlock]
-
-
-class InPlace(msgspec.Struct, tag=True):
-    """A file on HDFS. A mapper that has all of it surveys it; one that has a part follows `reading`."""
+class File(msgspec.Struct, array_like=True, gc=False):
+    """A file on the cluster, which is read as far as the size that it was listed with."""
 
     path: str
     size: int
-    reading: Reading | None
+    folders: tuple[FolderColumn, ...] = ()
+
+
+class Group(msgspec.Struct):
+    """Input whose map output is made, and kept, as one.
+
+    One mapper fetches `whole` files, or a `staged` split of local input. A `cut` file has a mapper for each part.
+    A group with no files is there to start the reducers.
+    """
+
+    name: str
+    kind: Literal["whole", "staged", "cut"]
+    files: list[File]
+    size: int
+    is_kept: bool = False
+
+
+class Destination(msgspec.Struct):
+    """How reducers write a result that stays on the cluster."""
+
+    name: str
+    markers: list[str]
+    form: str
+    compression: str
+    # The job's `columns`, pickled.
+    columns: bytes
+    partition_by: list[str]
+    keeps_typed_rows: bool
 
 
 class Spec(msgspec.Struct):
-    # By path, in input order.
-    sources: dict[str, Staged | InPlace]
+    """What every task is told."""
+
+    # In input order.
+    groups: list[Group]
     hints: Hints
+    split_size: int
     memory: int
     max_bad_records: int
     reducers: int
-    writes_text: bool
+    destination: Destination | None
     side_files: dict[str, str]
+    # `hadoop fs`, where tasks run on the client's machine.
+    file_command: list[str]
+    # For each reducer, the file with its share of the kept groups' map output.
+    kept: list[str]
+    # How the paths start at which this job's map output is kept, if it is.
+    keep_at: str
 
-    @property
-    def all_reducers(self) -> int:
-        """Rejected records go through one more reducer, so that Hadoop counts each once."""
-        return self.reducers + bool(self.max_bad_records)
+
+class Frame(msgspec.Struct, tag=True):
+    """Pairs from a mapper, or rows from a reducer."""
+
+    data: bytes
 
 
-class Remark(msgspec.Struct):
-    """About one record: in a staged split by number, piece and line, or in an HDFS file by path, offset and line."""
+class Remark(msgspec.Struct, array_like=True):
+    """About one record: in a staged split by piece and line, or in a file by its part's first byte and line."""
 
-    source: int | str
+    group: str
+    file: str
     part: int
     line: int
     reason: str
     text: str
 
 
+class Remarks(msgspec.Struct, tag=True):
+    rejected: list[Remark]
+
+
+class MapReport(msgspec.Struct, tag=True):
+    """A mapper's last message."""
+
+    group: str
+    counters: Grouped
+    reads: dict[str, str]
+    # How the group's files were read, in runs of files that were read alike.
+    readings: list[tuple[Reading, int]]
+
+
+class ReduceReport(msgspec.Struct, tag=True):
+    """A reducer's last message."""
+
+    job: str
+    counters: Grouped
+    reads: dict[str, str]
+    heavy_keys: list[tuple[str, int]]
+    kept: str
+    # Of the rows that it finished by itself.
+    shapes: set[str]
+
+
+class Greeting(msgspec.Struct, tag=True):
+    """Streaming throws away what a reducer prints if it was given no line."""
+
+
+Message = Frame | Remarks | MapReport | ReduceReport | Greeting
+
+
 class Failure(msgspec.Struct):
+    """Left in a task's log, since a failed task has no output."""
+
     message: str = ""
     method: str = ""
     remarks: list[Remark] = []
+    reads: dict[str, str] = {}
+    input_changed: bool = False
 
 
-def labels(reducers: int) -> list[bytes]:
-    """For each reducer, a key that KeyFieldBasedPartitioner sends to it."""
-    found: dict[int, bytes] = {}
-    for label in map(b"%d".__mod__, count()):
-        hashed = 0
-        for byte in label:
-            hashed = (31 * hashed + byte) & 0x7FFFFFFF
-        found.setdefault(hashed % reducers, label)
-        if len(found) == reducers:
-            break
-    return [found[reducer] for reducer in range(reducers)]
+def to_lines(message: Message) -> Iterator[bytes]:
+    """Short lines of ASCII, however large the message is."""
+    data, step = memoryview(msgspec.msgpack.encode(message)), LONGEST_LINE // 4 * 3
+    for at in range(0, len(data), step):
+        yield (MORE if at + step < len(data) else LAST) + base64.b64encode(data[at : at + step]) + b"\n"
 
 
-def counter_lines(counters: Counters) -> Iterator[str]:
-    for (group, name), amount in counters.items():
-        fields = [OUR_GROUP, name] if RENAMED.get(name) == (group, name) else list(map(_escaped, (group, name)))
-        if max(map(len, fields)) > LONGEST_COUNTER_NAME:
-            raise RunError(f"Hadoop would cut the counter {group}: {name} to {LONGEST_COUNTER_NAME} characters.")
-        yield f"reporter:counter:{fields[0]},{fields[1]},{amount}"
+def from_lines(lines: Iterable[bytes]) -> Iterator[Message]:
+    """The messages that `to_lines` made these of."""
+    decoder = msgspec.msgpack.Decoder(Message)
+    data = bytearray()
+    for line in lines:
+        data += base64.b64decode(line[1:])
+        if line.startswith(LAST):
+            yield decoder.decode(data)
+            data = bytearray()
 
 
-def read_counters(log: Iterable[str]) -> Counters:
-    """From a job client's output, which ends with them."""
-    hadoops, ours = Counters(), Counters()
-    group = None
-    for line in log:
-        if re.search(r"\bCounters: \d+$", line):
-            hadoops, ours, group = Counters(), Counters(), ""
-        elif group is not None and (counter := re.fullmatch(r"\t\t(.*)=(-?\d+)", line)):
-            if group == OUR_GROUP:
-                ours[RENAMED[counter[1]]] = int(counter[2])
-            else:
-                hadoops[unquote(group), unquote(counter[1])] = int(counter[2])
-        elif group is not None and line.startswith("\t"):
-            group = line.strip()
-    for name in names.ALWAYS_SHOWN:
-        hadoops[name] = ours[name]
-    return hadoops
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[%,\x00-\x1f]|^\s|\s$", lambda match: quote(match[0]), text)
+def label(reducer: int, reducers: int) -> bytes:
+    """A key that KeyFieldBasedPartitioner sends to this reducer. It hashes in base 31, so digits spell the hash."""
+    places = [31**power for power in reversed(range(5))]
+    number = (reducer - ord("0") * sum(places)) % reducers
+    return bytes(ord("0") + number // place % 31 for place in places)

@@ -1,0 +1,48 @@
+"""Telling a task that is slow from one that hangs, for whoever times tasks out.
+
+A task is alive while it moves data, or while the job's code keeps returning. A thread sees the second from outside, by
+whether the same call is still running, so a mapper pays nothing for it.
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+
+_moved = threading.Event()
+
+
+def beat() -> None:
+    """Say that data has moved."""
+    _moved.set()
+
+
+def watch(is_jobs: Callable[[str], bool], count: Callable[[], int], tell: Callable[[], object], period: float) -> None:
+    """Call `tell` after each `period` of seconds in which this thread got further, or `count()` changed.
+
+    `is_jobs` says whether a source file is the job's own.
+    """
+    watched = threading.get_ident()
+
+    def run() -> None:
+        before = None
+        while frame := sys._current_frames().get(watched):
+            now = (_current_call(frame, is_jobs), count())
+            if _moved.is_set() or now != before:
+                _moved.clear()
+                tell()
+            before = now
+            time.sleep(period)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def _current_call(innermost: FrameType, is_jobs: Callable[[str], bool]) -> FrameType:
+    """The outermost call into the job's code, since a loop that never ends still calls other functions."""
+    found = innermost
+    frame: FrameType | None = innermost
+    while frame:
+        found = frame if is_jobs(frame.f_code.co_filename) else found
+        frame = frame.f_back
+    return found
