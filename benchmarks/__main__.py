@@ -1,4 +1,7 @@
-"""Time whole commands on seeded inputs, ours and a peer's in turn, and print Markdown tables."""
+"""Time whole commands on seeded inputs, ours and a peer's in turn, and print Markdown tables.
+
+The same tables, without their targets, are added to figures.md in the folder.
+"""
 
 import argparse
 import sys
@@ -9,26 +12,30 @@ from benchmarks import report
 from benchmarks.bench import Bench
 from benchmarks.commands import PEERS
 from benchmarks.stopwatch import Failure
-from benchmarks.suites import hadoop, rerun, scale, speed
+from benchmarks.suites import hadoop, peers, rerun, scale, speed
 
-SUITES = {"speed": speed, "rerun": rerun, "scale": scale, "hadoop": hadoop}
+SUITES = {"speed": speed, "peers": peers, "rerun": rerun, "scale": scale, "hadoop": hadoop}
 
 
 def main() -> int:
     options = parse()
     folder = options.folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    print(report.setting(options.scale, options.pairs), flush=True)
-    with tempfile.TemporaryDirectory(prefix="scratch-", dir=folder) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="scratch-", dir=folder) as scratch,
+        open(folder / "figures.md", "a", encoding="utf-8") as figures,
+    ):
+        printer = report.Printer(figures)
+        printer.text(report.setting(options.scale, options.pairs))
         bench = Bench(folder, Path(scratch), options.scale, options.pairs, options.peers)
-        passed = [run(name, bench, options.only) for name in options.suites or ["speed"]]
+        passed = [run(name, bench, options.only, printer) for name in options.suites or ["speed"]]
     return 0 if all(passed) else 1
 
 
-def run(name: str, bench: Bench, only: str) -> bool:
+def run(name: str, bench: Bench, only: str, printer: report.Printer) -> bool:
     """A row that fails does not cost the rest of a long run. A missed target is a figure, not a failure."""
     suite, passed = SUITES[name], True
-    print(report.heading(name, suite.NOTE, suite.COLUMNS), flush=True)
+    printer.heading(name, suite.NOTE, suite.COLUMNS)
     for title, measure in suite.rows(bench):
         if only.lower() in title.lower():
             try:
@@ -36,7 +43,7 @@ def run(name: str, bench: Bench, only: str) -> bool:
             except Failure as failure:
                 print(failure, file=sys.stderr)
                 cells, passed = ["**failed**", *[""] * (len(suite.COLUMNS) - 2)], False
-            print(report.line([title, *cells]), flush=True)
+            printer.row([title, *cells])
             bench.tidy()
     return passed
 
@@ -46,7 +53,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: speed)")
     add("--only", default="", metavar="SUBSTRING", help="only the rows whose title holds this")
-    add("--peers", default=",".join(PEERS), help="the speed suite's peers (default: %(default)s)")
+    add("--peers", default=",".join(PEERS), help="those of the peers suite (default: %(default)s)")
     add("--pairs", type=int, default=3, help="pairs of runs behind each ratio (default: 3)")
     add("--scale", type=float, default=1.0, help="multiplies each size, as in 0.01")
     add("--folder", type=Path, default=Path(".bench"), help="where inputs are kept (default: .bench)")

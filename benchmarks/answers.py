@@ -1,6 +1,7 @@
 """Checking a result: against a peer's bytes, or against one streaming query that shares no code with the engine."""
 
 import hashlib
+from itertools import zip_longest
 from pathlib import Path
 
 import polars as pl
@@ -51,6 +52,38 @@ def requests(source: Path, result: Path) -> None:
     user = pl.when(pl.col("user") == "-").then("address").otherwise("user")
     found = _scan(result, "\t", user=pl.String, sessions=pl.Int64, requests=pl.Int64)
     _equal(rows.group_by(user=user).agg(requests=pl.len()).sort("user"), found.drop("sessions"), result)
+
+
+def visits(source: Path, result: Path) -> None:
+    rows = _scan(source, " ", user=pl.String, second=pl.Int64, page=pl.String).sort("user", "second", "page")
+    sessions = (pl.col("second").diff() > 1800).sum().cast(pl.Int64) + 1
+    expected = rows.group_by("user").agg(sessions.alias("sessions"), pl.first("page")).sort("user")
+    _equal(expected, _scan(result, "\t", user=pl.String, sessions=pl.Int64, page=pl.String), result)
+
+
+def line_lengths(source: Path, result: Path) -> None:
+    line = pl.col("line")
+    pairs = _scan(source, "\t", line=pl.String).select(word=line.str.split(" "), length=line.str.len_chars())
+    expected = pairs.explode("word").group_by("word").agg(pl.col("length").cast(pl.Int64).sum()).sort("word")
+    _equal(expected, _scan(result, "\t", word=pl.String, length=pl.Int64), result)
+
+
+def wide_rows(source: Path, result: Path) -> None:
+    with result.open() as found:
+        for line, row in zip_longest(sorted(set(source.read_text().splitlines())), found):
+            if row != f"{line}\t{line:.<100000}\n":
+                raise Failure(f"{result} is wrong.")
+
+
+def basket_pairs(source: Path, result: Path) -> None:
+    """For each item, its pairs with any other."""
+    items = pl.col("line").str.split(" ")
+    pairs = _scan(source, "\t", line=pl.String).select(item=items, count=items.list.len().cast(pl.Int64))
+    found = _scan(result, "\t", item=pl.String, other=pl.String, count=pl.Int64)
+    expected, found = (
+        each.group_by("item").agg(pl.sum("count")).sort("item") for each in (pairs.explode("item"), found)
+    )
+    _equal(expected, found, result)
 
 
 def total(source: Path, result: Path) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import commands, inputs
+from benchmarks import answers, commands, inputs
 from benchmarks.inputs import Input
-from benchmarks.stopwatch import Usage, timed
+from benchmarks.stopwatch import Comparison, Usage, in_turn, timed
 
 Row = tuple[str, Callable[[], list[str]]]
 """A title, and what measures the other cells."""
@@ -52,6 +52,16 @@ class Bench:
 
     def first_run(self, job: str, source: Path | None, name: str = "ours", *flags: str) -> Usage:
         return timed(commands.ours(job, source, self.fresh(name), *flags))
+
+    def race(self, job: str, source: Path, peer: str, pairs: int) -> Comparison:
+        """Ours and a peer in turn. Their outputs must agree."""
+
+        def theirs() -> Usage:
+            usage = timed(commands.peer(peer, job, source, output := self.fresh(peer)))
+            answers.agree(self.result(), output, any_order=peer == "mrjob")
+            return usage
+
+        return in_turn(lambda: self.first_run(job, source), theirs, pairs)
 
     def rerun(self, job: str, source: Path, name: str = "ours") -> Usage:
         return timed(commands.ours(job, source, self.scratch / name))

@@ -8,8 +8,12 @@ from benchmarks.stopwatch import Command
 
 PROJECT = Path(__file__).resolve().parents[1]
 SCRIPTS = PROJECT / "benchmarks" / "peers"
-PEERS = {"duckdb": "DuckDB", "loop": "a plain loop", "pyspark": "PySpark", "mrjob": "mrjob"}
-MODULES = {"Sessions": "sessions", "HotKey": "benchmarks.hot_key", "BareAverageScore": "benchmarks.bare_reader"}
+PEERS = {"loop": "a plain loop", "pyspark": "PySpark", "mrjob": "mrjob"}
+MODULES = {
+    "Sessions": "sessions",
+    **dict.fromkeys(["Words", "Average", "Visits", "HotKey"], "benchmarks.record_jobs"),
+    **dict.fromkeys(["LineForEachWord", "WideRows", "BasketPairs"], "benchmarks.swelling_jobs"),
+}
 SEARCH = {"PYTHONPATH": os.pathsep.join([str(PROJECT), str(PROJECT / "examples")])}
 START = Command([sys.executable, "-c", "import luigi, polars"], SEARCH)
 
@@ -19,6 +23,11 @@ def ours(job: str, source: str | Path | None, output: str | Path, *flags: str) -
     luigi = [str(Path(sys.executable).with_name("luigi")), "--module", MODULES.get(job, "tasks")]
     reading = ["--input", str(source)] if source else []
     return Command([*luigi, job, "--local-scheduler", *reading, "--output", output, *flags], SEARCH)
+
+
+def mappers_alone(job: str, source: Path) -> Command:
+    """A record job's mapper, called on every line and no more."""
+    return Command([sys.executable, SCRIPTS / "mappers_alone.py", job, source], SEARCH)
 
 
 def peer(name: str, job: str, source: Path, output: Path) -> Command:

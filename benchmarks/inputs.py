@@ -95,6 +95,22 @@ def access_log(size: Input) -> pl.Expr:
     )
 
 
+def visits(size: Input) -> pl.Expr:
+    """`user second page bytes`, for a day. Each line's user is drawn afresh, so a user's lines lie far apart."""
+    user, second = _names(size.keys).gather(_draw(0, size.keys)), row * DAY // size.lines
+    return pl.format("{} {} /page/{} {}", user, second, _draw(1, 1000), _draw(2, 50_000))
+
+
+def long_lines(size: Input) -> pl.Expr:
+    """1,500 words, in 9 KB."""
+    return pl.concat_str([pl.format("w{}", _draw(n, 9000) + 1000) for n in range(60)] * 25, separator=" ")
+
+
+def baskets(size: Input) -> pl.Expr:
+    """40 items, of 300."""
+    return pl.concat_str([pl.format("i{}", _draw(n, 300)) for n in range(40)], separator=" ")
+
+
 def _draw(seed: int, limit: int, number: pl.Expr = row) -> pl.Expr:
     """A number below `limit`, by SplitMix64. Polars' own hash may change with its version."""
     bits = (number * 64 + seed + 1) * pl.lit(0x9E3779B97F4A7C15, pl.UInt64)

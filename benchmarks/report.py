@@ -4,12 +4,14 @@ import os
 import platform
 from collections.abc import Sequence
 from importlib import metadata
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import psutil
 
 from benchmarks.stopwatch import Comparison, Usage
+from luigi_mapreduce.kernels import core
 
 MB = 2**20
 
@@ -29,7 +31,7 @@ class Target(NamedTuple):
 
 def compared(times: Comparison, target: Target | None) -> list[str]:
     """Cells for both times, the ratio, the target and whether it is met."""
-    faster = target.faster if target else times.ratio < 1
+    faster = target.faster if target else times.ratio < 0.5
     figure = f"{1 / times.ratio:.2f} × as fast" if faster else f"{times.ratio:.2f} × the time"
     verdict = [str(target), met(target.is_met(times.ratio))] if target else ["", ""]
     return [seconds(times.first), seconds(times.second), figure, *verdict]
@@ -47,12 +49,26 @@ def met(holds: bool) -> str:
     return "yes" if holds else "**no**"
 
 
-def line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+class Printer:
+    """Prints tables, and writes them to a file too, without the columns that judge them."""
 
+    def __init__(self, figures: TextIO) -> None:
+        self._figures = figures
+        self._is_figure: list[bool] = []
 
-def heading(suite: str, note: str, columns: Sequence[str]) -> str:
-    return f"\n## {suite.capitalize()}\n\n{note}\n\n{line(columns)}\n|{'---|' * len(columns)}"
+    def text(self, text: str) -> None:
+        print(text, flush=True)
+        print(text, file=self._figures)
+
+    def heading(self, suite: str, note: str, columns: Sequence[str]) -> None:
+        self._is_figure = [name not in ("Target", "Met") for name in columns]
+        self.text(f"\n## {suite.capitalize()}\n\n{note}\n")
+        self.row(columns)
+        self.row(["---"] * len(columns))
+
+    def row(self, cells: Sequence[str]) -> None:
+        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(compress(cells, self._is_figure))} |", file=self._figures, flush=True)
 
 
 def setting(scale: float, pairs: int) -> str:
@@ -62,7 +78,8 @@ def setting(scale: float, pairs: int) -> str:
     versions = [f"{name} {found.version}" for name in names for found in list(metadata.distributions(name=name))[:1]]
     text = (
         f"{cores} cores of {_processor()}, {memory:.0f} GB, {platform.system()} {platform.machine()}. "
-        f"Python {platform.python_version()}, {', '.join(versions)}.\n"
+        f"Python {platform.python_version()}, {', '.join(versions)}. "
+        f"The core is {'compiled' if core.IS_COMPILED else '**not compiled**'}.\n"
         f"Times are medians, and a ratio is the median over pairs of runs in turn (--pairs {pairs})."
     )
     return text if scale == 1 else f"{text}\n**Inputs are {scale:g} times the sizes named; targets are for full size.**"

@@ -41,7 +41,15 @@ SESSIONS = Workload(
     Input(inputs.access_log, 5_000_000, 200_000),
     answers.requests,
 )
-ALL = (WORDS, FEW_NAMES, MANY_NAMES, TIES, SESSIONS)
+RECORD_WORDS = Workload("Words, a record job, 48 million words", "Words", WORDS.input, answers.words)
+AVERAGE = Workload("Average, a record job, 20 million rows, 50,000 names", "Average", FEW_NAMES.input, answers.averages)
+VISITS = Workload(
+    "Visits, a record job with no combiner, 5 million lines, 200,000 users",
+    "Visits",
+    Input(inputs.visits, 5_000_000, 200_000),
+    answers.visits,
+)
+ALL = (WORDS, FEW_NAMES, MANY_NAMES, TIES, RECORD_WORDS, SESSIONS)
 
 # A row is 15 bytes on average.
 SCORES_2GB = Input(inputs.scores, 2 * 2**30 // 15, 50_000)

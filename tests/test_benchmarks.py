@@ -5,10 +5,12 @@ from benchmarks.stopwatch import Failure, timed
 
 
 @pytest.mark.parametrize(
-    "workload", [workloads.WORDS, workloads.FEW_NAMES, workloads.TIES, workloads.SESSIONS], ids=lambda each: each.job
+    ("workload", "peer"),
+    [(workloads.WORDS, "duckdb"), (workloads.TIES, "duckdb"), (workloads.AVERAGE, "loop"), (workloads.VISITS, "loop")],
+    ids=lambda each: getattr(each, "job", each),
 )
-def test_inputs_are_seeded_and_ours_agrees_with_the_loop(workload, tmp_path, monkeypatch):
-    source, again, theirs, result = (tmp_path / name for name in ("in.txt", "again.txt", "loop.tsv", "out/result.tsv"))
+def test_inputs_are_seeded_and_ours_agrees_with_a_peer(workload, peer, tmp_path, monkeypatch):
+    source, again, theirs, result = (tmp_path / name for name in ("in.txt", "again.txt", "peer.tsv", "out/result.tsv"))
     tiny = workload.input.scaled(0.0002)
     tiny.write(source)
     monkeypatch.setattr(inputs, "BLOCK", 500)
@@ -16,7 +18,7 @@ def test_inputs_are_seeded_and_ours_agrees_with_the_loop(workload, tmp_path, mon
     assert source.read_bytes() == again.read_bytes()
 
     timed(commands.ours(workload.job, source, result.parent))
-    timed(commands.peer("loop", workload.job, source, theirs))
+    timed(commands.peer(peer, workload.job, source, theirs))
     answers.agree(result, theirs)
     workload.check(source, result)
 

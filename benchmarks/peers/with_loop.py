@@ -4,7 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from benchmarks.peers.access_log import request, summary
+from benchmarks.peers.visits import summary, visit
 
 
 def word_count(lines: Iterable[str]) -> Iterator[str]:
@@ -27,26 +27,16 @@ def average_score(lines: Iterable[str]) -> Iterator[str]:
         yield f"{name}\t{total // count}\n"
 
 
-def same_score(lines: Iterable[str]) -> Iterator[str]:
+def visits(lines: Iterable[str]) -> Iterator[str]:
     groups = defaultdict(list)
     for line in lines:
-        course, name, score = line.split(",")
-        groups[course, int(score)].append(name)
-    for (course, points), names in sorted(groups.items()):
-        if len(names) > 1:
-            yield f"{course}\t{points}\t{len(names)}\t{','.join(sorted(names))}\n"
+        user, value = visit(line)
+        groups[user].append(value)
+    for user in sorted(groups):
+        yield f"{user}\t{summary(groups[user])}\n"
 
 
-def sessions(lines: Iterable[str]) -> Iterator[str]:
-    times = defaultdict(list)
-    for line in lines:
-        user, second = request(line)
-        times[user].append(second)
-    for user in sorted(times):
-        yield f"{user}\t{summary(times[user])}\n"
-
-
-JOBS = {"WordCount": word_count, "AverageScore": average_score, "SameScore": same_score, "Sessions": sessions}
+JOBS = {"Words": word_count, "Average": average_score, "Visits": visits}
 
 if __name__ == "__main__":
     job, source, output = sys.argv[1:]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from mrjob.job import MRJob
 from mrjob.protocol import TextProtocol
 
-from benchmarks.peers.access_log import request, summary
+from benchmarks.peers.visits import summary, visit
 
 
 class Job(MRJob):  # type: ignore[misc]
@@ -17,7 +17,7 @@ class Job(MRJob):  # type: ignore[misc]
         self.add_passthru_arg("--job")
 
 
-class WordCount(Job):
+class Words(Job):
     def mapper(self, _: None, line: str) -> Iterator[tuple[str, int]]:
         for word in line.split():
             yield word, 1
@@ -29,7 +29,7 @@ class WordCount(Job):
         yield word, str(sum(counts))
 
 
-class AverageScore(Job):
+class Average(Job):
     def mapper(self, _: None, line: str) -> Iterator[tuple[str, tuple[int, int]]]:
         name, score = line.split()
         yield name, (int(score), 1)
@@ -42,23 +42,12 @@ class AverageScore(Job):
         yield name, str(total // count)
 
 
-class SameScore(Job):
-    def mapper(self, _: None, line: str) -> Iterator[tuple[str, str]]:
-        course, name, score = line.split(",")
-        yield f"{course}\t{int(score)}", name
+class Visits(Job):
+    def mapper(self, _: None, line: str) -> Iterator[tuple[str, tuple[int, str]]]:
+        yield visit(line)
 
-    def reducer(self, key: str, values: Iterator[str]) -> Iterator[tuple[str, str]]:
-        names = sorted(values)
-        if len(names) > 1:
-            yield key, f"{len(names)}\t{','.join(names)}"
-
-
-class Sessions(Job):
-    def mapper(self, _: None, line: str) -> Iterator[tuple[str, int]]:
-        yield request(line)
-
-    def reducer(self, user: str, times: Iterator[int]) -> Iterator[tuple[str, str]]:
-        yield user, summary(times)
+    def reducer(self, user: str, visits: Iterator[Sequence[int | str]]) -> Iterator[tuple[str, str]]:
+        yield user, summary(visits)
 
 
 if __name__ == "__main__":

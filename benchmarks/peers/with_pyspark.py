@@ -5,7 +5,7 @@ from operator import add
 
 from pyspark import RDD, SparkConf, SparkContext
 
-from benchmarks.peers.access_log import request, summary
+from benchmarks.peers.visits import summary, visit
 
 SETTINGS = [
     ("spark.driver.bindAddress", "127.0.0.1"),
@@ -30,22 +30,12 @@ def average_score(lines: RDD[str]) -> RDD[str]:
     return averages.cache().sortByKey().map(lambda pair: f"{pair[0]}\t{pair[1]}")
 
 
-def same_score(lines: RDD[str]) -> RDD[str]:
-    def parse(line: str) -> tuple[tuple[str, int], str]:
-        course, name, score = line.split(",")
-        return (course, int(score)), name
-
-    groups = lines.map(parse).groupByKey().mapValues(sorted).filter(lambda pair: len(pair[1]) > 1)
-    ties = groups.mapValues(lambda names: f"{len(names)}\t{','.join(names)}")
-    return ties.cache().sortByKey().map(lambda pair: f"{pair[0][0]}\t{pair[0][1]}\t{pair[1]}")
-
-
-def sessions(lines: RDD[str]) -> RDD[str]:
-    return lines.map(request).groupByKey().mapValues(summary).cache().sortByKey().map("\t".join)
+def visits(lines: RDD[str]) -> RDD[str]:
+    return lines.map(visit).groupByKey().mapValues(summary).cache().sortByKey().map("\t".join)
 
 
 # Each caches before sortByKey, which reads its input three times.
-JOBS = {"WordCount": word_count, "AverageScore": average_score, "SameScore": same_score, "Sessions": sessions}
+JOBS = {"Words": word_count, "Average": average_score, "Visits": visits}
 
 if __name__ == "__main__":
     job, source, output = sys.argv[1:]

@@ -42,6 +42,21 @@ AWKWARD = (
         Input(inputs.distinct_words, 5_000_000),
         answers.words,
     ),
+    Workload(
+        "Swelling: each word with its line, on 1 MB of 9 KB lines",
+        "LineForEachWord",
+        Input(inputs.long_lines, 115),
+        answers.line_lengths,
+    ),
+    Workload(
+        "Swelling: 10,000 result rows of 100 KB", "WideRows", Input(inputs.distinct_words, 10_000), answers.wide_rows
+    ),
+    Workload(
+        "Swelling: a frame job that makes all pairs of each basket, on 20 MB",
+        "BasketPairs",
+        Input(inputs.baskets, 113_000),
+        answers.basket_pairs,
+    ),
 )
 FILES = 10_000
 JOB = FEW_NAMES.job

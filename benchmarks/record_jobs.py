@@ -1,0 +1,64 @@
+"""The record jobs that are timed: plain generators, as a user would write them."""
+
+from collections.abc import Iterator
+
+from tasks import MapReduceTask
+
+Part = tuple[int, int]
+
+
+class Words(MapReduceTask):
+    """Text in; `word, count` out."""
+
+    def mapper(self, line: str) -> Iterator[tuple[str, int]]:
+        for word in line.split():
+            yield word, 1
+
+    def reducer(self, word: str, counts: Iterator[int]) -> Iterator[tuple[str, int]]:
+        yield word, sum(counts)
+
+    combiner = reducer
+
+
+class Average(MapReduceTask):
+    """Lines of `name score` in; `name, average` out."""
+
+    def mapper(self, line: str) -> Iterator[tuple[str, Part]]:
+        name, score = line.split()
+        yield name, (int(score), 1)
+
+    def combiner(self, name: str, parts: Iterator[Part]) -> Iterator[tuple[str, Part]]:
+        total = count = 0
+        for part_total, part_count in parts:
+            total += part_total
+            count += part_count
+        yield name, (total, count)
+
+    def reducer(self, name: str, parts: Iterator[Part]) -> Iterator[tuple[str, int]]:
+        for _, (total, count) in self.combiner(name, parts):
+            yield name, total // count
+
+
+class Visits(MapReduceTask):
+    """Lines of `user second page bytes` in; `user, sessions, first page` out."""
+
+    def mapper(self, line: str) -> Iterator[tuple[str, tuple[int, str]]]:
+        user, second, page, _ = line.split()
+        yield user, (int(second), page)
+
+    def reducer(self, user: str, unsorted: Iterator[tuple[int, str]]) -> Iterator[tuple[str, int, str]]:
+        visits = sorted(unsorted)
+        yield user, 1 + sum(b[0] - a[0] > 1800 for a, b in zip(visits, visits[1:])), visits[0][1]  # noqa: B905, RUF007
+
+
+class HotKey(MapReduceTask):
+    """Lines of `name score` in; the count and the sum of all scores out, under one key and with no combiner."""
+
+    def mapper(self, line: str) -> Iterator[tuple[str, int]]:
+        yield "all", int(line.split()[1])
+
+    def reducer(self, key: str, scores: Iterator[int]) -> Iterator[tuple[str, Part]]:
+        count = total = 0
+        for score in scores:
+            count, total = count + 1, total + score
+        yield key, (count, total)
