@@ -116,8 +116,3 @@ def _for_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {field(key): _for_json(item) for key, item in value.items()}
     return [_for_json(item) for item in value] if isinstance(value, tuple | list) else value
-
-
-def flatten(row: Iterable[Any]) -> list[Any]:
-    """A row as fields, each None as one."""
-    return [each for item in row for each in spread(item)]

@@ -44,6 +44,8 @@ class Kernel(ABC):
     """Whether the mapper can tell which file a record came from."""
     is_vectorised = False
     """Whether one process does a small input sooner than workers could start."""
+    uses_core = False
+    """Whether the job is slower where the core is not compiled."""
     has_combiner = False
     has_finish = False
     reduces_in_order = False

@@ -53,6 +53,7 @@ class FrameKernel(Kernel):
         self.group_by = self.shuffle_order = self.result_order = [job.key] if isinstance(job.key, str) else [*job.key]
         self.knows_files = bool(job.file_column)
         self.has_combiner = job.combiner is not None
+        self.uses_core = job._has_one_pass()
         self.has_finish = job.finish is not None
         if not self.group_by:
             raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
@@ -139,7 +140,7 @@ class FrameKernel(Kernel):
 
     def _map_blocks(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
         """Pairs, combined as far as that goes without holding any back."""
-        one_pass = OnePass(self.form, self.budget) if self.job._has_one_pass() else None
+        one_pass = OnePass(self.form, self.budget) if self.uses_core else None
         counters, is_checked = tally.counters, not (self.has_combiner and self.job.check_combiner)
         for block in blocks:
             if one_pass and (counts := one_pass.add(block)):

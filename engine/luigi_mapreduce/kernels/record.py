@@ -61,7 +61,7 @@ class RecordKernel(Kernel):
     group_by: Sequence[str] = ("slot",)
     shuffle_order: Sequence[str] = (ORDER,)
     result_order: Sequence[str] = (ORDER,)
-    reduces_in_order = True
+    reduces_in_order = uses_core = True
 
     def __init__(self, job: RecordJob, form: Format, budget: Budget, passes_rows_on: bool = False) -> None:
         """With `passes_rows_on`, an upstream job's rows go to the reducer as pairs, and no mapper runs."""

@@ -229,15 +229,13 @@ cdef class Collector(Sink):
             run.count = 0
             self.entries[at] = Entry(hash, self.runs.size())
             self.size += key_size + RUN_COST
-            if 2 * self.runs.size() > mask:
-                self.grow()
         if size == 1:
             run.values.push_back(packed[0])
         else:
             run.values.append(packed, size)
         run.count += count
         self.size += size
-        return 0
+        return self.grow() if 2 * self.runs.size() > mask else 0
 
     cdef int grow(self) except -1:
         cdef vector[Entry] old = vector[Entry](4 * self.entries.size())
