@@ -26,6 +26,8 @@ from luigi_mapreduce.store.stamps import stamp_of
 # Polars reads an Arrow stream or an Avro file only whole.
 LARGEST_READ_WHOLE = 128 * MB
 SAMPLED_ROWS = 1000
+# Text is held as bytes, as cells and as typed columns. A typed file needs only the last, so its blocks are larger.
+TYPED_BLOCKS = 4
 FOLDER_TYPES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "int": (int, pl.Int64),
     "date": (date.fromisoformat, pl.Date),
@@ -133,7 +135,7 @@ class TypedFile:
                 break
             rows = min(rows, -(-group.rows // (needed // limit + 1)))
             height, held = height + rows, held + needed
-            size += decoded_size(group) * rows // group.rows
+            size += size_as_text(group) * rows // group.rows
         return height, size
 
     def _groups_of(self, first: int, height: int) -> list[RowGroup]:
@@ -205,9 +207,9 @@ class TypedFile:
             raise InputChanged(f"{self.name} changed while it was being read.")
 
 
-def decoded_size(group: RowGroup) -> int:
-    """About how many bytes all of a group's columns take in memory."""
-    return sum(chunk.decoded_size for chunk in group.chunks)
+def size_as_text(group: RowGroup) -> int:
+    """The bytes of text that take as much time and memory to map as a group does."""
+    return sum(chunk.decoded_size for chunk in group.chunks) // TYPED_BLOCKS + 1
 
 
 def _constant(folder: FolderColumn) -> pl.Series:

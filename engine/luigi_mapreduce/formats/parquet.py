@@ -9,13 +9,14 @@ from typing import IO, Any, NamedTuple
 
 MAGIC = b"PAR1"
 TAIL = 4 + len(MAGIC)  # The footer's length, then the magic.
-# A decoded value, or the view of a string, takes up to this much beside the bytes that the file has for it.
-BYTES_A_VALUE = 16
+# A decoded string is a view, beside its bytes. A number or a boolean takes no more than a word.
+VIEW, WORD = 16, 8
+STRING_TYPES = (6, 7)
 
 ROW_GROUPS = 4
 CHUNKS, ROWS = 1, 3
 CHUNK_FACTS = 3
-PATH, VALUES, UNPACKED_SIZE, STORED_SIZE, DATA_PAGE, DICTIONARY_PAGE = 3, 5, 6, 7, 9, 11
+TYPE, PATH, VALUES, UNPACKED_SIZE, STORED_SIZE, DATA_PAGE, DICTIONARY_PAGE = 1, 3, 5, 6, 7, 9, 11
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, _MAP, STRUCT = range(1, 13)
 
@@ -64,9 +65,8 @@ def row_groups(footer: bytes) -> Iterator[RowGroup]:
 def _chunk(facts: dict[int, Any]) -> Chunk:
     # Some writers give 0 for a dictionary that is not there.
     start = min(filter(None, (facts[DATA_PAGE], facts.get(DICTIONARY_PAGE))), default=0)
-    return Chunk(
-        facts[PATH][0].decode(), start, facts[STORED_SIZE], facts[UNPACKED_SIZE] + BYTES_A_VALUE * facts[VALUES]
-    )
+    decoded = facts[UNPACKED_SIZE] + VIEW * facts[VALUES] if facts[TYPE] in STRING_TYPES else WORD * facts[VALUES]
+    return Chunk(facts[PATH][0].decode(), start, facts[STORED_SIZE], decoded)
 
 
 class _Thrift:

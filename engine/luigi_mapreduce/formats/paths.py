@@ -146,6 +146,11 @@ class _Disk:
     def real(self, path: str) -> str:
         return os.path.realpath(path)
 
+    def is_unfinished(self, folder: str) -> bool:
+        """Whether a folder is a job's own output(), and its partitions are not yet all from one run."""
+        beside = _run_folder(folder)
+        return bool(self.written_by_job(beside)) and not os.path.exists(f"{beside}/{SUCCESS}")
+
     def written_by_job(self, folder: str) -> set[str]:
         """The names in a folder that a job has published there."""
         with suppress(OSError, msgspec.DecodeError), open(os.path.join(folder, RUN), "rb") as file:
@@ -160,9 +165,9 @@ class _Bucket(_Disk):
     """The folders that one listing implies."""
 
     def __init__(self, pattern: str) -> None:
-        wildcard = None if pattern.startswith("http") else re.search(r"/[^/]*[*?[]", pattern)
+        wildcard = None if pattern.startswith("http") else re.search(r"/([^/*?[]*)[*?[]", pattern)
         top = pattern[: wildcard.start()] if wildcard else pattern.rstrip("/")
-        self._objects = remote.listing(top)
+        self._objects = remote.listing(top, wildcard[1] if wildcard else "")
         self._folders: dict[str, set[str]] = {}
         for url in self._objects:
             while len(url) > len(top):
@@ -180,6 +185,13 @@ class _Bucket(_Disk):
 
     def real(self, path: str) -> str:
         return path
+
+    def is_unfinished(self, folder: str) -> bool:
+        names = self._folders.get(folder, set())
+        if SUCCESS not in names and any("=" in name for name in names):
+            with suppress(RunError):  # Leave to read a folder need not reach beside it.
+                return bool(remote.listing(f"{_run_folder(folder)}/{bucket.CLAIM}"))
+        return False
 
     def written_by_job(self, folder: str) -> set[str]:
         if bucket.CLAIM not in (names := self._folders.get(folder, set())):
@@ -208,6 +220,8 @@ class _Search:
         paths = [absolute(match) for match in matches if is_named or self._is_visible(match)]
         if is_named and self._is_own(self._real(paths[0])):
             raise RunError(f"{name} is this job's own output. Choose another --input or --output.")
+        if self._tree.is_unfinished(top := absolute(re.split(r"/[^/]*[*?[]", self._pattern)[0].rstrip("/"))):
+            raise RunError(f"{shown(top)} is half written: the job that writes it has not finished.")
         files = [file for path in paths for file in self._walk(path, (), is_named)] or self._results(paths)
         if files:
             return sorted(set(files))
@@ -267,6 +281,11 @@ class _Search:
         folder, name = os.path.split(path)
         real = self._real(folder)
         return f"{real}/{name}" in self._own or (real == self._own_folder and self._is_output(path))
+
+
+def _run_folder(target: str) -> str:
+    above, _, name = target.rpartition("/")
+    return f"{above}/_{name}.run"
 
 
 def _some(paths: Sequence[str]) -> str:

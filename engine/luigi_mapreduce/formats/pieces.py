@@ -19,7 +19,7 @@ from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.base import Format, Hints
 from luigi_mapreduce.formats.block import Block, Layout, Part, Tally
-from luigi_mapreduce.formats.columnar import TypedBlock, TypedFile, decoded_size
+from luigi_mapreduce.formats.columnar import TYPED_BLOCKS, TypedBlock, TypedFile, size_as_text
 from luigi_mapreduce.formats.containers import PARQUET, TYPED, chunks, container_of
 from luigi_mapreduce.formats.parquet import RowGroup
 from luigi_mapreduce.formats.paths import FolderColumn, InputFile, current_stamp, shown
@@ -34,8 +34,6 @@ from luigi_mapreduce.store.stamps import Stamp, stamp_of
 WHOLE_FILE = "whole file"
 # What is fetched of an object before its turn comes: its ends, or all of a small text.
 ENDS, SMALL_OBJECT = 32 * KB, 4 * MB
-# A block of text is held as bytes, as cells and as typed columns. A typed block is only the last of these.
-TYPED_BLOCKS = 4
 
 Folders = Sequence[FolderColumn]
 
@@ -160,6 +158,7 @@ class Cutter:
             stream.seek(start)
             parts.insert(0, stream.read(in_place))
             stream.seek(position)
+            state = xxhash.xxh3_128(b"".join(parts))  # A copy is named by what it holds, even if the file has changed.
         return Piece(None, size, state.hexdigest(), count_line_ends(parts)), parts
 
     def _typed_pieces(self, file: InputFile, stream: IO[bytes], typed: TypedFile) -> Iterator[Piece]:
@@ -169,7 +168,7 @@ class Cutter:
         for groups in _runs(typed.groups, self._split_size):
             first, rows = groups[0].first, sum(group.rows for group in groups)
             content = _hash_of_chunks(stream, groups) if by_bytes else (version, first)
-            yield Piece(first, sum(map(decoded_size, groups)), digest(content, rows, str(typed.schema)), rows)
+            yield Piece(first, sum(map(size_as_text, groups)), digest(content, rows, str(typed.schema)), rows)
 
     def text_block(
         self, parts: Sequence[bytes], layout: Layout | None, path: str, first: int, folders: Folders
@@ -255,16 +254,16 @@ def _version(file: InputFile, stream: IO[bytes]) -> str:
     return state.hexdigest()
 
 
-def _runs(groups: Iterable[RowGroup], size: int) -> Iterator[list[RowGroup]]:
+def _runs(groups: Sequence[RowGroup], size: int) -> Iterator[list[RowGroup]]:
+    """Runs of about `size`. A short end goes with the run before it, since it is not worth a task."""
     held: list[RowGroup] = []
-    total = 0
+    total, left = 0, sum(map(size_as_text, groups))
     for group in groups:
         held.append(group)
-        if (total := total + decoded_size(group)) >= size:
+        total, left = total + size_as_text(group), left - size_as_text(group)
+        if not left or (total >= size and left >= size / 2):
             yield held
             held, total = [], 0
-    if held:
-        yield held
 
 
 def _hash_of_chunks(stream: IO[bytes], groups: Iterable[RowGroup]) -> str:

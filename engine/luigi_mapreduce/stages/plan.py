@@ -36,7 +36,7 @@ class Plan(msgspec.Struct, dict=True):
         return ((self.files[file], self.files[file].pieces[piece]) for file, piece in self.splits[split])
 
     def size(self, split: int) -> int:
-        """A split's bytes, unpacked."""
+        """A split's bytes, as unpacked text."""
         return sum(piece.size for _, piece in self.pieces(split))
 
     def parts(self, split: int) -> list[Part]:
@@ -158,7 +158,10 @@ class PlanReader:
         """A split's pieces of text in turn. Small objects are fetched ahead, since each is mostly a wait."""
 
         def is_small_object(pair: tuple[PlannedFile, Piece]) -> bool:
-            return remote.is_url(pair[0].path) and pair[1].size <= remote.RANGE
+            file, piece = pair
+            # Two pieces of a packed object might each have to unpack it.
+            stands_alone = piece.offset is not None or len(file.pieces) == 1
+            return remote.is_url(file.path) and piece.size <= remote.RANGE and stands_alone
 
         pieces = (pair for pair in self.plan.pieces(split) if pair[0].is_text)
         for are_small, pairs in groupby(pieces, is_small_object):

@@ -6,6 +6,7 @@ An object's stamp is its size and a hash of its ETag or version, so a listing al
 import io
 import os
 import re
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,11 +20,12 @@ import xxhash
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import InputChanged, RunError
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.store.commit import committed
 from luigi_mapreduce.store.stamps import Stamp
 
 # One slash counts too, since that is what `Path("s3://bucket")` leaves. `cache::s3://…` is fsspec's chain.
-SCHEME = re.compile(r"((?:[A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+):/")
+SCHEME = re.compile(r"((?:[A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*):/")
 S3 = ("s3://", "s3a://")
 # What the file systems call a version, best first, without case or punctuation.
 VERSIONS = ("etag", "generation", "sha", "crc", "mtime", "lastmodified", "modificationtime", "modify", "created")
@@ -69,13 +71,16 @@ def local_folder(url: str) -> Path:
     return Path("out", *(part if part.strip(".") else f"%{part}" for part in parts)).absolute()
 
 
-def listing(url: str) -> dict[str, Stamp]:
-    """The object at a URL, or else all those below it, in order. An S3 bucket gets listing requests only."""
+def listing(url: str, stem: str = "") -> dict[str, Stamp]:
+    """The object at a URL, or else all those below it, in order. An S3 bucket gets listing requests only.
+
+    Given a `stem`, it may leave out the names below the URL that start otherwise.
+    """
     url = url.rstrip("/")
     with _requests("list", url):
         system, path = file_system(url)
         if url.startswith(S3):
-            found = _list_s3(system, path)
+            found = system.find(path, prefix=stem, detail=True) if stem else _list_s3(system, path)
         else:
             try:
                 info = system.info(path)
@@ -105,6 +110,8 @@ def read(url: str, start: int, size: int) -> bytes:
             if (now := stamp(url)) is not None and now.size >= start + size:
                 raise
             data = b""
+    if len(data) > size:  # A plain web server sends the whole file.
+        data = data[start : start + size]
     if len(data) != size:
         raise InputChanged(f"{masked(url)} changed while it was being read.")
     return data
@@ -136,11 +143,13 @@ def remove(url: str) -> None:
 
 
 def fetch(url: str, folder: Path) -> str:
-    """A local copy, under `folder`, of an object or of all below a URL. A version is downloaded only once."""
+    """A local copy, under `folder`, of an object or of all below a URL. Only the newest is kept."""
     url = url.rstrip("/")
     if not (objects := listing(url)):
         raise RunError(f"{masked(url)} does not exist.")
-    home = folder / f"fetched-{xxhash.xxh3_128_hexdigest(repr(objects).encode())}"
+    home = folder / f"fetched-{digest(url)}" / digest(objects)
+    for older in set(home.parent.glob("*")) - {home}:
+        shutil.rmtree(older, ignore_errors=True)
     top = home / (masked(url).rpartition("/")[2].strip(".") or "file")
 
     def download(each: str) -> None:
@@ -270,11 +279,10 @@ def _list_s3(system: Any, path: str) -> dict[str, Any]:
 
 def _url_of(name: str, url: str, path: str) -> str:
     """The URL of `name`, which was found by listing `url`, whose own path is `path`."""
-    link = next((each for each in url.split("::") if "://" in each), url) if not url.startswith(S3) else url
-    below = name.lstrip("/").removeprefix(path.strip("/"))
-    return url.replace(
-        link, link + (below if below.startswith("/") or link.endswith("/") or not below else f"/{below}"), 1
-    )
+    below = name.lstrip("/").removeprefix(path.strip("/")).removeprefix("/")
+    # In a chain such as zip://folder::s3://bucket/a.zip, the path is in the first link that has one.
+    link = url if url.startswith(S3) else next(each for each in url.split("::") if ":/" in each)
+    return url.replace(link, f"{link.removesuffix('/')}/{below}", 1) if below else url
 
 
 def _stamp(url: str, info: Mapping[str, Any]) -> Stamp:
