@@ -2,11 +2,14 @@
 
 import errno
 import os
+import socket
 import traceback
+from collections.abc import Iterator
 from typing import NamedTuple
 
 ENGINE = os.path.dirname(__file__)
 NOT_THE_JOB = (ENGINE, os.path.dirname(os.__file__), "<frozen")
+PASSING = (errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 class RunError(Exception):
@@ -15,6 +18,14 @@ class RunError(Exception):
 
 class InputChanged(RunError):
     """A file changed under the run, which starts over so as not to mix two versions."""
+
+
+class NoInput(RunError):
+    """An input names nothing that is there."""
+
+
+class PassingError(RunError):
+    """A failure that may not happen again, such as a dropped connection or a killed worker."""
 
 
 class Place(NamedTuple):
@@ -50,15 +61,29 @@ def _raised_by_us(error: BaseException) -> bool:
     return all(file.startswith(NOT_THE_JOB) for file in files)
 
 
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether trying again may help. A library's own error counts by what caused it."""
+    kinds = (PassingError, ConnectionError, TimeoutError, InterruptedError, BlockingIOError, socket.gaierror)
+    return any(isinstance(each, kinds) or getattr(each, "errno", 0) in PASSING for each in _causes(error))
+
+
 def explain(error: BaseException) -> str:
     """Plain words for a user's mistake or a full disk; for an error in code, its traceback."""
+    if any(type(each).__name__ == "BdbQuit" for each in _causes(error)):
+        return "The debugger was quit, or has no terminal. To use breakpoint() in a job, give --workers 1."
     if isinstance(error, RunError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error.strerror}). Free some space and run again: finished work is kept."
     if isinstance(error, OSError) and _raised_by_us(error):
         return (
-            f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. Mend that, and run again to resume."
+            f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. Fix that, and run again to resume."
         )
     start = error.__traceback__
     while start and start.tb_frame.f_code.co_filename.startswith(ENGINE):
