@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.errors import NoInput, RunError
 from luigi_mapreduce.store import bucket, remote
 from luigi_mapreduce.store.output import COUNTERS, GENERATOR, REJECTED, REPORT, RUN, SUCCESS, Output
 from luigi_mapreduce.store.stamps import Stamp, stamp, stamp_of
@@ -215,7 +215,7 @@ class _Search:
     def files(self) -> list[InputFile]:
         name = shown(self._pattern)
         if not (matches := self._tree.matches(self._pattern)):
-            raise RunError(f"No input: {name} does not exist. Give --input a file, a folder or a glob.")
+            raise NoInput(f"No input: {name} does not exist. Give --input a file, a folder or a glob.")
         is_named = len(matches) == 1 and matches[0].rstrip("/") == self._pattern.rstrip("/")
         paths = [absolute(match) for match in matches if is_named or self._is_visible(match)]
         if is_named and self._is_own(self._real(paths[0])):
@@ -226,11 +226,11 @@ class _Search:
         if files:
             return sorted(set(files))
         if self.outputs:
-            raise RunError(
+            raise NoInput(
                 f"No input: {name} holds only what jobs wrote, such as {shown(min(self.outputs))}. "
                 "To read a job's result, give --input its output folder, or a glob of such folders."
             )
-        raise RunError(f"No input: {name} holds no file to read (names that start with _ or . are skipped).")
+        raise NoInput(f"No input: {name} holds no file to read (names that start with _ or . are skipped).")
 
     def _is_visible(self, match: str) -> bool:
         """A wildcard passes over hidden names, unless the pattern itself asks for them."""

@@ -38,6 +38,7 @@ class Manifest(msgspec.Struct):
     stamps: dict[str, Stamp | None] = {}
     # A fingerprint of the result, where that stays on HDFS.
     remote: str = ""
+    typed_rows_on_cluster: bool = False
     # By URL, where the files were uploaded.
     objects: dict[str, Stamp] = {}
 
