@@ -15,9 +15,8 @@ from packaging.requirements import Requirement
 from luigi_mapreduce.hadoop import launch
 from luigi_mapreduce.hadoop.launch import INNER_ZIP, describe_python
 from luigi_mapreduce.hashing import digest, file_digest
-from luigi_mapreduce.store.code import OUR_PACKAGES, ROOT
 
-DISTRIBUTION = "luigi-mapreduce"
+DISTRIBUTION, PACKAGE = "luigi-mapreduce", Path(__file__).parents[1]
 # Luigi requires it for luigid alone, and it is hundreds of files.
 NOT_FOR_NODES = {"tornado"}
 SOURCE_SUFFIXES = (".py", ".pyi", "py.typed")
@@ -51,7 +50,7 @@ def libraries(imported: Iterable[str]) -> Archive:
     ours = _required([Requirement(DISTRIBUTION)], without=NOT_FOR_NODES)
     our_files = _files_of(ours.values())
     found = dict(ours)
-    if others := set(imported) - set(map(_package_of, our_files)) - set(OUR_PACKAGES):
+    if others := set(imported) - set(map(_package_of, our_files)) - {PACKAGE.name}:
         providers = metadata.packages_distributions()
         found |= _required([Requirement(name) for package in others for name in providers.get(package, ())])
     files = _files_of(found.values())
@@ -96,7 +95,7 @@ def _package_of(file: str) -> str:
 
 def code(modules: Mapping[str, str], others: Mapping[str, Path]) -> Archive:
     """This product, the user's modules by their names, and other files by their place in the archive."""
-    files = {str(path.relative_to(ROOT)): path for each in OUR_PACKAGES for path in _sources(ROOT / each)}
+    files = tree(PACKAGE, PACKAGE.name)
     for name, path in modules.items():
         if name not in ("__main__", "__mp_main__"):
             files[name.replace(".", "/") + ("/__init__.py" if path.endswith("__init__.py") else ".py")] = Path(path)

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.errors import NoInput
 from luigi_mapreduce.formats.paths import HIDDEN
 from luigi_mapreduce.hadoop.client import MISSING, Hadoop, Listed
 from luigi_mapreduce.hadoop.paths import command_lines, literal, name_of, split_host
@@ -54,7 +54,7 @@ def list_files(hadoop: Hadoop, inputs: Sequence[str], output: str | None) -> lis
         files = {qualified: file for qualified, file in files.items() if not qualified.startswith(own)}
         is_empty_result = any(name_of(each.path) == "_SUCCESS" and _is_input(each.path[:-8], named) for each in listing)
         if not files and not is_empty_result:
-            raise RunError(f"No input: {path} does not exist, or holds no file to read.")
+            raise NoInput(f"No input: {path} does not exist, or holds no file to read.")
         found |= files
     return _with_versions(hadoop, list(found.values()))
 
