@@ -4,7 +4,6 @@ from luigi_mapreduce import startup as startup
 
 # isort: split
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag.stages import HadoopJobTask
 from luigi_mapreduce.errors import BadRecord, RunError
 from luigi_mapreduce.formats.base import JsonLines, Lines
 from luigi_mapreduce.formats.columns import Number, Text, fold
@@ -14,9 +13,11 @@ from luigi_mapreduce.formats.table import Table
 from luigi_mapreduce.jobs.daily import DailyBatch
 from luigi_mapreduce.jobs.follows_input import FollowsInput
 from luigi_mapreduce.jobs.frame_job import FrameTask
+from luigi_mapreduce.jobs.hadoop_job import HadoopJobTask
 from luigi_mapreduce.jobs.options import Option, flag, whole_number
 from luigi_mapreduce.jobs.record_job import MapReduceTask
 from luigi_mapreduce.jobs.streaming_job import StreamingJob
+from luigi_mapreduce.jobs.targets import UrlTarget, target_at
 from luigi_mapreduce.jobs.testing import run_job
 from luigi_mapreduce.store.chart import Chart
 from luigi_mapreduce.version import __version__ as __version__
@@ -42,8 +43,10 @@ __all__ = [
     "StreamingJob",
     "Table",
     "Text",
+    "UrlTarget",
     "flag",
     "fold",
     "run_job",
+    "target_at",
     "whole_number",
 ]

@@ -1,116 +1,235 @@
-"""HadoopJobTask, which stands in for the local Map, Shuffle and Reduce."""
+"""Sending a job to Hadoop: its settings, what is shipped to the nodes, and how the job is set up there."""
 
 import os
-import shlex
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import cloudpickle
 from luigi.configuration import get_config
 
-from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.dag.run import Run
+from luigi_mapreduce.budget import MB, Budget
+from luigi_mapreduce.dag import command, settings
+from luigi_mapreduce.dag.assignment import Assignment, Snapshot
+from luigi_mapreduce.dag.parcel import Parcel, Prepared
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hadoop import archives, wire
+from luigi_mapreduce.hadoop.client import Hadoop
+from luigi_mapreduce.hadoop.paths import goes_to_hadoop
+from luigi_mapreduce.hadoop.remote import Remote, RemoteFile
+from luigi_mapreduce.hadoop.request import Shipment
+from luigi_mapreduce.hadoop.stage import HadoopPipeline
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs.targets import is_hdfs
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.stages.pipeline import Pipeline
+from luigi_mapreduce.stages.merge import Presentation
+from luigi_mapreduce.stages.pipeline import Advance, Pipeline
+from luigi_mapreduce.store import reads
+from luigi_mapreduce.store.modules import UserCode, is_library_class
 from luigi_mapreduce.views.terminal import say
 
-if TYPE_CHECKING:
-    from luigi_mapreduce.hadoop.remote import Remote
-    from luigi_mapreduce.hadoop.request import Cargo
-    from luigi_mapreduce.jobs.assignment import Assignment
-    from luigi_mapreduce.jobs.job import Job
+# Each submission may show the nodes to lack something more.
+SUBMISSIONS = 5
+LARGEST_UNDECLARED = 256 * MB
+PATH_KINDS = ("file", "path", "folder", "pattern")
 
 
-class Watcher:
-    def track(self, application: str, url: str) -> None:
-        say(f"Hadoop job {application}" + (f": {url}" if url else ""), error=True)
-
-    def advance(self, mapped: float, reduced: float) -> None:
-        pass
-
-
-def on_hadoop(run: Run, assignment: "Assignment") -> Pipeline:
-    from luigi_mapreduce.hadoop.remote import RemoteFile
-    from luigi_mapreduce.hadoop.stage import HadoopPipeline
-
-    request = run.manifest.request
-    assert assignment.remote
-    return HadoopPipeline(
-        **vars(run.pipeline),
-        name=run.occasion.job,
-        remote=assignment.remote,
-        files=[RemoteFile.of(path, version) for path, version in request.inputs.items() if is_hdfs(path)],
-        pack=partial(_pack, assignment),
-        finish_fingerprint=digest(request.code, request.options),
-        watcher=Watcher(),
-    )
-
-
-def remote_for(job: "Job", inputs: list[str], result: str) -> "Remote":
+def remote_for(job: Any, inputs: list[str], result: str) -> Remote:
     """The job's options, over Luigi's usual [hadoop] settings."""
-    from luigi_mapreduce.hadoop.client import Hadoop
-    from luigi_mapreduce.hadoop.remote import Remote
 
     def setting(name: str) -> str:
         return str(get_config().get("hadoop", name, ""))
 
-    pairs = (each.partition("=") for each in (*job.jobconfs(), *shlex.split(job.hadoop_properties)))
-    properties = {name: value for name, _, value in pairs}
+    properties = job.cluster_properties()
     if queue := job.queue or setting("pool"):
         properties["mapreduce.job.queuename"] = queue
     if counts := properties.keys() & {"mapreduce.job.reduces", "mapred.reduce.tasks"}:
         raise RunError(f"Set the number of reducers with --partitions, not with {counts.pop()}.")
-    if is_hdfs(result) and (job.format not in ("", "tsv") or job._feeds_typed_rows):
-        raise RunError(
-            "A result on HDFS is text alone: --format, and typed rows for a next job, need a local --output."
-        )
     return Remote(
         Hadoop(setting("command"), setting("streaming-jar"), properties),
-        [path.rstrip("/") for path in inputs if is_hdfs(path)],
-        result.rstrip("/") if is_hdfs(result) else None,
+        [path.rstrip("/") for path in inputs if goes_to_hadoop(path)],
+        result.rstrip("/") if goes_to_hadoop(result) else None,
         job.node_python or setting("python-executable") or "python{}.{}".format(*sys.version_info),
         setting("staging"),
     )
 
 
-def _pack(assignment: "Assignment") -> "Cargo":
-    import cloudpickle
-
-    from luigi_mapreduce.hadoop import archives
-    from luigi_mapreduce.hadoop.request import Cargo
-
-    job, code = assignment.job, assignment.code
-    side_files = {path: f"side-files/{number}/{Path(path).name}" for number, path in enumerate(assignment.side_files)}
-    others = {
-        place: file for path, name in side_files.items() for place, file in archives.tree(Path(path), name).items()
-    }
-    # Where the job's code may look for a side file: as JobTask placed it, and at its relative path.
-    links = [each for each in job.extra_files() if isinstance(each, tuple | list)]
-    links += [(path, link) for path in side_files for link in (path, Path(path).name)]
-    for module in job.extra_modules():
-        source = Path(getattr(module, "__path__", [module.__file__])[0])
-        others |= archives.tree(source, "/".join([*module.__name__.split(".")[:-1], source.name]))
-    return Cargo(
-        cloudpickle.dumps(partial(_kernel_on_node, job, assignment.takes_typed_rows, links)),
-        archives.code({name: module.path for name, module in code.modules.items()}, others),
-        archives.libraries(code.libraries),
-        side_files,
+def on_hadoop(
+    local: Pipeline,
+    job: Any,
+    assignment: Assignment,
+    prepared: Prepared,
+    snapshot: Snapshot,
+    presentation: Presentation,
+    advance: Advance,
+) -> Pipeline:
+    """The same job's stages, with a Hadoop job for those in the middle."""
+    assert assignment.remote
+    packer = Packer(job, assignment, prepared.parcel)
+    inputs = snapshot.request.inputs
+    return HadoopPipeline(
+        **vars(local),
+        name=assignment.name,
+        remote=assignment.remote,
+        files=[RemoteFile.of(path, version) for path, version in inputs.items() if goes_to_hadoop(path)],
+        pack=packer.pack,
+        review=packer.review,
+        presentation=presentation,
+        finish_fingerprint=digest(prepared.merge, assignment.options),
+        watcher=_Watcher(job, advance),
+        partition_by=assignment.output.partition_by,
     )
 
 
-def _kernel_on_node(
-    job: "Job", typed_rows: bool, links: list[Any], budget: Budget, side_files: Mapping[str, str]
-) -> Kernel:
-    job._side_files_on_node = side_files
-    for path, link in links:
-        if not os.path.isabs(link) and ".." not in Path(link).parts:
-            Path(link).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                os.symlink(side_files[os.fspath(path)], os.path.normpath(link))
-    return job.kernel(typed_rows, budget)
+@dataclass
+class _Watcher:
+    job: Any
+    share: Advance
+
+    def track(self, application: str, url: str) -> None:
+        say(f"Hadoop job {application}" + (f": {url}" if url else ""), error=True)
+        if url:
+            self.job.set_tracking_url(url)
+
+    def advance(self, mapped: float, reduced: float) -> None:
+        self.share((mapped + reduced) / 2)
+
+
+@dataclass
+class Packer:
+    """Ships the job with its side files, and with whatever else its code was seen to read."""
+
+    job: Any
+    assignment: Assignment
+    parcel: Parcel
+    _wanted: set[str] = field(default_factory=set)
+    _submissions: int = 0
+
+    def pack(self) -> Shipment:
+        """What the last run read is shipped from the start."""
+        job, assignment, parcel = self.job, self.assignment, self.parcel
+        earlier = assignment.output.manifest()
+        self._wanted |= {"variable:TZ", *(key for key in (earlier.reads if earlier else ()) if _can_ship(key))}
+        wanted = [(reads.kind_of(key), reads.name_of(key)) for key in sorted(self._wanted)]
+        seen = [path for kind, name in wanted if kind in PATH_KINDS for path in _paths(kind, name)]
+        places = {
+            path: f"side-files/{at}/{Path(path).name}"
+            for at, path in enumerate(dict.fromkeys([*assignment.side_files, *seen]))
+        }
+        others = {
+            inside: file
+            for path, at in places.items()
+            for inside, file in archives.tree(Path(job.side_file(path)), at).items()
+        }
+        code = UserCode(each for each in type(job).__mro__ if not is_library_class(each))
+        libraries = {*parcel.packages, *(name for kind, name in wanted if kind == "module")}
+        for module in job.extra_modules():
+            source = Path(getattr(module, "__path__", [module.__file__])[0])
+            if code.has_module(module.__name__):
+                others |= archives.tree(source, "/".join([*module.__name__.split(".")[:-1], source.name]))
+            else:
+                libraries.add(module.__name__.partition(".")[0])
+        modules, imported = code.imported_by(parcel.modules)
+        # Where the job's code may look for a file: by the name given, at its relative path, and as JobTask placed it.
+        links = [
+            *assignment.links,
+            *((path, path) for path in places),
+            *((p, Path(p).name) for p in assignment.side_files),
+        ]
+        given = settings.configured() | parcel.typed_settings
+        sections = tuple(f"{name} " for kind, name in wanted if kind == "section")
+        on_node = OnNode(
+            parcel,
+            b"",
+            command.current(),
+            assignment.upstream_results,
+            links,
+            {name: os.environ[name] for kind, name in wanted if kind == "variable" and name in os.environ},
+            parcel.typed_settings
+            | {n: v for n, v in given.items() if ("setting", n) in wanted or n.startswith(sections)},
+        )
+        with suppress(RunError):  # The nodes may do without it.
+            on_node.by_value = parcel.by_value(type(job))
+        return Shipment(
+            cloudpickle.dumps(on_node.open),
+            archives.code(modules, others),
+            archives.libraries(libraries | imported),
+            places,
+        )
+
+    def review(self, found: reads.Reads) -> bool:
+        """Whether the nodes lacked something that is now to be shipped. Otherwise their reads are made to hold here."""
+        self._submissions += 1
+        # A node has its own packages and modules, and may have its own value of a variable such as HOME.
+        for key in [key for key in found if _is_nodes_own(key, found[key])]:
+            del found[key]
+            found.update({key: reads.current(key)} if reads.kind_of(key) in ("variable", "variables") else {})
+        if not (lacking := set(reads.changed(found))):
+            found |= {key: reads.current(key) for key in (f"package:{name}" for name in self.parcel.packages)}
+            return False
+        for key in sorted(lacking):
+            if key in self._wanted or not _can_ship(key) or self._submissions == SUBMISSIONS:
+                raise RunError(
+                    f"The job reads {reads.label(key)}, which is not the same on the Hadoop nodes as here. "
+                    "Return a file from extra_files() and open it as self.side_file(path), or read it in init_local."
+                )
+        self._wanted |= lacking
+        say(f"The job reads {', '.join(map(reads.label, sorted(lacking)[:5]))}. Shipping that too.", error=True)
+        return True
+
+
+@dataclass
+class OnNode:
+    """The job as a node gets it."""
+
+    parcel: Parcel
+    by_value: bytes
+    command: command.Command | None
+    upstream_results: dict[str, str]
+    links: list[tuple[str, str]]
+    variables: dict[str, str]
+    settings: settings.Settings
+
+    @contextmanager
+    def open(self, budget: Budget, side_files: Mapping[str, str]) -> Iterator[tuple[Kernel, reads.Reads]]:
+        """Around a task: its kernel, and what the job's code reads."""
+        for path, link in self.links:
+            if _is_inside(link) and not os.path.lexists(link):
+                Path(link).parent.mkdir(parents=True, exist_ok=True)
+                os.symlink(side_files[path], os.path.normpath(link))
+        os.environ.update(self.variables | dict(os.environ))
+        settings.apply(self.settings)
+        job = self.parcel.unpack(self.parcel.import_class() or self.parcel.load_class(self.by_value))
+        job._upstream_results = self.upstream_results
+        job._side_file_places = partial(_place, side_files)
+        with command.acting_for(self.command), self.parcel.recording(job) as found:
+            yield job.kernel(bool(self.upstream_results), budget), found
+
+
+def _place(side_files: Mapping[str, str], path: str) -> str:
+    return side_files.get(path, path)
+
+
+def _is_inside(path: str) -> bool:
+    return not os.path.isabs(path) and ".." not in Path(path).parts and os.path.normpath(path) != "."
+
+
+def _paths(kind: str, name: str) -> list[str]:
+    return reads.matching(name) if kind == "pattern" else [name] if os.path.exists(name) else []
+
+
+def _can_ship(key: str) -> bool:
+    kind, name = reads.kind_of(key), reads.name_of(key)
+    if kind not in PATH_KINDS:
+        return kind in ("variable", "setting", "section", "module")
+    return _is_inside(name) and sum(map(os.path.getsize, reads.matching(name))) <= LARGEST_UNDECLARED
+
+
+def _is_nodes_own(key: str, value: str) -> bool:
+    kind, name = reads.kind_of(key), reads.name_of(key)
+    if kind in (*PATH_KINDS, "status"):
+        return any(f"{part}/" in f"{name}/" for part in (wire.CODE, wire.LIBRARIES))
+    return kind in ("package", "variables") or (kind == "variable" and value != reads.MISSING)

@@ -1,7 +1,6 @@
-"""When it is safe to fork, and how processes end together.
+"""How processes end together, and whether one can fork.
 
-Polars hangs in a child forked from a process that has run a query. So workers are forked only from a process that has
-not, and any other hands its run to a fresh interpreter.
+Polars hangs in a child forked from a process that has run a query.
 """
 
 import _thread
@@ -16,19 +15,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from threading import Thread, current_thread, main_thread
-from traceback import walk_stack
 from types import FrameType
 from typing import NoReturn
 
-import polars as pl
-from luigi.worker import fork_lock
+from luigi.worker import TaskProcess
 
 from luigi_mapreduce.views.terminal import say
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
 THREADS = Path("/proc/self/task")
-
-_is_helper = False
 
 
 class Stopped(SystemExit, KeyboardInterrupt):
@@ -38,17 +32,18 @@ class Stopped(SystemExit, KeyboardInterrupt):
     """
 
 
-class _Polars:
+class Polars:
+    """What Polars has done in this process and its parents."""
+
     # A child that imports us late cannot know what its parent did.
-    is_stuck = multiprocessing.parent_process() is not None
-    ran_before_fork = False
-    # Where threads cannot be listed, only a fresh interpreter is known to be clean.
-    is_known_idle = False
+    is_stuck = multiprocessing.parent_process() is not None and multiprocessing.get_start_method() == "fork"
+    _ran_before_fork = False
 
     @classmethod
     def has_run(cls) -> bool:
+        """Where threads cannot be listed, it may have."""
         if not THREADS.is_dir():
-            return not cls.is_known_idle
+            return True
         for thread in THREADS.iterdir():
             with suppress(OSError):
                 if (thread / "comm").read_text().startswith(("polars-0", "async-executor", "tokio")):
@@ -56,53 +51,36 @@ class _Polars:
         return False
 
     @classmethod
-    def before_fork(cls) -> None:
-        cls.ran_before_fork = cls.has_run()
+    def _before_fork(cls) -> None:
+        cls._ran_before_fork = cls.has_run()
 
     @classmethod
-    def after_fork(cls) -> None:
-        cls.is_stuck |= cls.ran_before_fork
+    def _after_fork(cls) -> None:
+        cls.is_stuck |= cls._ran_before_fork
 
 
-def _free_fork_lock() -> None:
-    """Luigi forks with this lock held, and a job's process needs it to fork its own workers."""
-    if fork_lock.locked():
-        fork_lock.release()
+os.register_at_fork(before=Polars._before_fork, after_in_child=Polars._after_fork)
 
 
-os.register_at_fork(before=_Polars.before_fork, after_in_child=_Polars.after_fork)
-os.register_at_fork(after_in_child=_free_fork_lock)
+def is_luigis_child() -> bool:
+    """Whether Luigi has started this process for one task, as it does when it has several workers."""
+    return isinstance(multiprocessing.current_process(), TaskProcess)
 
 
-def can_use_polars() -> bool:
-    return not _Polars.is_stuck
-
-
-def can_fork() -> bool:
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    return method == "fork" and not (multiprocessing.current_process().daemon or _Polars.is_stuck or _Polars.has_run())
-
-
-def prepare_polars(threads: int | None) -> None:
-    """Call before this process's first query, after which its thread count is fixed."""
-    _Polars.is_known_idle = False
-    if threads and "POLARS_MAX_THREADS" not in os.environ:
-        os.environ["POLARS_MAX_THREADS"] = str(threads)
-        pl.Config.reload_env_vars()
-
-
-def stop_on_signals() -> None:
+def stop_on_signals(says_so: bool = False) -> None:
     """Make Ctrl-C and SIGTERM unwind this process, so that it ends its workers and its Hadoop job."""
-    last, usual_hook = -math.inf, sys.unraisablehook
+    last, usual_hook, process = -math.inf, sys.unraisablehook, os.getpid()
 
     def stop(number: int, frame: FrameType | None) -> None:
         nonlocal last
-        if frame and any(each.f_code is stop_again.__code__ for each, _ in walk_stack(frame)):
+        while frame and frame.f_code is not stop_again.__code__:
+            frame = frame.f_back
+        if frame:
             _signal_soon(number)  # What is raised in that hook is lost for good.
         # One Ctrl-C arrives twice, from the terminal and from the parent.
         elif time.monotonic() - last > 1:
             last = time.monotonic()
-            if multiprocessing.parent_process() is None and not _is_helper:
+            if says_so and os.getpid() == process:
                 _say_stopped()
             raise Stopped(128 + number)
 
@@ -117,7 +95,7 @@ def stop_on_signals() -> None:
 
     if current_thread() is main_thread():
         sys.unraisablehook = stop_again
-        for number in SIGNALS:
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
 
 
@@ -135,47 +113,32 @@ def _say_stopped() -> None:
     atexit.register(say, "Stopped. Finished work is kept: run the same command to go on.", error=True)
 
 
-def die_on_signals() -> None:
-    """A worker has nothing to clean up: what it has not committed does not count."""
-    for number in SIGNALS:
-        signal.signal(number, lambda number, _frame: _die(128 + number))
-
-
-@cache
 def follow(parent: int) -> None:
-    """In a process that Luigi started for a job: stop when told to, and never outlive the parent."""
-    stop_on_signals()
-    die_with_parent(parent)
+    """In a child: stop when told to, and never outlive the parent."""
 
-
-def die_with_parent(parent: int) -> None:
-    def watch() -> None:
+    def watch() -> NoReturn:
         while os.getppid() == parent:
             time.sleep(0.05)
-        _die(1)
+        try:
+            kill_descendants(os.getpid())
+        finally:
+            os._exit(1)
 
+    stop_on_signals()
     Thread(target=watch, daemon=True).start()
 
 
+def follow_luigi() -> None:
+    """Tie a process that Luigi has started for one of our tasks to the worker."""
+    if (parent := multiprocessing.parent_process()) and parent.pid and is_luigis_child():
+        follow(parent.pid)
+
+
 def kill_descendants(pid: int) -> None:
+    """End all that a process has started."""
     import psutil
 
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
                 child.kill()
-
-
-def _die(code: int) -> NoReturn:
-    try:
-        kill_descendants(os.getpid())
-    finally:
-        os._exit(code)
-
-
-def become_helper(parent: int) -> None:
-    """In a fresh interpreter, which is free to fork and leaves it to its parent to say that it was stopped."""
-    global _is_helper
-    _is_helper = _Polars.is_known_idle = True
-    multiprocessing.set_start_method("fork")
-    follow(parent)

@@ -2,20 +2,22 @@
 
 import argparse
 import datetime
+import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import luigi
 from luigi.parameter import ParameterException
-from luigi.task import MixinNaiveBulkComplete
+from luigi.task import MixinNaiveBulkComplete, flatten
 from luigi.task_register import Register, TaskClassException
 
+from luigi_mapreduce.dag.command import NewInEachCommand
 from luigi_mapreduce.jobs import command_line
-from luigi_mapreduce.jobs.builds import NewInEachBuild
 from luigi_mapreduce.jobs.command_line import JobFailed
 from luigi_mapreduce.jobs.job import Job
-from luigi_mapreduce.jobs.options import Option, PathOption, whole_number
+from luigi_mapreduce.jobs.options import Option, Paths, as_whole_values, whole_number
 from luigi_mapreduce.views.terminal import count, say
 
 
@@ -26,13 +28,14 @@ def _date(text: str) -> datetime.date:
         raise ValueError("give a date such as 2026-01-05") from None
 
 
-class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
+class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
     """Runs the days that are missing or stale. A day that fails does not stop the others."""
 
     job = Option(str, "", "The job's name. Its own options may follow.")
-    input_path = PathOption("Also --input. Each day's input, with {date} or, say, {date:%%Y/%%m/%%d}.")
-    output_path = PathOption("Also --output. Each day's output folder. Default: out/<Job>/{date}.")
+    input_path = Paths("Also --input. Each day's input, with {date} or, say, {date:%%Y/%%m/%%d}.")
+    output_path = Option(os.path.expanduser, "", "Also --output. Each day's output folder. Default: out/<Job>/{date}.")
     date = Option[datetime.date | None](_date, None, "The day, or the first of a range. Default: yesterday.")
+    date.positional = True  # RangeDaily gives a task its day by position.
     until = Option[datetime.date | None](_date, None, "The last day of a range.")
     days = Option[int | None](whole_number(1), None, "Run this many days, ending with --date.")
     options: Any = luigi.DictParameter(default={}, positional=False, description="The job's options, as JSON.")
@@ -40,6 +43,7 @@ class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
         """On the command line, the options of the job that --job names are also this task's."""
+        command_line.adopt_if_root(cls)
         own: list[tuple[str, Any]] = super().get_params()
         if cls.get_task_family() in sys.argv:
             parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -49,21 +53,32 @@ class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
                 return own + [(name, each) for name, each in job.get_params() if name not in dict(own)]
         return own
 
+    @classmethod
+    def from_str_params(cls, params_str: dict[str, Any]) -> Any:
+        """These are whole values, whatever the command line repeats."""
+        return super().from_str_params(as_whole_values(cls, params_str))
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._jobs = self._make_jobs()
 
     def requires(self) -> list[Job]:
+        """The job of each day."""
         return [] if self._only_shows else self._jobs
 
     def complete(self) -> bool:
+        """Whether every day is."""
         return not self._only_shows and all(job.complete() for job in self._jobs)
 
-    def run(self) -> None:
+    def run(self) -> Iterator[Any]:
+        """Only a dry run or a trace is left to do here."""
+        if not self._only_shows:
+            return
+        yield [job.clone(trace=False, trace_key="") for job in self._jobs if not job.dry_run]
         failures = []
-        for job in self._jobs if self._only_shows else ():
+        for job in self._jobs:
             try:
-                job.run()
+                yield from job.run()
             except JobFailed as failure:
                 failures.append(str(failure))
         if failures:
@@ -86,10 +101,9 @@ class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
         dates = [first + datetime.timedelta(offset) for offset in range((last - first).days + 1)]
         options = {name.replace("-", "_"): value for name, value in self.options.items()}
         for name, value in self.param_kwargs.items():
-            if not hasattr(type(self), name) and value != parameters[name]._default:
+            is_set = not hasattr(type(self), name) and not parameters[name].has_task_value(self.job, name)
+            if is_set or (not hasattr(type(self), name) and value != parameters[name].task_value(self.job, name)):
                 options[name] = value
-        if len(dates) > 1 and (command_line.workers() or 1) > 1:
-            options.setdefault("cores", 1)  # Luigi's workers then take a day each.
         output = self.output_path or f"out/{self.job}/{{date}}"
         if len({_fill(output, date) for date in dates}) < len(dates):
             raise ParameterException("--output must hold {date}, or the days would overwrite each other.")
@@ -99,7 +113,10 @@ class DailyBatch(NewInEachBuild, MixinNaiveBulkComplete, luigi.WrapperTask):
             raise ParameterException(f"--options: {self.job} has no option {unknown[0]}.")
 
         def of_day(date: datetime.date) -> dict[str, Any]:
-            paths = {"input_path": _fill(self.input_path, date), "output_path": _fill(output, date)}
+            paths = {
+                "input_path": [_fill(each, date) for each in flatten(self.input_path)],
+                "output_path": _fill(output, date),
+            }
             return paths | ({"date": date} if "date" in parameters else {})
 
         return [job(**options | of_day(date)) for date in dates]

@@ -1,19 +1,25 @@
 """Luigi parameters that answer a bad value with one line."""
 
+import argparse
 import codecs
+import json
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 import luigi
-from luigi.parameter import ParameterException
+import msgspec
+from luigi.cmdline_parser import CmdlineParser
+from luigi.parameter import ParameterException, ParameterVisibility
+from luigi.task import flatten
 
 from luigi_mapreduce.budget import GB, KB, MB
 from luigi_mapreduce.formats.dialect import dialect_for
-from luigi_mapreduce.jobs import command_line
 
 T = TypeVar("T")
 UNITS = {"": 1, "k": KB, "m": MB, "g": GB}
@@ -22,10 +28,17 @@ UNITS = {"": 1, "k": KB, "m": MB, "g": GB}
 class Option(luigi.Parameter[Any], Generic[T]):
     """`read` turns what was typed into the value, or raises ValueError with what it expects."""
 
-    def __init__(self, read: Callable[[str], T], default: T, description: str) -> None:
-        shown = "" if default in (None, "") else f" Default: {default}."
-        super().__init__(default=default, description=description + shown, positional=False)
-        self._read = read
+    def __init__(self, read: Callable[[str], T], default: T, description: str, secret: bool = False) -> None:
+        shown = "" if default in (None, "", ()) else f" Default: {default}."
+        visibility = ParameterVisibility.HIDDEN if secret else ParameterVisibility.PUBLIC
+        super().__init__(
+            default=default, description=_help(description + shown), positional=False, visibility=visibility
+        )
+        self._read, self._unset, self.flag = read, default, ""
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        super().__set_name__(owner, name)
+        self._name, self.flag = name, "--" + name.removesuffix("_path").replace("_", "-")
 
     @overload
     def __get__(self, instance: None, owner: Any) -> "Option[T]": ...
@@ -35,47 +48,96 @@ class Option(luigi.Parameter[Any], Generic[T]):
         return super().__get__(instance, owner)
 
     def parse(self, x: str) -> Any:
+        """From text to the value."""
         try:
-            return self._read(x) if x else self._default
+            return self._read(x) if x else self._unset
         except ValueError as error:
-            raise ParameterException(f"{self._flag} {x!r}: {error}.") from None
+            raise ParameterException(f"{self.flag} {x!r}: {error}.") from None
 
     def serialize(self, x: Any) -> str:
+        """From the value to text."""
         return "" if x is None else str(x)
 
     def normalize(self, x: Any) -> Any:
+        """A value given in Python is checked as if it had been typed."""
         return self.parse(",".join(map(str, x)) if isinstance(x, list | tuple) else self.serialize(x))
 
-    @property
-    def _flag(self) -> str:
-        return "--" + str(self._attribute_name).removesuffix("_path").replace("_", "-")
 
-    def _parser_kwargs(self, param_name: str, task_name: str | None = None) -> dict[str, Any]:  # type: ignore[override]
-        def not_empty(text: str) -> str:
-            # Luigi would take an empty value, as from an unset shell variable, for the default.
-            return text or sys.exit(f"{self._flag} is empty. Give it a value, or leave it out.")
+class Repeated(Option[Any]):
+    """A flag that may be given many times. Its value is a tuple; in Python, give a list, or a dict for `name=value`."""
 
-        return {**super()._parser_kwargs(param_name, task_name), "type": not_empty}
+    def __init__(self, read: Callable[[str], Any], description: str, secret: bool = False) -> None:
+        super().__init__(read, (), description, secret)
+
+    def parse(self, x: str) -> Any:
+        """From one value, or from a JSON list of them."""
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return self.normalize(msgspec.json.decode(x, type=list[str]))
+        return self.normalize(self._typed_with(x) or x)
+
+    def serialize(self, x: Any) -> str:
+        """One value stands alone."""
+        values = [x] if isinstance(x, str) else list(map(str, x))
+        return json.dumps(values, ensure_ascii=False) if len(values) > 1 else "".join(values)
+
+    def normalize(self, x: Any) -> Any:
+        """Always a tuple."""
+        values = [f"{name}={value}" for name, value in x.items()] if isinstance(x, Mapping) else flatten(x)
+        return tuple(Option.parse(self, str(each)) for each in values if str(each))
+
+    def _typed_with(self, last: str) -> list[str]:
+        """Luigi keeps only the last value of a flag, so the others are read from the command line."""
+        parser = CmdlineParser.get_instance()
+        for name in [name for name, value in vars(parser.known_args).items() if value is last] if parser else ():
+            if name.endswith(self._name):
+                again = argparse.ArgumentParser(add_help=False)
+                again.add_argument("--" + name.replace("_", "-"), action="append", dest="values", default=[])
+                values = again.parse_known_args()[0].values
+                if "" in values:
+                    raise ParameterException(f"{self.flag} is empty. Give it a value, or leave it out.")
+                return values if values[-1:] == [last] else []
+        return []
 
 
-class PathOption(Option[str]):
-    """Only our tasks have one, so it is where we learn that the command line's task is ours."""
+class Paths(Repeated):
+    """One path as text, or several as a tuple."""
 
     def __init__(self, description: str) -> None:
-        super().__init__(os.path.expanduser, "", description)
+        super().__init__(os.path.expanduser, description)
 
-    def _parser_kwargs(self, param_name: str, task_name: str | None = None) -> dict[str, Any]:  # type: ignore[override]
-        # Luigi asks for a flag without a task's name only for the root task, and before it reads its own settings.
-        if task_name is None:
-            command_line.adopt()
-        return super()._parser_kwargs(param_name, task_name)
+    def normalize(self, x: Any) -> Any:
+        """Text, unless there are several."""
+        paths = super().normalize(x)
+        return paths if len(paths) > 1 else "".join(paths)
+
+
+def as_whole_values(task: Any, texts: dict[str, Any]) -> dict[str, Any]:
+    """Serialised parameters, with each repeated one as a list, which nothing on the command line adds to."""
+    single = (
+        name for name, text in texts.items() if isinstance(getattr(task, name, None), Repeated) and text[:2] != '["'
+    )
+    return texts | {name: json.dumps([texts[name]], ensure_ascii=False) for name in single}
+
+
+def is_luigi_command() -> bool:
+    """Whether this process is `luigi` or `python -m luigi`."""
+    return bool(sys.argv) and Path(sys.argv[0].removesuffix("__main__.py")).name == "luigi"
+
+
+def _help(description: str) -> str:
+    """After a mistyped flag, argparse would list every flag that has a description."""
+    is_wanted = not is_luigi_command() or any(word.startswith("--he") for word in sys.argv)
+    return description if is_wanted else argparse.SUPPRESS
 
 
 def flag(description: str) -> luigi.BoolParameter:
-    return luigi.BoolParameter(default=False, description=description, positional=False)
+    """An option that is off unless it is given."""
+    return luigi.BoolParameter(default=False, description=_help(description), positional=False)
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """Reads a whole number in a range."""
+
     def read(text: str) -> int:
         if not text.isdecimal() or int(text) < least or (most is not None and int(text) > most):
             raise ValueError(f"give a whole number from {least}" + (f" to {most}" if most else " up"))
@@ -85,6 +147,8 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
 
 
 def byte_size(least: int) -> Callable[[str], int]:
+    """Reads a size such as 64MB."""
+
     def read(text: str) -> int:
         match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]?)i?b?", text.strip().lower())
         if not match or (size := int(float(match[1]) * UNITS[match[2]])) < least:
@@ -95,6 +159,8 @@ def byte_size(least: int) -> Callable[[str], int]:
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
+    """Reads one of some words, in any case."""
+
     def read(text: str) -> str:
         if text.lower() not in choices:
             raise ValueError(f"give one of {', '.join(choices)}")
@@ -104,6 +170,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 
 def encoding(text: str) -> str:
+    """Reads the name of an encoding."""
     try:
         "".encode(text)
         codecs.getincrementaldecoder(text)
@@ -113,11 +180,13 @@ def encoding(text: str) -> str:
 
 
 def properties(text: str) -> str:
+    """Reads `name=value` pairs."""
     if not all("=" in each for each in shlex.split(text)):
-        raise ValueError("give name=value pairs, parted by spaces")
+        raise ValueError("give name=value pairs, separated by spaces")
     return text
 
 
 def delimiter(text: str) -> str:
+    """Reads a separator or its name."""
     dialect_for(text)
     return text

@@ -1,22 +1,28 @@
 """Running a job on a few lines, for a test of one's own."""
 
 import tempfile
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames
-from luigi_mapreduce.counters import Grouped, grouped
+from luigi_mapreduce.counters import Grouped
+from luigi_mapreduce.dag.command import Command
+from luigi_mapreduce.dag.parcel import prepare
+from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.formats.rows import typed_rows
-from luigi_mapreduce.jobs.assignment import Assignment
+from luigi_mapreduce.jobs import places
 from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.stages.pipeline import Fingerprints
 from luigi_mapreduce.store.output import Output
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What `run_job` gives."""
+
     rows: list[tuple[Any, ...]]
     counters: Grouped
     text: str
@@ -33,17 +39,29 @@ def run_job(job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[s
             content = [content] if isinstance(content, str) else content
             path.write_bytes("".join(line.removesuffix("\n") + "\n" for line in content).encode())
         output = Output(folder / "out", folder / "out" / "result.tsv")
-        output.create()
-        assignment = Assignment(job.detached(), [str(folder / "in")], False, True, [], output, None, 1, "")
-        assignment.job.init_local()
-        run = assignment.start(assignment.snapshot(), [])
-        run.pipeline.run_in_turn()
-        work = run.publish()
+        counters = _run(job, str(folder / "in"), output)
         rows = [
             row for line in output.typed_rows.read_bytes().splitlines() for row in typed_rows(frames.from_line(line))
         ]
         return Outcome(
             rows,
-            grouped(work.counters, names.ALWAYS_SHOWN),
+            counters,
             output.result.read_bytes().decode(errors="surrogateescape"),
         )
+
+
+def _run(job: Job, source: str, output: Output) -> Grouped:
+    """Each step gets a job of its own, as it does in a worker."""
+    output.create()
+    assignment = places.assignment_alone(job, source, output)
+    prepared = prepare(job, "")
+    snapshot = assignment.snapshot(assignment.listing(), prepared)
+    run = Run(assignment, prepared, snapshot, Fingerprints("", ""), [], Command.new(), time.time())
+
+    def unpacked() -> Any:
+        return prepared.parcel.unpack(type(job))
+
+    for steps in run.pipeline(unpacked()).rounds():
+        for step in steps:
+            run.pipeline(unpacked()).execute(step)
+    return run.publish(last := unpacked(), run.pipeline(last)).counters

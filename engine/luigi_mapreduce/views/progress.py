@@ -1,11 +1,8 @@
-"""Progress across all workers. Each writes its own slot of shared memory, and one thread shows the sums."""
+"""How far a run has got: live bars for a terminal, and plain lines for a log."""
 
-import mmap
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from threading import Event, Thread
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from luigi_mapreduce.store.record import STAGES
@@ -20,38 +17,32 @@ QUIET_IN_TERMINAL, QUIET_IN_LOG = 0.4, 3.0
 
 
 class StageProgress:
-    """Made before the workers are forked, so that they share it."""
+    """The tasks of one stage, each weighed by the bytes that it has to get through."""
 
     def __init__(self, sizes: Sequence[int], reused: Sequence[bool]) -> None:
         self.sizes = [max(1, each) for each in sizes]
         self.total = sum(self.sizes)
         self.reused = sum(reused)
-        self.shares = memoryview(mmap.mmap(-1, 8 * len(sizes))).cast("d")
-        for index, is_reused in enumerate(reused):
-            self.shares[index] = float(is_reused)
+        self.shares = list(map(float, reused))
         self._at_start = self.done
         self._started = self._last_busy = time.monotonic()
 
-    def advancer(self, index: int) -> Callable[[float], None]:
-        """Takes the share of a task that is done. Only `finish` makes that the whole."""
-
-        def advance(share: float) -> None:
-            self.shares[index] = min(share, 0.99)
-
-        return advance
-
-    def finish(self, index: int) -> None:
-        self.shares[index] = 1.0
+    def update(self, shares: Sequence[float]) -> None:
+        """Take the share that is done of each of the first tasks."""
+        self.shares[: len(shares)] = map(max, shares, self.shares)
 
     @property
     def done(self) -> float:
+        """In bytes."""
         return sum(share * each for share, each in zip(self.shares, self.sizes, strict=True))
 
     @property
     def is_finished(self) -> bool:
+        """Whether every task is."""
         return all(share == 1 for share in self.shares)
 
     def describe(self) -> str:
+        """The tasks that are done, the speed and the time left."""
         tasks = f"{sum(share == 1 for share in self.shares)}/{count(len(self.sizes), 'task')}"
         reused = f", {self.reused} reused" if self.reused else ""
         if not self.is_finished:
@@ -68,45 +59,21 @@ Stages = dict[str, StageProgress]
 
 
 class Display(Protocol):
+    """Is shown the stages again and again, then closed."""
+
     def show(self, stages: Stages) -> None: ...
     def close(self) -> None: ...
 
 
-class Progress:
-    def __init__(self) -> None:
-        self.stages: Stages = {}
-
-    def begin(self, stage: str, sizes: Sequence[int], reused: Sequence[bool]) -> StageProgress:
-        self.stages = {**self.stages, stage: StageProgress(sizes, reused)}
-        return self.stages[stage]
-
-    @contextmanager
-    def shown(self, displays: Sequence[Display], guard: AbstractContextManager[object]) -> Iterator[None]:
-        """`guard` is held while drawing: a fork at that moment would inherit a locked stream."""
-        stop = Event()
-
-        def keep_showing() -> None:
-            while not stop.wait(TICK):
-                with guard:
-                    for display in displays:
-                        display.show(self.stages)
-
-        thread = Thread(target=keep_showing, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
-            for display in displays:
-                display.close()
-
-
 def percent(stages: Stages) -> int:
-    return int(100 * sum(each.done / each.total for each in stages.values()) / len(STAGES))
+    """Of the whole run."""
+    return int(
+        100 * sum(each.done / each.total for each in stages.values()) / (3 if "hadoop" in stages else len(STAGES))
+    )
 
 
 def display_for_stderr() -> Display:
+    """Bars if stderr is a terminal."""
     return Bars() if sys.stderr.isatty() else PlainLines()
 
 
@@ -156,7 +123,7 @@ class Bars:
         table = Table.grid(
             Column(width=7), Column(), Column(width=4, justify="right"), Column(no_wrap=True), padding=(0, 1)
         )
-        for name in STAGES:
+        for name in ("split", "hadoop", "merge") if "hadoop" in stages else STAGES:
             stage = stages.get(name)
             share = stage.done / stage.total if stage else 0
             table.add_row(name, ProgressBar(1, share, width=18), f"{share:.0%}", stage.describe() if stage else "")

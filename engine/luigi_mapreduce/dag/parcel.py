@@ -1,0 +1,323 @@
+"""A job made ready to run: `init_local` is done, its state is hashed, and it can be set up again in any process."""
+
+import copy
+import functools
+import importlib
+import io
+import operator
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
+
+import luigi
+
+from luigi_mapreduce.budget import KB
+from luigi_mapreduce.dag import settings
+from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach, effects
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.store.modules import UserCode, is_library_class, product
+from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of
+from luigi_mapreduce.store.recorder import Recorder
+from luigi_mapreduce.store.state import Slot, instructions
+
+LARGE = 64 * KB
+CACHED_FUNCTION = type(functools.cache(len))
+
+
+class NeedsFixedSeed(Exception):
+    """The job calls `hash()`, whose answers differ between interpreters unless they are started with one seed."""
+
+
+class OtherCode(RunError):
+    """Importing the job gives other code or values than the command has."""
+
+
+@dataclass
+class Parcel:
+    """A job's class by name, and its state as pickles."""
+
+    module: str
+    name: str
+    token: str
+    """Tells the very class that was packed from a later one of its name."""
+    class_digest: str
+    """Of all that the class reaches, by which another interpreter knows that it has imported the same."""
+    values: dict[Slot, bytes]
+    modules: list[str]
+    """The user's modules that the job reaches."""
+    definitions: list[Slot]
+    """The classes and functions among those that a pickle may name."""
+    packages: list[str]
+    calls_hash: bool
+    path: list[str] = field(default_factory=lambda: list(map(str, sys.path)))
+    folder: str = field(default_factory=os.getcwd)
+    typed_settings: settings.Settings = field(default_factory=settings.typed)
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that `init_local` has set."""
+    _loaded: dict[Slot, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, reach: Reach, needed: set[Slot], class_digest: str, changed: dict[Slot, Any] | None = None) -> "Parcel":
+        """What cannot be pickled is left behind, unless it is `needed`."""
+        job, values = reach.job, {}
+        luigis = {
+            name: value for name, value in vars(job).items() if name in ("param_kwargs", "_task_id", "_Task__hash")
+        }
+        for slot, value in {**(changed or {}), **{("", n): v for n, v in (reach.attributes | luigis).items()}}.items():
+            try:
+                values[slot] = _dumps(value, job)
+            except Exception as error:
+                if (slot[0] or SELF, slot[1]) in needed:
+                    raise _cannot_send(f"{slot[0] or SELF}.{slot[1]}", error) from None
+        states = list(reach.states.values())
+        functions = [each for state in states for each in state.functions]
+        defined: list[Any] = [*functions, *(each for state in states for each in state.classes)]
+        return cls(
+            reach.kind.__module__.replace("__mp_main__", "__main__"),
+            reach.kind.__qualname__,
+            reach.kind._token,
+            class_digest,
+            values,
+            reach.modules(),
+            sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
+            sorted({name.partition(".")[0] for state in states for name in state.packages}),
+            any(map(_calls_hash, functions)),
+        )
+
+    def live_class(self) -> Any:
+        """The class, if this process has it as it was packed. A fork has; a new interpreter may have."""
+        waiting: list[Any] = [luigi.Task]
+        while waiting:
+            if vars(kind := waiting.pop()).get("_token") == self.token:
+                return kind
+            waiting += type.__subclasses__(kind)
+        with suppress(AttributeError, KeyError):
+            kind = operator.attrgetter(self.name)(sys.modules[self.module])
+            if class_digest(kind) == self.class_digest:
+                return kind
+        return None
+
+    def import_class(self) -> Any:
+        """In a new interpreter: the class, if importing its module gives the same."""
+        with suppress(Exception):
+            importlib.import_module(self.module)
+        return self.live_class()
+
+    def by_value(self, kind: type) -> bytes:
+        """The class with its code and its globals, for where importing it would not give the same."""
+        import cloudpickle
+
+        reach = Reach(kind)
+        slots = reach.follow_all()
+        values = {slot: getattr(sys.modules.get(slot[0]), slot[1], None) for slot in self.definitions}
+        values |= {slot: reach.namespaces[slot].get(slot[1]) for slot in slots if slot[0] in self.modules}
+        with ExitStack() as stack:
+            for module in {sys.modules[name] for name in ("__mp_main__", *self.modules) if name in sys.modules}:
+                if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            try:
+                return bytes(
+                    cloudpickle.dumps((kind, {slot: each for slot, each in values.items() if each is not None}))
+                )
+            except Exception as error:
+                names = sorted(".".join(slot) for slot in slots if reach.state(slot).digest is None)
+                raise _cannot_send(", ".join(names) or "A global that the job uses", error) from None
+
+    def load_class(self, by_value: bytes) -> Any:
+        """The reverse of `by_value`. What the class uses is put in its modules, where a pickle looks for it."""
+        if not by_value:
+            raise OtherCode(
+                f"A worker elsewhere cannot import {self.name} as the command has it. Define the job in a module, "
+                "and move a value that differs each time it is imported into init_local."
+            )
+        kind, values = pickle.loads(by_value)
+        for (module, name), value in values.items():
+            setattr(sys.modules.setdefault(module, ModuleType(module)), name, value)
+        return kind
+
+    def preload(self) -> None:
+        """Unpickle the large values here, so that forks share them. Polars' are left, lest it run before a fork."""
+        for slot, data in self.values.items():
+            if len(data) > LARGE and not any(word in data for word in (b"polars", b"cloudpickle", b"_the_job")):
+                with suppress(Exception):  # Each task then meets the error, and tells it.
+                    self._loaded[slot] = pickle.loads(data)
+
+    def unpack(self, kind: Any, is_forked: bool = False) -> Any:
+        """A job of its own for one task. This also sets the globals and variables that `init_local` set."""
+        job = object.__new__(kind)
+        large = frozenset(name for (_, name), data in self.values.items() if len(data) > LARGE)
+        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large)
+        sys.path += [each for each in self.path if each not in sys.path]
+        values = {
+            slot: self._loaded[slot] if is_forked and slot in self._loaded else _Unpickler(data, job).load()
+            for slot, data in self.values.items()
+        }
+        vars(job).update({name: value for (module, name), value in values.items() if not module})
+        if changed := {slot: value for slot, value in values.items() if slot[0]}:
+            (reach := Reach(job)).follow_all()
+            for slot, value in changed.items():
+                if slot[0] == SELF:
+                    setattr(kind, slot[1], value)
+                else:
+                    reach.namespaces[slot][slot[1]] = value
+        return job
+
+    @contextmanager
+    def recording(self, job: Any) -> Iterator[Reads]:
+        """Around a task: gives what the job's code reads in it."""
+        kind = type(job)
+        # A cache that was filled at import would hide the reads that filled it.
+        for owner in (*kind.__mro__, *filter(None, map(sys.modules.get, self.modules))):
+            for value in list(vars(owner).values()):
+                function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+                if isinstance(function, CACHED_FUNCTION):
+                    function.cache_clear()
+        recorder = Recorder(UserCode(each for each in kind.__mro__ if not is_library_class(each)), self.modules)
+        earlier = {name: os.environ.get(name) for name in self.variables}
+        with recorder.recording(settings.lookups()) as reads:
+            os.environ.update(self.variables)
+            try:
+                yield reads
+            finally:
+                for name, value in earlier.items():
+                    os.environ.pop(name, None)
+                    os.environ.update({} if value is None else {name: value})
+        if getattr(job, "version", None) is not None:
+            for key in [key for key in reads if kind_of(key) == UNSEEN]:
+                del reads[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": {}}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A job after `init_local`, with a hash of each thing that its code reaches, by the name that a user knows."""
+
+    parcel: Parcel
+    map: dict[str, str]
+    reduce: dict[str, str]
+    merge: dict[str, str]
+    reducer_only: set[str]
+    has_reducer: bool
+
+
+def prepare(job: Any, command: str) -> Prepared:
+    """Run `init_local` on a copy of the job, and hash and pack the outcome. Call it in isolation."""
+    job = copy.copy(job)
+    before, variables = Reach(job), dict(os.environ)
+    before.follow_all()
+    if not has_fixed_seed() and any(_calls_hash(each) for state in before.states.values() for each in state.functions):
+        raise NeedsFixedSeed
+    of_class = _class_digest(before)
+    job.init_local()
+    reach = before if job.init_local.__qualname__ == "Job.init_local" else Reach(job)
+    stages = reach.stages(job.common_options(), job.reducer_only())
+    changed = {
+        slot: getattr(type(job), slot[1]) if slot[0] == SELF else reach.namespaces[slot][slot[1]]
+        for slot in stages[-1] & before.states.keys()
+        if before.states[slot].digest != reach.states[slot].digest and not (slot[0] == SELF and slot[1] in vars(job))
+    }
+    needed = set() if (SELF, EVERYTHING) in stages[-1] else stages[-1]
+    parcel = Parcel.of(reach, needed | changed.keys(), of_class, changed)
+    parcel = replace(parcel, variables=dict(os.environ.items() - variables.items()))
+    for name in parcel.variables:
+        os.environ.pop(name)
+    os.environ.update(variables)
+    of_map, of_reduce, of_merge = (_digests(reach, slots, parcel, command) for slots in stages)
+    return Prepared(parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None)))
+
+
+def pack(job: Any) -> Parcel:
+    """A job that has not been prepared, to be prepared in another interpreter."""
+    (reach := Reach(job)).follow_all()
+    return Parcel.of(reach, reach.follow(["init_local"]), _class_digest(reach))
+
+
+def class_digest(kind: type) -> str:
+    """Of all that a job's class reaches."""
+    return _class_digest(Reach(kind))
+
+
+def has_fixed_seed() -> bool:
+    """Whether `hash()` answers here as it would in another interpreter with this environment."""
+    return not sys.flags.hash_randomization or os.environ.get("PYTHONHASHSEED", "").isdecimal()
+
+
+def _class_digest(reach: Reach) -> str:
+    """A job's look spares hashing its globals a second time."""
+    of_class = Reach(reach.kind)
+    of_class.borrow(reach)
+    return digest(sorted((slot, of_class.states[slot].digest or "") for slot in of_class.follow_all()))
+
+
+def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> dict[str, str]:
+    job = reach.job
+    is_pinned = getattr(job, "version", None) is not None
+    found = {
+        "luigi-mapreduce": product(),
+        "the job's class": digest([each.__qualname__ for each in reach.kind.__mro__]),
+    }
+    for module, name in slots:
+        label, state = f"{reach.kind.__name__ if module == SELF else module}.{name}", reach.states[module, name]
+        if state.digest is None and (module != SELF or ("", name) in parcel.values or name not in vars(job)):
+            found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
+        elif state.digest and reach.holds((module, name)):
+            found[label] = state.digest
+    homes = {*(each.__module__ for each in reach.classes), *(module for module, _ in slots)}.intersection(
+        parcel.modules
+    )
+    found |= {f"the top level of {name}": effect for name in homes if (effect := effects(name))}
+    found |= {f"${name}": digest(repr(value)) for name, value in parcel.variables.items()}
+    return found | ({"the seed of hash()": str(hash("seed"))} if parcel.calls_hash else {})
+
+
+def _calls_hash(function: Any) -> bool:
+    """In `__hash__` it only places an object in a dict."""
+    uses = any(("LOAD_GLOBAL", "hash") in operations for _, operations in instructions(function.__code__))
+    return uses and function.__name__ != "__hash__" and "hash" not in function.__globals__
+
+
+def _cannot_send(name: str, error: Exception) -> RunError:
+    advice = "Set it in init_mapper or init_reducer, which run in the worker."
+    return RunError(f"{name} cannot be sent to a worker process ({error}). {advice}")
+
+
+def _the_job() -> None:
+    """Stands in a pickle for the job, when one of its own attributes holds it."""
+
+
+def _dumps(value: Any, job: Any) -> bytes:
+    """By name where that can be done. A lambda or a local class goes by value."""
+
+    def dumps(base: Any) -> bytes:
+        class Pickler(base):  # type: ignore[misc]
+            def reducer_override(self, each: Any) -> Any:
+                usual = getattr(super(), "reducer_override", lambda _: NotImplemented)
+                return (_the_job, ()) if each is job else usual(each)
+
+        Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        return file.getvalue()
+
+    try:
+        return dumps(pickle.Pickler)
+    except (pickle.PicklingError, AttributeError):
+        import cloudpickle
+
+        return dumps(cloudpickle.Pickler)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, job: Any) -> None:
+        super().__init__(io.BytesIO(data))
+        self._job = job
+
+    def find_class(self, module: str, name: str) -> Any:
+        return (lambda: self._job) if (module, name) == (__name__, "_the_job") else super().find_class(module, name)

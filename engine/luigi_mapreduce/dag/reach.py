@@ -1,0 +1,231 @@
+"""The attributes and globals that each stage's code can reach, and a hash of their state.
+
+A method reaches the attributes that it takes from `self`. One that uses `self` in any other way can reach them all.
+"""
+
+import ast
+import functools
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import luigi
+from luigi.worker import TaskProcess
+
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.store.modules import UserCode, is_library_class
+from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, instructions, members, state_of
+
+SELF, EVERYTHING = "self", "*"
+REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
+LUIGIS = frozenset({*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS})
+OURS = frozenset(
+    {
+        "_feeds_typed_rows",
+        "_pinned_command",
+        "_prepared",
+        "_shared_attributes",
+        "_side_file_places",
+        "_upstream_results",
+    }
+)
+# The hooks that no stage calls, and those that only a later stage does. Every other hook counts for Map.
+BEFORE_STAGES = frozenset(
+    {"init_local", "extra_files", "extra_modules", "requires_local", "requires_hadoop", "jobconfs", "sample"}
+)
+OF_MERGE = frozenset({"finish", "chart", "notes", "partition_by"})
+OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "writer"})
+
+_effects: "WeakKeyDictionary[Any, tuple[object, str]]" = WeakKeyDictionary()
+
+
+class Reach:
+    """A look at a job, or at its class alone, as it is now. Each value is hashed once, when first asked for."""
+
+    def __init__(self, job: Any) -> None:
+        self.job = job
+        self.kind: Any = job if isinstance(job, type) else type(job)
+        self.classes = [each for each in self.kind.__mro__ if not is_library_class(each)]
+        self.code = UserCode(self.classes)
+        self.states: dict[Slot, State] = {}
+        self.namespaces: dict[Slot, dict[str, Any]] = {}
+        self.attributes = {} if job is self.kind else own_attributes(job)
+        self._names = {*self.attributes, *(name for each in self.classes for name in members(each))} - LUIGIS
+        self._uses: dict[Slot, set[Slot]] = {}
+
+    def stages(self, common_options: Iterable[str], reducer_only: Iterable[str]) -> list[set[Slot]]:
+        """The slots that bear on Map, on Reduce and on Merge. Each set holds those before it."""
+        names = self._names - BEFORE_STAGES - set(common_options)
+        library = [each for each in self.kind.__mro__ if each not in self.classes]
+        hooks = {name for name in names if any(name in vars(each) for each in library)} | names & OF_REDUCE
+        of_reduce = OF_REDUCE | set(reducer_only)
+        entries = (hooks - of_reduce - OF_MERGE, (hooks | names & of_reduce) - OF_MERGE, hooks | names & OF_MERGE)
+        reached = [self.follow(each) for each in entries]
+        # An option, or data that none of the user's code names, may be for any stage.
+        options = {name for name, _ in self.kind.get_params()}
+        unnamed = {name for name in names - self._named() if not callable(getattr(self.job, name, None))}
+        rest = [name for name in names & options | unnamed if (SELF, name) not in reached[1] | reached[2]]
+        always = self.follow(name for name in rest if self.state((SELF, name)).digest)
+        return [set().union(always, *reached[: count + 1]) for count in range(3)]
+
+    def follow(self, names: Iterable[str]) -> set[Slot]:
+        """All that some of the job's attributes lead to."""
+        found: set[Slot] = set()
+        waiting = [(SELF, name) for name in names]
+        while waiting:
+            if (slot := waiting.pop()) not in found:
+                found.add(slot)
+                self.state(slot)
+                waiting += self._uses[slot]
+        return found
+
+    def follow_all(self) -> set[Slot]:
+        """All that `init_local` or any stage can reach."""
+        return self.follow(self._names - BEFORE_STAGES | {"init_local"})
+
+    def state(self, slot: Slot) -> State:
+        """What one slot holds."""
+        if slot not in self.states:
+            uses = self._uses[slot] = set[Slot]()
+            state = self.states[slot] = state_of(self._value(slot), self.code, functools.partial(self._stand_in, uses))
+            self.namespaces |= state.namespaces
+            uses.update(state.namespaces)
+            for function in state.functions:
+                is_method = slot[0] == SELF and not self._is_static(slot[1])
+                uses.update((SELF, name) for name in self._attributes_used(function, is_method))
+            if slot == (SELF, EVERYTHING):
+                uses.update((SELF, name) for name in self._names - BEFORE_STAGES - set(self.kind.RUN_OPTIONS))
+        return self.states[slot]
+
+    def borrow(self, other: "Reach") -> None:
+        """Take the globals that another look has hashed."""
+        self.namespaces |= other.namespaces
+        for slot in [slot for slot in other.states if slot[0] != SELF]:
+            self.states[slot], self._uses[slot] = other.states[slot], other._uses[slot]
+
+    def holds(self, slot: Slot) -> bool:
+        """A name in the code may also be a built-in's, or one that is set only as a task runs."""
+        return bool(self._value(slot))
+
+    def modules(self) -> list[str]:
+        """The user's modules that have been reached."""
+        classes = [*self.classes, *(kind for state in self.states.values() for kind in state.classes)]
+        functions = [function for state in self.states.values() for function in state.functions]
+        names = {*(each.__module__ for each in (*classes, *functions)), *(module for module, _ in self.namespaces)}
+        return sorted(name for name in names if name and self.code.has_module(name))
+
+    @contextmanager
+    def undoing_changes(self) -> Iterator[None]:
+        """Leave the user's globals and modules as a forked task would have: with no cache filled, and none warm."""
+        self.follow_all()
+        users = [each for (module, _), each in self.namespaces.items() if self.code.has_module(module)]
+        containers = {id(each): each for state in self.states.values() for each in (*state.containers, *users)}
+        before = [(each, each.copy()) for each in containers.values()]
+        classes, imported = [(each, members(each)) for each in self.classes], set(sys.modules)
+        try:
+            yield
+        finally:
+            for container, content in before:
+                _restore(container, content)
+            for kind, content in classes:
+                for name, value in members(kind).items():
+                    if name not in content:
+                        delattr(kind, name)
+                    elif value is not content[name]:
+                        setattr(kind, name, content[name])
+            for name in sys.modules.keys() - imported:
+                if getattr(sys.modules[name], "__file__", None) and self.code.has_module(name):
+                    del sys.modules[name]
+
+    def _value(self, slot: Slot) -> Any:
+        module, name = slot
+        if module != SELF:
+            return tuple(self.namespaces[slot][each] for each in {name} & self.namespaces[slot].keys())
+        defined = [vars(each)[name] for each in self.classes if name in vars(each)]
+        own = [self.attributes[name]] if name in self.attributes else []
+        return (*own, *(each for each in defined if not isinstance(each, luigi.Parameter)))
+
+    def _stand_in(self, uses: set[Slot], value: Any) -> Any:
+        if value is self.job and value is not self.kind:
+            uses.add((SELF, EVERYTHING))
+            return (SELF,)
+        if isinstance(value, type):
+            return (value.__qualname__,) if value in self.classes else None
+        if isinstance(value, luigi.Parameter):
+            return type(value), *(each for each in vars(value).items() if each[0] not in ("_counter", "description"))
+        return (type(value), own_attributes(value)) if isinstance(value, luigi.Task) else None
+
+    def _attributes_used(self, function: FunctionType, is_method: bool) -> Iterator[str]:
+        top = function.__code__
+        this = top.co_varnames[0] if is_method and top.co_argcount else None
+        for code, operations in instructions(top):
+            if "super" in code.co_names or any(self._is_own_class(function, name) for name in code.co_names):
+                yield from self._names.intersection(code.co_names)
+            load = "LOAD_DEREF" if this in (*code.co_cellvars, *code.co_freevars) else "LOAD_FAST"
+            for at, (operation, names) in enumerate(operations):
+                names = names if isinstance(names, tuple) else (names,)
+                if this and load in operation and this in names:
+                    following, name = next(each for each in operations[at + 1 :] if each[0] != "COPY")
+                    if names[-1] == this and following in ATTRIBUTE_LOADS:
+                        yield from (name, EVERYTHING) if name in LUIGIS and name not in REPORTERS else (name,)
+                    elif names[-1] != this or following != "STORE_ATTR":
+                        yield EVERYTHING
+
+    def _is_own_class(self, function: FunctionType, name: str) -> bool:
+        return any(function.__globals__.get(name) is each for each in self.classes)
+
+    def _is_static(self, name: str) -> bool:
+        return any(isinstance(vars(each).get(name), staticmethod) for each in self.classes)
+
+    def _named(self) -> set[str]:
+        functions = (value for each in self.classes for value in vars(each).values() if isinstance(value, FunctionType))
+        return {name for function in functions for name in function.__code__.co_names}
+
+
+def own_attributes(task: Any) -> dict[str, Any]:
+    """What a task holds, less what Luigi and the scheduling of a job keep on it."""
+    return {name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS}
+
+
+def effects(name: str) -> str:
+    """A hash of what a module does as it is imported, besides defining names: it may set a library's state."""
+    if (module := sys.modules.get(name)) is None:
+        return ""
+    # A module runs as it was read, whatever happens to its file, until a reload gives it another spec.
+    if module not in _effects or _effects[module][0] is not module.__spec__:
+        statements: list[ast.stmt] = []
+        with suppress(AttributeError, OSError, SyntaxError, TypeError, ValueError):
+            statements = ast.parse(Path(module.__file__).read_bytes()).body  # type: ignore[arg-type]
+        functions = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
+        found = [each for each in statements if not _only_defines(each)]
+        for statement in found:
+            called = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+            found += [functions.pop(each) for each in called if each in functions]
+        _effects[module] = module.__spec__, digest(list(map(ast.dump, found))) if found else ""
+    return _effects[module][1]
+
+
+def _only_defines(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(targets):
+            return all(isinstance(target, ast.Name | ast.Tuple) for target in targets)
+        case ast.Expr(value):
+            return isinstance(value, ast.Constant)
+    return isinstance(statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom | ast.AnnAssign)
+
+
+def _restore(container: Any, content: Any) -> None:
+    if isinstance(container, list):
+        container[:] = content
+    elif isinstance(container, set):
+        container &= content
+        container |= content
+    elif list(container) != list(content) or any(container[key] is not value for key, value in content.items()):
+        for key in container.keys() - content.keys():
+            del container[key]
+        for key, value in content.items():
+            container[key] = value

@@ -1,0 +1,28 @@
+"""Jobs that run on Hadoop unless they are told otherwise."""
+
+from typing import Any
+
+from luigi.task_register import Register
+
+from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.jobs.options import Option, one_of
+from luigi_mapreduce.jobs.record_job import MapReduceTask
+
+
+class _RecordJobByDefault(Register):
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any) -> Any:
+        has_kind = any(getattr(base, "kernel", Job.kernel) is not Job.kernel for base in bases)
+        return super().__new__(
+            cls, name, bases if has_kind or Job in bases else (*bases, MapReduceTask), members, **options
+        )
+
+
+class HadoopJobTask(Job, metaclass=_RecordJobByDefault):
+    """Sends a job's own mapper, combiner and reducer through Hadoop Streaming.
+
+    Put it before any job, as in `class Nightly(HadoopJobTask, MyJob)`. On its own it is the base of a record job.
+    """
+
+    _is_base = True
+
+    backend = Option(one_of("local", "hadoop"), "hadoop", "Where to map and reduce: local or hadoop.")

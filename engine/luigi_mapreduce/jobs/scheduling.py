@@ -1,0 +1,127 @@
+"""A job among Luigi's tasks: when it is complete, and what it yields when it is not."""
+
+from contextlib import chdir
+from typing import Any
+
+from luigi.task import flatten
+
+from luigi_mapreduce.dag import command, driver, processes
+from luigi_mapreduce.dag.command import Command
+from luigi_mapreduce.dag.stages import Merge
+from luigi_mapreduce.errors import NoInput, RunError, explain
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.jobs import places
+from luigi_mapreduce.jobs.command_line import JobFailed
+from luigi_mapreduce.views.terminal import say
+
+# For a worker that is run without its `with` block, and so cannot be told from the next.
+_UNKNOWN_COMMAND = Command.new()
+
+
+def is_complete(job: Any) -> bool:
+    """Within one command, a job that was once found complete stays so."""
+    here = command.current() or Command.new()
+    verdict = job.task_id, job._feeds_typed_rows
+    if verdict in here.notes.complete:
+        return True
+    if job.dry_run or job.trace or job.trace_key:
+        return False
+    try:
+        result = places.output(job).location
+        if not _rivals(job, here) and _has_fresh_result(job, here):
+            here.notes.complete.add(verdict)
+            job._prepared = None
+            return True
+        here.notes.pending.add(result)
+    except RunError:
+        pass  # The run meets it again, and says it.
+    return False
+
+
+def next_stages(job: Any) -> Merge | None:
+    """What the job waits for next. There is nothing once it is done."""
+    processes.follow_luigi()
+    try:
+        with command.acting_for(job._pinned_command):
+            here = command.current() or _UNKNOWN_COMMAND
+            with chdir(here.folder if job._pinned_command else "."):
+                return _next_stages(job, here)
+    except Exception as error:
+        failure = explain(error)
+    say(f"{job.task_family} failed: {failure}", error=True)
+    raise JobFailed(failure)
+
+
+def say_up_to_date(job: Any) -> None:
+    """Tell of a job that Luigi has found complete."""
+    assignment = places.assignment(job)
+    is_expired = (here := command.current()) and job.task_id in here.notes.expired
+    state = "has no input any more, so its result stands" if is_expired else "is up to date"
+    say(f"{job.task_family} {state}: {assignment.result}")
+
+
+def _has_fresh_result(job: Any, here: Command) -> bool:
+    upstream = places.upstream(job)
+    if not places.output(job).folder.exists():
+        return False
+    waiting = [task for task in upstream if not task.complete()]
+    is_expired = any(map(_has_expired, waiting))
+    if waiting and not is_expired:
+        return False
+    assignment = places.assignment(job)
+    if assignment.is_made_by(here.id) or assignment.force:
+        return assignment.is_made_by(here.id)
+    try:
+        if not is_expired:
+            listing = assignment.listing()
+            if assignment.output.manifest() is None:
+                return False
+            return not assignment.reasons(assignment.snapshot(listing, driver.prepared(job, here)))
+    except NoInput:
+        pass
+    here.notes.expired.add(job.task_id)
+    return assignment.has_whole_result()
+
+
+def _has_expired(task: Any) -> bool:
+    """Whether an incomplete task has lost its output, and the raw data from which that came."""
+    if all(target.exists() for target in flatten(task.output())):
+        return False
+    if deps := task.deps():
+        return any(not each.complete() and _has_expired(each) for each in deps)
+    try:
+        return not (places.is_job(task) and places.assignment(task).listing())
+    except NoInput:
+        return True
+
+
+def _rivals(job: Any, here: Command) -> list[str]:
+    """The other tasks of this command that would write the same result."""
+    writers = here.notes.writers.setdefault(places.output(job).location, {})
+    own = digest(
+        job.task_family, repr({name: each for name, each in places.identity(job).items() if name != "output_path"})
+    )
+    writers[own] = f"{job.task_family}({', '.join(f'{n}={v}' for n, v in places.shown_identity(job).items())})"
+    return [name for key, name in writers.items() if key != own]
+
+
+def _next_stages(job: Any, here: Command) -> Merge | None:
+    name = job.task_family
+    if job.dry_run and (waiting := [task for task in places.upstream(job) if not task.complete()]):
+        say(f"{name} would run after {', '.join(task.task_family for task in waiting)}.")
+        return None
+    assignment = places.assignment(job)
+    if rivals := _rivals(job, here):
+        raise RunError(f"{rivals[0]} writes to {assignment.result} too. Give each task an output of its own.")
+    if job._pinned_command and driver.is_superseded(assignment, here):
+        return None
+    if job.sample and not (job.input_path or job.feeders() or driver.has_begun(assignment, here)):
+        say(f"No --input was given, so {name} reads its sample.")
+    if job.dry_run:
+        driver.dry_run(job, assignment, here)
+    elif files := driver.next_run(job, assignment, here):
+        # A job that has begun comes before the next, so that two commands never each hold what the other waits for.
+        return Merge(str(files.path), priority=job.priority + 0.5, needs=job.process_resources())
+    elif job.trace or job.trace_key:
+        driver.trace(job, assignment, here)
+    return None

@@ -1,0 +1,108 @@
+"""Whose code is whose: the user's, a library's or ours."""
+
+import ast
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from pathlib import Path
+from types import ModuleType
+
+import polars as pl
+
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.store.stamps import stamp
+from luigi_mapreduce.version import __version__
+
+PACKAGE = Path(__file__).parents[1]
+OURS = f"{PACKAGE}{os.sep}"
+# The last is where a Hadoop node has them.
+INSTALLED = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages", "luigi-mapreduce-libraries"))
+STANDARD = (f"{os.path.dirname(os.__file__)}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<frozen ")
+
+
+@cache
+def product() -> str:
+    """A hash of our own code, and of the versions that shape stored work."""
+    sources = sorted(path for pattern in ("*.py", "*.pyx") for path in PACKAGE.rglob(pattern))
+    return digest(__version__, pl.__version__, sys.version_info[:2], [path.read_bytes() for path in sources])
+
+
+class UserCode:
+    """All code that is not installed, and the packages in which some classes are defined."""
+
+    def __init__(self, classes: Iterable[type]) -> None:
+        tops = [sys.modules.get(each.__module__.partition(".")[0]) for each in classes]
+        files = [getattr(top, "__file__", None) or os.devnull for top in tops]
+        self._homes = tuple(file.removesuffix("__init__.py") for file in files)
+        self.has_file = cache(self._has_file)
+
+    def has_module(self, name: str) -> bool:
+        """A module that is gone, or has no file and is not built in, is a notebook's or the like."""
+        module = vars(sys.modules[name]) if sys.modules.get(name) else {}
+        if place := module.get("__file__") or next(iter(module.get("__path__", ())), None):
+            return self.has_file(place)
+        top = name.partition(".")[0]
+        return top not in sys.stdlib_module_names and (top == name or self.has_module(top))
+
+    def imported_by(self, names: Iterable[str]) -> tuple[dict[str, str], set[str]]:
+        """The user's modules, by file, and the libraries that importing some modules may import."""
+        files: dict[str, str] = {}
+        libraries: set[str] = set()
+        waiting = list(names)
+        while waiting:
+            if not (name := waiting.pop()) or name in files or name not in sys.modules:
+                continue
+            if not self.has_module(name):
+                libraries.add(name.partition(".")[0])
+            elif str(file := getattr(sys.modules[name], "__file__", "")).endswith(".py") and name != "__main__":
+                files[name] = file
+                waiting += [name.rpartition(".")[0], *_imports(file, sys.modules[name].__package__ or "")]
+        return files, libraries - sys.stdlib_module_names
+
+    def _has_file(self, path: str) -> bool:
+        if path.startswith(OURS):
+            return False
+        is_library = any(part in path for part in INSTALLED) or path.startswith(STANDARD)
+        return not is_library or path.startswith(self._homes)
+
+
+def _imports(file: str, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(Path(file).read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def is_library_class(kind: type) -> bool:
+    """Whether a base class is ours, Luigi's or Python's."""
+    return kind.__module__.partition(".")[0] in ("luigi_mapreduce", "luigi", "builtins", "typing", "abc")
+
+
+def imported_packages() -> Iterator[str]:
+    """The installed top-level packages that this process has imported."""
+    for name, module in list(sys.modules.items()):
+        file = (isinstance(module, ModuleType) and "." not in name and vars(module).get("__file__")) or ""
+        if any(part in file for part in INSTALLED) and name == module.__name__ != "__main__":
+            yield name
+
+
+def file_of(name: str) -> str | None:
+    """Where a top-level module is, found without importing it."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None)
+    spec = PathFinder.find_spec(name)
+    return spec.origin if spec else None
+
+
+def release_of(package: str) -> str:
+    """Differs between releases of an installed package, since installing one rewrites its files."""
+    found = stamp(file_of(package) or os.devnull + "/none")
+    return digest(found and (found.size, found.modified))
