@@ -40,7 +40,7 @@ class Budget:
     @property
     def packed(self) -> int:
         """Bytes of a record job's packed pairs that are grouped at once."""
-        return self.memory // 12
+        return self.memory // 10
 
     @property
     def run(self) -> int:

@@ -80,7 +80,7 @@ class RecordKernel(Kernel):
         pairs = core.Collector(self.budget.packed, self.budget.run * (16 if combiner else 1))
         for _ in self._fill(pairs, blocks, tally):
             counters[names.MAP_OUTPUT] += pairs.pairs()
-            yield from self._combine(combiner, pairs) if combiner else runs.hand_on(pairs, counters)
+            yield from self._combine(combiner, pairs) if combiner else runs.hand_on(pairs, self.budget, counters)
 
     def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
         return runs.regroup(pairs, self.budget)
@@ -191,7 +191,7 @@ class RecordKernel(Kernel):
         combining = _call_on_keys(combined, pairs.groups(), self._combiner(self._start("combiner", job)), "combiner")
         for _ in chain(combining, _call_final(combined, job, "final_combiner"), [None]):
             counters[names.COMBINE_OUTPUT] += combined.pairs()
-            yield from runs.hand_on(combined, counters)
+            yield from runs.hand_on(combined, self.budget, counters)
         pairs.clear()
 
     def _mapper(self, job: RecordJob) -> Callable[..., Any]:
@@ -239,7 +239,7 @@ class MapOnlyKernel(RecordKernel):
     group_by = shuffle_order = result_order = ()
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
-        made = core.Rows(self.budget.packed // 2)
+        made = core.Rows(self.budget.packed // 4)
         for _ in self._fill(made, blocks, tally):
             frame = _row_frame(made.take()[1:])
             tally.counters.update({names.MAP_OUTPUT: frame.height, names.REDUCE_INPUT: frame.height})

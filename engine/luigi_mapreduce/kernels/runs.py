@@ -38,11 +38,19 @@ Samples = dict[bytes, list[bytes]]
 """For a packed key, some of the values that each map had."""
 
 
-def hand_on(pairs: core.Collector, counters: Counters) -> Iterator[pl.DataFrame]:
+def hand_on(pairs: core.Collector, budget: Budget, counters: Counters) -> Iterator[pl.DataFrame]:
     """Empty a collector into frames of bundles, a bucket at a time."""
     counters[names.REDUCE_INPUT] += pairs.pairs()
-    for _, bundles in groupby(pairs.bundles(), lambda bundle: bundle[0] * BUCKETS // SLOTS):
-        yield pl.DataFrame(list(map(list, zip(*bundles, strict=True))), BUNDLES, orient="col")
+    for _, bucket in groupby(pairs.bundles(), lambda bundle: bundle[0] * BUCKETS // SLOTS):
+        slots, bundles, size = [], [], 0
+        for slot, bundle in bucket:
+            if size >= budget.groups:
+                yield pl.DataFrame([slots, bundles], BUNDLES, orient="col")
+                slots, bundles, size = [], [], 0
+            slots.append(slot)
+            bundles.append(bundle)
+            size += len(bundle)
+        yield pl.DataFrame([slots, bundles], BUNDLES, orient="col")
     pairs.clear()
 
 

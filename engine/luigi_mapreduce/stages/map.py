@@ -38,7 +38,7 @@ def map_split(
             done += getattr(block, "size", 0) or len(block.data)
             yield block
             del block
-            advance(done / total)
+            advance(done / max(1, total))
 
     def reject(rejections: list[Rejection]) -> None:
         writer.add(msgspec.msgpack.encode(rejections), REJECTIONS)

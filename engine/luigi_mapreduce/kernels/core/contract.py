@@ -8,7 +8,7 @@ from luigi_mapreduce.formats.values import Unsupported
 SLOTS = 4096
 """A key's slot is its CRC-32 modulo this. A bucket is a range of slots."""
 # What each takes in memory, beyond its own bytes.
-PAIR_COST, RUN_COST, ROW_COST = 16, 128, 256
+PAIR_COST, RUN_COST, ROW_COST = 8, 128, 256
 BATCH = 2048
 """Bytes of pairs that are grouped at once, so that their cache misses overlap."""
 DIGITS, PLACES = 6, 3

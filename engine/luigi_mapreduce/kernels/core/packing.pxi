@@ -1,132 +1,133 @@
 # Values to and from MessagePack, as in formats/values.py, and the order of keys, as in kernels/keys.py.
 
 cdef int DEEPEST = values.DEEPEST, LIST = values.LIST, DICT = values.DICT
+TOO_LARGE = "A key or a value may be at most 4 GB."
 
 cdef struct Reader:
     const char* at
     const char* end
 
 
-cdef inline int put_number(string& out, uint8_t tag, uint64_t number, int width) except -1:
-    out.push_back(tag)
-    while width:
-        width -= 1
-        out.push_back(<char>(number >> 8 * width))
+cdef inline int put_number(Buffer out, uint8_t tag, uint64_t number, int width) except -1:
+    cdef char* target = out.extend(1 + width)
+    target[0] = tag
+    for at in range(width):
+        target[width - at] = <char>(number >> 8 * at)
     return 0
 
 
-cdef inline int put_size(string& out, uint8_t tag, size_t size) except -1:
+cdef inline int put_tag(Buffer out, uint8_t tag) except -1:
+    return put_number(out, tag, 0, 0)
+
+
+cdef int put_size(Buffer out, uint8_t tag, size_t size) except -1:
     """The tag is that for a size of one byte. Those for two and four follow it."""
     cdef int step = (size > 0xFF) + (size > 0xFFFF)
     if size >> 32:
-        raise values.Unsupported("A value may be at most 4 GB.")
+        raise values.Unsupported(TOO_LARGE)
     return put_number(out, tag + step, size, 1 << step)
 
 
-cdef inline int put_bytes(string& out, const char* data, size_t size) except -1:
+cdef inline int put_bytes(Buffer out, const char* data, size_t size) except -1:
     put_size(out, 0xC4, size)
-    out.append(data, size)
-    return 0
+    return out.append(data, size)
 
 
-cdef inline int put_int(string& out, int64_t number) except -1:
+cdef inline int put_packed(Buffer out, bytes packed) except -1:
+    return out.append(packed, len(packed))
+
+
+cdef inline int put_int(Buffer out, int64_t number) except -1:
+    if -32 <= number < 128:
+        return put_tag(out, <uint8_t>number)
     cdef uint64_t size = number if number >= 0 else <uint64_t>~number << 1
     cdef int step = (size > 0xFF) + (size > 0xFFFF) + (size >> 32 > 0)
-    if -32 <= number < 128:
-        return put_number(out, <uint8_t>number, 0, 0)
     return put_number(out, (0xCC if number >= 0 else 0xD0) + step, number, 1 << step)
 
 
-cdef inline bint put_scalar(string& out, item) except -1:
+cdef inline int put_length(Buffer out, size_t length) except -1:
+    if length < 16:
+        return put_tag(out, 0x90 + length)
+    return put_number(out, 0xDC, length, 2) if length <= 0xFFFF else put_number(out, 0xDD, length, 4)
+
+
+cdef inline bint put_scalar(Buffer out, item) except -1:
     """Whether it was one of the common ones."""
     cdef Py_ssize_t size
     cdef const char* text
-    cdef int overflow
     cdef int64_t number
     cdef double real
     if type(item) is str:
         text = utf8_or_null(item, &size)
         if text == NULL:
-            PyErr_Clear()
             return False
-        if size < 32:
-            out.push_back(0xA0 + size)
-        else:
-            put_size(out, 0xD9, size)
+        put_tag(out, 0xA0 + size) if size < 32 else put_size(out, 0xD9, size)
         out.append(text, size)
-    elif type(item) is int:
-        number = PyLong_AsLongLongAndOverflow(item, &overflow)
-        if overflow:
-            return False
+    elif type(item) is int and fits_int64(item, &number):
         put_int(out, number)
     elif type(item) is float:
         real = item
         memcpy(&number, &real, 8)
         put_number(out, 0xCB, number, 8)
+    elif item is None or type(item) is bool:
+        put_tag(out, 0xC0 if item is None else 0xC3 if item is True else 0xC2)
     elif type(item) is bytes:
         put_bytes(out, <bytes>item, len(<bytes>item))
-    elif item is None or type(item) is bool:
-        out.push_back(0xC0 if item is None else 0xC3 if item else 0xC2)
     else:
         return False
     return True
 
 
-cdef inline int put_length(string& out, size_t length) except -1:
-    if length < 16:
-        return put_number(out, 0x90 + length, 0, 0)
-    return put_number(out, 0xDC, length, 2) if length <= 0xFFFF else put_number(out, 0xDD, length, 4)
-
-
-cdef bint put_nested(string& out, item, int depth) except -1:
+cdef inline bint put_tuple(Buffer out, items, int depth) except -1:
     """False if it has too many levels."""
-    cdef size_t start = out.size(), size
-    cdef string header
-    cdef tuple items
-    if type(item) is tuple:
-        items = <tuple>item
-    elif type(item) is list:
-        items = tuple(<list>item)
-    elif type(item) is dict:
-        items = tuple([each for pair in (<dict>item).items() for each in pair])
-    else:
-        put_packed(out, values.pack(item))
-        return True
     if depth == DEEPEST:
         return False
-    put_length(out, len(items))
-    for each in items:
-        if not (put_scalar(out, each) or put_nested(out, each, depth + 1)):
+    put_length(out, PyTuple_GET_SIZE(items))
+    for at in range(PyTuple_GET_SIZE(items)):
+        item = <object>PyTuple_GET_ITEM(items, at)
+        if not (put_scalar(out, item) or put_other(out, item, depth + 1)):
             return False
-    if type(item) is not tuple:
-        size = out.size() - start
-        if size <= 16 and size & (size - 1) == 0:
-            header.push_back(0xD4 + (size > 1) + (size > 2) + (size > 4) + (size > 8))
-        else:
-            put_size(header, 0xC7, size)
-        header.push_back(LIST if type(item) is list else DICT)
-        out.insert(start, header)
     return True
 
 
-cdef inline int put_packed(string& out, bytes packed) except -1:
-    out.append(<const char*>packed, len(packed))
-    return 0
-
-
-cdef inline int put_value(string& out, item) except -1:
-    cdef size_t start = out.size()
-    if not (put_scalar(out, item) or put_nested(out, item, 0)):
-        out.resize(start)
+cdef bint put_other(Buffer out, item, int depth) except -1:
+    """False if it has too many levels."""
+    cdef size_t start = out.size, size, header_size
+    cdef char header[6]
+    if type(item) is tuple:
+        return put_tuple(out, item, depth)
+    if type(item) is not list and type(item) is not dict:
         put_packed(out, values.pack(item))
-    return 0
+        return True
+    if not put_tuple(out, tuple(item if type(item) is list else chain.from_iterable(item.items())), depth):
+        return False
+    # The header holds the size of what follows it, so it is written last and moved to the front.
+    size = out.size - start
+    if size <= 16 and size & (size - 1) == 0:
+        put_tag(out, 0xD4 + (size > 1) + (size > 2) + (size > 4) + (size > 8))
+    else:
+        put_size(out, 0xC7, size)
+    put_tag(out, LIST if type(item) is list else DICT)
+    header_size = out.size - start - size
+    memcpy(header, out.data + start + size, header_size)
+    memmove(out.data + start + header_size, out.data + start, size)
+    memcpy(out.data + start, header, header_size)
+    return True
 
 
-cdef bint put_key(string& out, key, int depth) except -1:
-    """False unless the key is its own identity."""
+cdef inline int put_value(Buffer out, item) except -1:
+    cdef size_t start = out.size
+    if put_tuple(out, item, 0) if type(item) is tuple else put_scalar(out, item) or put_other(out, item, 0):
+        return 0
+    out.size = start
+    return put_packed(out, values.pack(item))
+
+
+cdef bint put_key(Buffer out, key, int depth) except -1:
+    """False unless the packed key is its identity."""
+    if type(key) is float and (<double>key == 0 or <double>key != <double>key):
+        return False
     if type(key) is not tuple:
-        if type(key) is float and (<double>key == 0 or <double>key != <double>key):
-            return False
         return put_scalar(out, key)
     put_length(out, len(<tuple>key))
     for each in <tuple>key:
@@ -210,9 +211,9 @@ cdef inline Reader reader_of(bytes data) noexcept:
 
 
 def pack(value):
-    cdef string out
+    cdef Buffer out = Buffer()
     put_value(out, value)
-    return out
+    return out.data[: out.size]
 
 
 def unpack(bytes data not None):
@@ -223,7 +224,7 @@ def unpack(bytes data not None):
 @cython.final
 cdef class Values:
     cdef object runs
-    cdef bytes run  # Keeps what the reader points into.
+    cdef object owner  # Of what the reader points into.
     cdef Reader reader
 
     def __init__(self, runs):
@@ -234,40 +235,38 @@ cdef class Values:
 
     def __next__(self):
         while self.reader.at == self.reader.end:
-            self.run = None if self.runs is None else next(self.runs, None)
-            if self.run is None:
+            run = None if self.runs is None else next(self.runs, None)
+            if run is None:
                 raise StopIteration
-            self.reader = reader_of(self.run)
+            self.owner, self.reader = run, reader_of(<bytes?>run)
         return take_value(&self.reader, 0)
 
 
-cdef int put_order(string& out, key, int depth) except -1:
+cdef int put_order(Buffer out, key, int depth) except -1:
     cdef Py_ssize_t size
     cdef const char* text
     cdef double real
     cdef uint64_t bits
     if type(key) is str:
         text = utf8_or_null(key, &size)
-        if text == NULL:
-            PyErr_Clear()
-        elif memchr(text, 0, size) == NULL:
-            out.push_back(3)
+        if text != NULL and memchr(text, 0, size) == NULL:
+            put_tag(out, 3)
             out.append(text, size)
-            return put_number(out, 0, 0, 0)
+            return put_tag(out, 0)
     elif type(key) is int and -(1 << 53) < key < 1 << 53:
         real = key
         memcpy(&bits, &real, 8)
         put_number(out, 2, ~bits if real < 0 else bits ^ (1ULL << 63), 8)
         return put_number(out, 1, c"b", 1)
     elif type(key) is tuple and depth < DEEPEST:
-        out.push_back(5)
+        put_tag(out, 5)
         for each in <tuple>key:
             put_order(out, each, depth + 1)
-        return put_number(out, 0, 0, 0)
+        return put_tag(out, 0)
     return put_packed(out, keys.encode(key))
 
 
 def order(key):
-    cdef string out
+    cdef Buffer out = Buffer()
     put_order(out, key, 0)
-    return out
+    return out.data[: out.size]

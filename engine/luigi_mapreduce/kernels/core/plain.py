@@ -187,7 +187,7 @@ class Collector(Sink):
             self.size += len(identity) + RUN_COST
         run.values += packed
         run.count += count
-        self.size += len(packed)
+        self.size += len(packed) + PAIR_COST
 
     def _key(self, run: _Run) -> bytes:
         return self._originals.get(run.identity, run.identity)
