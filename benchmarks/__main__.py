@@ -12,9 +12,9 @@ from benchmarks import report
 from benchmarks.bench import Bench
 from benchmarks.commands import PEERS
 from benchmarks.stopwatch import Failure
-from benchmarks.suites import hadoop, peers, rerun, scale, speed
+from benchmarks.suites import hadoop, parquet, peers, rerun, scale, speed
 
-SUITES = {"speed": speed, "peers": peers, "rerun": rerun, "scale": scale, "hadoop": hadoop}
+SUITES = {"speed": speed, "peers": peers, "parquet": parquet, "rerun": rerun, "scale": scale, "hadoop": hadoop}
 
 
 def main() -> int:
@@ -28,7 +28,7 @@ def main() -> int:
         printer = report.Printer(figures)
         printer.text(report.setting(options.scale, options.pairs))
         bench = Bench(folder, Path(scratch), options.scale, options.pairs, options.peers)
-        passed = [run(name, bench, options.only, printer) for name in options.suites or ["speed"]]
+        passed = [run(name, bench, options.only, printer) for name in options.suites or ["speed", "parquet"]]
     return 0 if all(passed) else 1
 
 
@@ -51,7 +51,7 @@ def run(name: str, bench: Bench, only: str, printer: report.Printer) -> bool:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: speed)")
+    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: speed and parquet)")
     add("--only", default="", metavar="SUBSTRING", help="only the rows whose title holds this")
     add("--peers", default=",".join(PEERS), help="those of the peers suite (default: %(default)s)")
     add("--pairs", type=int, default=3, help="pairs of runs behind each ratio (default: 3)")

@@ -33,9 +33,32 @@ def frame_bytes(frame: pl.DataFrame) -> bytes:
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """A column in a form that the CSV writer takes. A list becomes its items, joined by commas."""
     column = pl.nth(0) if name == "" else pl.selectors.by_name(name).as_expr()
+    if _needs_python(dtype):
+        return column.map_batches(_fields_in_python, pl.String, is_elementwise=True)
+    if isinstance(dtype, pl.Array):
+        column, dtype = column.arr.to_list(), pl.List(dtype.inner)
     if isinstance(dtype, pl.List):
-        return column.list.eval(_scalar_text(pl.element(), dtype.inner).cast(pl.String)).list.join(",")
+        items = _scalar_text(pl.element(), dtype.inner).cast(pl.String).fill_null("")
+        return column.list.eval(items).list.join(",")
     return _scalar_text(column, dtype)
+
+
+def _needs_python(dtype: Any, is_inner: bool = False) -> bool:
+    """Polars cannot write bytes that may not be UTF-8, nor a list in a list."""
+    if isinstance(dtype, pl.Struct):
+        return any(_needs_python(each.dtype) for each in dtype.fields)
+    if isinstance(dtype, pl.List | pl.Array):
+        return is_inner or _needs_python(dtype.inner, True)
+    return dtype in (pl.Binary, pl.Object)
+
+
+def _fields_in_python(column: pl.Series) -> pl.Series:
+    def text(value: Any) -> str:
+        if not isinstance(value, list):
+            return field(value)
+        return ",".join(_json(item) if isinstance(item, list) else field(item) for item in value)
+
+    return pl.Series(column.name, [None if value is None else text(value) for value in column.to_list()], pl.String)
 
 
 def _scalar_text(column: pl.Expr, dtype: Any) -> pl.Expr:
@@ -45,7 +68,7 @@ def _scalar_text(column: pl.Expr, dtype: Any) -> pl.Expr:
         return column.struct.json_encode()
     if isinstance(dtype, pl.Duration):
         return column.dt.to_string("iso")
-    return column.cast(pl.String) if dtype == pl.Binary else column
+    return column
 
 
 def unescaped_bytes(fields: pl.DataFrame) -> bytes:
@@ -73,7 +96,7 @@ def field(value: Any) -> str:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     if isinstance(value, dict):
-        return json.dumps(_for_json(value), ensure_ascii=False, default=field)
+        return _json(value)
     if isinstance(value, Decimal):
         text = f"{value:f}"
         return text.rstrip("0").removesuffix(".") if value.as_tuple().exponent == -NUMBER.scale else text
@@ -109,6 +132,10 @@ def plain(value: Any) -> Any:
         is_nanoseconds = array.dtype.kind in "mM" and "ns" in array.dtype.name
         return (array.astype(f"{array.dtype.kind}8[us]") if is_nanoseconds else array).tolist()
     return value
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_for_json(value), ensure_ascii=False, default=field)
 
 
 def _for_json(value: Any) -> Any:

@@ -47,7 +47,7 @@ class RecordJob(Protocol):
     final_reducer: ClassVar[Any]
     sort_values: bool
     check_combiner: bool
-    columns: ClassVar[Sequence[str]]
+    columns: ClassVar[Any]
     n_reduce_tasks: ClassVar[int | None]
     current_file: str
     _counters: Counters

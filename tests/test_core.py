@@ -1,0 +1,200 @@
+"""The compiled core against the plain one, and on damaged bytes."""
+
+import contextlib
+import datetime
+import math
+import os
+import re
+from collections import Counter, namedtuple
+from decimal import Decimal
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from luigi_mapreduce.kernels import core
+from luigi_mapreduce.kernels.core import plain
+from luigi_mapreduce.kernels.core.contract import CallFailed
+
+pytestmark = pytest.mark.skipif(not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py")
+# More under AddressSanitizer: see docs/design.md.
+many = settings(max_examples=int(os.environ.get("CORE_EXAMPLES", 60)))
+
+Point = namedtuple("Point", "x y")
+EDGES = [0, 1, 15, 16, 17, 31, 32, 255, 256, 65535, 65536]
+edge_ints = st.sampled_from([5, 7, 8, 15, 16, 30, 31, 32, 53, 63, 64]).flatmap(
+    lambda bits: st.sampled_from([sign * 2**bits + step for sign in (1, -1) for step in (-1, 0, 1)])
+)
+texts = st.text("ab\0\t\né好\ud800", max_size=20) | st.sampled_from(EDGES).map("x".__mul__)
+scalars = st.one_of(
+    st.none(), st.booleans(), st.integers(), edge_ints, st.floats(), texts, st.sampled_from(EDGES).map(bytes)
+)
+odd = st.sampled_from([Decimal("1.0"), Decimal("1.00"), datetime.date(2024, 2, 29), Point(1, "a"), -0.0, math.nan])
+keys = st.recursive(
+    st.sampled_from(["a", "b", 0, 1, 1.0, True, "a rather long key"]) | scalars | odd,
+    lambda inner: st.lists(inner, max_size=3).map(tuple),
+    max_leaves=3,
+)
+values = st.recursive(
+    scalars | odd | st.sampled_from(EDGES).map(lambda size: (1,) * size),
+    lambda inner: st.lists(inner, max_size=4) | st.tuples(inner, inner) | st.dictionaries(keys, inner, max_size=3),
+    max_leaves=5,
+)
+wrong = st.sampled_from(["ab", (1, 2, 3), ([], 1), None, (), ZeroDivisionError()])
+
+
+def nested(depth, kind):
+    return kind([nested(depth - 1, kind)]) if depth else 1
+
+
+def yield_all(items):
+    for item in items:
+        if isinstance(item, Exception):
+            raise item
+        yield item
+
+
+def fed(sink, calls, empty):
+    """All that happens as a sink is fed, and emptied each time that it is full."""
+    events, remaining = [], enumerate(calls)
+    while True:
+        try:
+            is_done = sink.feed(remaining, yield_all, False)
+        except CallFailed as failure:
+            events.append((failure.tag, failure.is_undone, type(failure.__cause__)))
+            continue
+        events.append((is_done, sink.calls, empty(sink)))
+        if is_done:
+            return events
+
+
+def collected(module, calls, limit, run_size):
+    shuffle = module.Collector(1 << 30, run_size)
+
+    def empty(pairs):
+        groups = repr([(key, list(some)) for _, (key, some) in pairs.groups()])
+        seen = pairs.pairs(), pairs.size, groups, pairs.sample(2, 1), pairs.sample(2, 3), list(pairs.bundles())
+        for _, bundle in seen[-1]:
+            shuffle.absorb(bundle)
+        pairs.clear()
+        return seen
+
+    return fed(module.Collector(limit, run_size), calls, empty), shuffle.columns(), shuffle.size
+
+
+@many
+@given(values)
+@example([nested(depth, kind) for depth in (30, 31) for kind in (list, tuple)])
+@example(nested(33, tuple))
+def test_values_pack_alike_and_come_back(value):
+    packed = core.pack(value)
+    assert packed == plain.pack(value)
+    assert repr(core.unpack(packed)) == repr(plain.unpack(packed)) == repr(value)
+    assert repr(list(core.Values([packed * 2, b"", packed]))) == repr([value] * 3)
+
+
+@many
+@given(keys.filter(lambda key: "Point" not in repr(key)))
+def test_keys_have_one_order(key):
+    assert core.order(key) == plain.order(key)
+
+
+@many
+@given(
+    st.lists(st.lists(st.tuples(keys, st.just(1) | values) | wrong, max_size=5), max_size=8),
+    st.sampled_from([1, 200, 10**6]),
+    st.sampled_from([1, 10, 10**6]),
+)
+def test_pairs_are_collected_alike(calls, limit, run_size):
+    assert collected(core, calls, limit, run_size) == collected(plain, calls, limit, run_size)
+
+
+@pytest.mark.parametrize("value", [lambda n: 1, lambda n: "ab" if n < 4000 else n, lambda n: (n, "x" * (n % 40))])
+@pytest.mark.parametrize(("limit", "run_size"), [(50_000, 20), (10**8, 10**6)])
+def test_many_pairs_are_collected_alike(value, limit, run_size):
+    pairs = [(f"{n * n % 1777}" * (1 + n % 2 * 6), value(n)) for n in range(6000)]
+    calls = [pairs[at : at + 7] for at in range(0, len(pairs), 7)]
+    assert collected(core, calls, limit, run_size) == collected(plain, calls, limit, run_size)
+
+
+@many
+@given(st.lists(st.lists(st.lists(values, max_size=3).map(tuple) | scalars | wrong, max_size=3), max_size=5), st.booleans())
+def test_rows_are_written_alike(calls, is_tight):
+    ours, theirs = (fed(each.Rows(300 if is_tight else 10**7), calls, each.Rows.take) for each in (core, plain))
+    assert ours == theirs
+
+
+names = st.sampled_from(["a", "b", "张三", "x" * 16, "x" * 17, "x" * 40, "a b", "", '"a"', "a\0", "a\v"])
+numbers = st.sampled_from(["0", "85", "-3", "007", "85.5", "-0.125", "999999.999"])
+bad_numbers = st.sampled_from(["", "-", "1.", ".5", "1e3", "1234567", "1.2345", "1 ", "+1", "1,2", "٣"])
+
+
+@many
+@given(
+    st.lists(st.tuples(st.lists(st.tuples(names, numbers | numbers | bad_numbers), min_size=1, max_size=4), st.booleans())),
+    st.sampled_from(["", " ", ",", "\t", "|"]),
+    st.sampled_from([3, 100]),
+)
+def test_blocks_are_summed_alike(blocks, separator, most_keys):
+    def summed(module):
+        sums, events = module.Sums(most_keys), []
+        for rows, is_accepted in blocks:
+            block = "".join(f"{name}{separator or ' '}{number}\n" for name, number in rows).encode()
+            events.append(sums.add(block, separator.encode(), lambda new: events.append(new) or is_accepted))  # noqa: B023
+            events.append((len(sums), sums.columns()))
+        return events
+
+    assert summed(core) == summed(plain)
+
+
+def test_a_block_that_is_refused_late_leaves_nothing_behind():
+    words = [f"w{n * n % 5003}" for n in range(20_000)]
+    sums = core.Sums(10**6)
+    assert sums.add(" ".join(words[:900]).encode() + b"\n", b"", bool) == (1, 900)
+    assert sums.add(" ".join(words).encode() + b" \0\n", b"", bool) is None
+    found, _, counts = sums.columns()
+    assert dict(zip(found.decode().split(), memoryview(counts).cast("q"), strict=True)) == Counter(words[:900])
+
+
+def damaged(data):
+    cut = st.integers(0, len(data)).map(lambda end: data[:end])
+    changed = st.tuples(st.integers(0, len(data)), st.binary(min_size=1, max_size=2))
+    return cut | changed.map(lambda change: data[: change[0]] + change[1] + data[change[0] + len(change[1]) :])
+
+
+SOUND = plain.pack(("text", -300, 2**40, 1.5, None, b"b", [1, {"k": (2,) * 16}], "x" * 40, 2**70))
+
+
+def test_a_value_that_is_cut_short_is_an_error():
+    for end in range(len(SOUND)):
+        with pytest.raises(ValueError, match="Packed data"):
+            core.unpack(SOUND[:end])
+
+
+@pytest.mark.parametrize("data", [b"\x91" * 10**5, b"\xdd\xff\xff\xff\xff", b"\xdb\xff\xff\xff\xff", b"\xc1", b"\x80"])
+def test_a_size_or_a_depth_is_not_taken_on_trust(data):
+    with pytest.raises(ValueError, match="Packed data"):
+        core.unpack(data)
+
+
+@many
+@given(st.data())
+def test_a_damaged_bundle_is_an_error_or_gives_only_what_it_holds(data):
+    pairs = core.Collector(10**6, 10**6)
+    pairs.feed(enumerate([[("key", core.unpack(SOUND))] * 2]), yield_all, False)
+    bundle = data.draw(damaged(next(pairs.bundles())[1] * 2))
+    shuffle = core.Collector(10**6, 10**6)
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        shuffle.absorb(bundle)
+    packed_keys, runs, _ = shuffle.columns()
+    assert sum(map(len, packed_keys + runs)) <= len(bundle)
+    with contextlib.suppress(Exception):
+        assert len(list(core.Values(runs))) <= len(bundle)
+
+
+@many
+@given(damaged(b"amy 85\nbob -7.25\n" + b"x" * 20 + b" 1\n") | st.binary(), st.sampled_from([b"", b" ", b"\n", b"5"]))
+def test_a_damaged_block_is_refused_or_counted_in_full(block, separator):
+    counted = core.Sums(100).add(block, separator, lambda new: True)
+    words = len(re.findall(rb"[^ \t\n\r\f]+", block))
+    assert counted in (None, (block.count(b"\n"), block.count(b"\n") if separator else words))
