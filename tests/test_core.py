@@ -118,7 +118,9 @@ def test_many_pairs_are_collected_alike(value, limit, run_size):
 
 
 @many
-@given(st.lists(st.lists(st.lists(values, max_size=3).map(tuple) | scalars | wrong, max_size=3), max_size=5), st.booleans())
+@given(
+    st.lists(st.lists(st.lists(values, max_size=3).map(tuple) | scalars | wrong, max_size=3), max_size=5), st.booleans()
+)
 def test_rows_are_written_alike(calls, is_tight):
     ours, theirs = (fed(each.Rows(300 if is_tight else 10**7), calls, each.Rows.take) for each in (core, plain))
     assert ours == theirs
@@ -131,7 +133,9 @@ bad_numbers = st.sampled_from(["", "-", "1.", ".5", "1e3", "1234567", "1.2345", 
 
 @many
 @given(
-    st.lists(st.tuples(st.lists(st.tuples(names, numbers | numbers | bad_numbers), min_size=1, max_size=4), st.booleans())),
+    st.lists(
+        st.tuples(st.lists(st.tuples(names, numbers | numbers | bad_numbers), min_size=1, max_size=4), st.booleans())
+    ),
     st.sampled_from(["", " ", ",", "\t", "|"]),
     st.sampled_from([3, 100]),
 )

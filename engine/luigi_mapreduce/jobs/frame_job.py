@@ -31,7 +31,8 @@ class FrameTask(Job):
     With Lines() a key is a word. With a Table of one Text and one Number column, it is the text.
     """
 
-    _visible_in_registry = False
+    _is_base = True
+    is_vectorised: ClassVar[bool] = True
 
     def fault(self) -> pl.Expr | None:
         """For an input row, why it is a bad record; null for a good one."""

@@ -32,7 +32,7 @@ class MapReduceTask(Job):
     current_file = ""
     """In the mapper, the path of the file that the record came from."""
 
-    _visible_in_registry = False
+    _is_base = True
     _counters: Counters
 
     def init_hadoop(self) -> None:

@@ -1,6 +1,6 @@
 """Frame jobs: the mapper, combiner and reducer each turn one LazyFrame into another."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, zip_longest
@@ -34,6 +34,7 @@ class FrameJob(Protocol):
     check_combiner: bool
     combiner: ClassVar[Any]
     finish: ClassVar[Any]
+    _upstream_results: Mapping[str, str]
 
     def fault(self) -> pl.Expr | None: ...
     def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame: ...
@@ -172,8 +173,8 @@ class FrameKernel(Kernel):
         return rows
 
     def _lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
-        lazy = self.form.lazy(rows, block)
-        return lazy.with_columns(pl.lit(block.file).alias(self.job.file_column)) if self.job.file_column else lazy
+        lazy, file = self.form.lazy(rows, block), self.job._upstream_results.get(block.file, block.file)
+        return lazy.with_columns(pl.lit(file).alias(self.job.file_column)) if self.job.file_column else lazy
 
     def _fitting(self, rows: pl.DataFrame, block: Block, size: float) -> Iterator[pl.DataFrame]:
         """Rows from `size` bytes of input, halved until a trial shows that their pairs will fit in memory."""

@@ -3,12 +3,11 @@
 The core calls them and keeps what they yield as bytes. `runs.py` says how those bytes travel.
 """
 
-import copy
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import polars as pl
 
@@ -51,7 +50,9 @@ class RecordJob(Protocol):
     n_reduce_tasks: ClassVar[int | None]
     current_file: str
     _counters: Counters
+    _upstream_results: Mapping[str, str]
 
+    def copy_for_task(self) -> Self: ...
     def init_hadoop(self) -> None: ...
 
 
@@ -115,7 +116,7 @@ class RecordKernel(Kernel):
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
         job = self._start("mapper", self._copy(Counters()))
-        job.current_file = block.file
+        job.current_file = job._upstream_results.get(block.file, block.file)
         for line, record in self._records(job, block, Tally()):
             try:
                 yielded = self._mapper(job)(*record) if self._spreads else job.mapper(record)
@@ -130,7 +131,7 @@ class RecordKernel(Kernel):
 
     def _copy(self, counters: Counters) -> RecordJob:
         """A job for one role in one task, so that what it keeps on itself reaches no other."""
-        job: RecordJob = getattr(self.job, "copy_for_task", lambda: copy.deepcopy(self.job))()
+        job = self.job.copy_for_task()
         job._counters = counters
         return job
 
@@ -153,7 +154,7 @@ class RecordKernel(Kernel):
         job = self._start("mapper", self._copy(tally.counters))
         with _rare_collections():
             for block in blocks:
-                job.current_file = block.file
+                job.current_file = job._upstream_results.get(block.file, block.file)
                 records = self._records(job, block, tally)
                 while True:
                     try:
