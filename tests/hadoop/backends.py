@@ -1,6 +1,8 @@
 """Comparing the two backends."""
 
+import secrets
 import subprocess
+from pathlib import Path
 
 from harness import PROJECT, counters, environment, result, run
 
@@ -18,6 +20,20 @@ def same_on_both(on_hadoop, job, *flags, module="tasks"):
     assert result("out") == result("local") != ""
     assert [counters("out")[name] for name in SAME_COUNTERS] == [counters("local")[name] for name in SAME_COUNTERS]
     return said
+
+
+def failing_once(pattern):
+    """Shell code by which the first command that has `pattern` among its words fails."""
+    done = Path(f"failed-{secrets.token_hex(4)}").absolute()
+    return f'case " $* " in *{pattern}*) mkdir {done} 2>/dev/null && echo "fs: Connection reset" >&2 && exit 1;; esac'
+
+
+def verbs(log):
+    """What the client called since the wrapper was installed, as in `-ls` or `jar`."""
+    calls = [line.split() for line in log.read_text().splitlines()]
+    return [
+        next(w for w in words if w.startswith("-") and w != "-D") if words[1] == "fs" else words[1] for words in calls
+    ]
 
 
 def hadoop(*words, program="hadoop"):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from harness import PROJECT
 
+MOUNT = "<property><name>fs.viewfs.mounttable.{name}.linkFallback</name><value>file://{folder}</value></property>"
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -35,12 +37,16 @@ def started(home, *flags):
 @pytest.fixture(scope="session")
 def local_runner_home(tmp_path_factory):
     with started(tmp_path_factory.mktemp("local-runner"), "--local-runner") as home:
+        # Two file systems that only Hadoop can read, whose files a test can still write without a JVM.
+        site = home / "etc/hadoop/core-site.xml"
+        mounts = "".join(MOUNT.format(name=name, folder=home / name) for name in ("one", "two"))
+        site.write_text(site.read_text().replace("</configuration>", f"{mounts}</configuration>"))
         yield home
 
 
 @pytest.fixture(scope="session")
 def yarn_home(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("yarn")) as home:
+    with started(tmp_path_factory.mktemp("yarn"), "--strict") as home:
         if (home / "local-runner").exists():
             pytest.skip("HDFS and YARN need a network namespace, and none can be made here")
         yield home
@@ -61,3 +67,39 @@ def on_hadoop(request, bare_python, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.delenv("HADOOP_HOME", raising=False)
     return ["--backend", "hadoop", "--node-python", bare_python]
+
+
+@pytest.fixture
+def mounted(local_runner_home, tmp_path):
+    """Makes ./one the files of viewfs://one/, and ./two those of viewfs://two/."""
+    for name in ("one", "two"):
+        shutil.rmtree(local_runner_home / name, ignore_errors=True)
+        (local_runner_home / name).mkdir()
+        (tmp_path / name).symlink_to(local_runner_home / name)
+
+
+@pytest.fixture
+def wrap(on_hadoop, tmp_path, monkeypatch):
+    """Gives a function that puts some shell code before each client command, and those commands' log."""
+    real, folder, log = Path(shutil.which("hadoop")).parent, tmp_path / "wrappers", tmp_path / "calls"
+    folder.mkdir()
+    monkeypatch.setenv("HADOOP_HOME", str(real.parent))
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    def install(code=":"):
+        log.write_text("")
+        for program in ("hadoop", "yarn", "mapred"):
+            (folder / program).write_text(
+                "#!/bin/sh\n"
+                f'if [ -z "$mapreduce_task_id" ] && [ "$1" != classpath ]; then\n'
+                f'echo "{program} $*" >> {log}\n{code}\nfi\nexec {real / program} "$@"\n'
+            )
+            (folder / program).chmod(0o755)
+        return log
+
+    return install
+
+
+@pytest.fixture
+def quiet_client(monkeypatch):
+    monkeypatch.setenv("HADOOP_CLIENT_OPTS", "-Dhadoop.root.logger=WARN,console")

@@ -1,5 +1,6 @@
 """Real Hadoop Streaming, with no daemons."""
 
+import json
 import lzma
 import sys
 from pathlib import Path
@@ -32,6 +33,23 @@ def test_any_key_and_value_survives_the_wire_in_input_order(on_hadoop):
     assert '"我的, own"' in Path("out/counters.json").read_text()
 
 
+def test_counters_and_large_values_reach_a_client_that_is_silent_yet_fills_its_stderr(on_hadoop, wrap, monkeypatch):
+    wrap("yes 'a line for each block read' | head -n 20000 >&2")
+    flags = ["--input", write("in", "a\nbad\nb\nbad\n"), "--split-size", 6, "--max-bad-records", 2]
+    monkeypatch.setenv("HADOOP_CLIENT_OPTS", "-Dhadoop.root.logger=WARN,console -Xmx256m")
+    same_on_both(on_hadoop, "Large", *flags, module="node_jobs")
+    ours, local = (json.loads(Path(folder, "counters.json").read_bytes()) for folder in ("out", "local"))
+    assert len(ours["Many"]) == 200 and (ours["Many"], ours["Reducer"]) == (local["Many"], {"Keys": 2})
+    assert Path("out/rejected.tsv").read_text() == Path("local/rejected.tsv").read_text() != ""
+
+
+def test_bad_records_count_against_one_allowance_across_mappers(on_hadoop, quiet_client):
+    flags = ["--input", write("in", "a 1\nbad\nb 2\nbad\n"), "--split-size", 8, "--max-bad-records", 1]
+    said = run("Visits", *flags, "--output", "out", *on_hadoop, module="node_jobs", fails=True, **SEARCH)
+    assert "in:2" in said and "in:4" in said and "--max-bad-records 1" in said
+    assert not Path("out/result.tsv").exists()
+
+
 def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
     write(
         "in/a, [1].csv.xz", lzma.compress('name,note,score\n"Lee, Amy","late,\nagain",80\nbob,,9o\n'.encode("utf-16"))
@@ -47,6 +65,8 @@ def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
     [
         ("join", "OrdersWithNames", ["--input", EXAMPLES / "data/shop", "--partitions", 2]),
         ("inverted_index", "InvertedIndex", ["--input", EXAMPLES / "data/texts"]),
+        ("tasks", "SameScore", ["--split-size", 400, "--partitions", 2]),
+        ("tasks", "MissingCards", ["--show-cards"]),
         ("two_steps", "CountOfCounts", ["--texts", EXAMPLES / "data/texts"]),
         ("tasks", "WordCount", ["--input", EXAMPLES / "data/shop", "--words"]),
     ],

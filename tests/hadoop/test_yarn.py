@@ -1,89 +1,78 @@
-"""Real HDFS and YARN, whose nodes have a Python with no packages."""
+"""Real HDFS and YARN with a production cluster's settings, whose nodes have a Python with no packages."""
 
 import gzip
-import lzma
 import re
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import oracles
+import psutil
 import pytest
-from backends import SEARCH, hadoop, same_on_both
-from harness import PROJECT, command, counters, environment, result, run, write
+from backends import SAME_COUNTERS, SEARCH, failing_once, hadoop, same_on_both
+from harness import PROJECT, command, counters, environment, ran, result, run, write
+
+from cluster import daemons
+from cluster.home import Home
+from cluster.processes import Record
 
 pytestmark = pytest.mark.yarn
 ONE_TRY = ["--hadoop-properties", "mapreduce.map.maxattempts=1"]
 
 
-def applications():
-    listing = hadoop("application", "-list", "-appStates", "ALL", program="yarn")
-    return dict(re.findall(r"^(application_\S+)\s.*\s(SUCCEEDED|FAILED|KILLED|UNDEFINED)\s", listing, re.MULTILINE))
+def applications(*flags):
+    """Each one's queue and final state."""
+    listing = hadoop("application", "-list", "-appStates", "ALL", *flags, program="yarn")
+    found = re.findall(r"^(application_\S+)\s.*\s(\S+)\s+[A-Z]+\s+([A-Z]+)\s+[\d.]+%", listing, re.MULTILINE)
+    return {name: (queue, state) for name, queue, state in found}
 
 
-@pytest.mark.parametrize(
-    ("module", "job", "flags"),
-    [
-        ("tasks", "AverageScore", ["--decimals", 2]),
-        ("tasks", "SameScore", ["--split-size", 400]),
-        ("tasks", "MissingCards", ["--split-size", 160, "--show-cards"]),
-        ("tasks", "WordCount", ["--split-size", 16]),
-        ("sessions", "Sessions", ["--split-size", 300, "--input", PROJECT / "examples/data/access.log"]),
-    ],
-)
-def test_a_job_gives_the_local_bytes(on_hadoop, module, job, flags):
-    said = same_on_both(on_hadoop, job, *flags, "--partitions", 2, module=module)
-    assert re.search(r"Hadoop job application_\S+: http://", said)
+def test_a_job_gives_the_local_bytes_in_little_memory_and_in_the_queue_that_is_named(on_hadoop):
+    flags = ["--split-size", 300, "--input", PROJECT / "examples/data/access.log", "--partitions", 2]
+    said = same_on_both([*on_hadoop, "--queue", "etl"], "Sessions", *flags, "--memory", "512MB", module="sessions")
+    (application,) = re.findall(r"Hadoop job (application_\S+): http://", said)
+    assert applications()[application] == ("root.etl", "SUCCEEDED")
     assert counters()["Launched map tasks"] > 1 and counters()["Launched reduce tasks"] == 2
+    assert "Failed map tasks" not in counters() and counters()["HDFS: Number of bytes written"] > 0
+
+    said = run("WordCount", "--queue", "none", *on_hadoop, fails=True)
+    assert "unknown queue: none" in said and "\tat org.apache" not in said
 
 
-def test_local_to_hdfs_and_a_folder_that_is_not_ours(on_hadoop):
-    flags = ["--input", write("in", "b a b\n"), "--output", "hdfs:///words", "--top", 1, *on_hadoop]
-    run("WordCount", *flags)
-    assert hadoop("fs", "-cat", "/words/_SUCCESS", "/words/part-*") == "b\t2\n"
-
-    hadoop("fs", "-put", "in", "/words/mine.txt")
-    assert "is not just a job's result" in run("WordCount", *flags, fails=True)
-    assert hadoop("fs", "-cat", "/words/mine.txt", "/words/part-*") == "b a b\nb\t2\n"
-
-
-def test_hdfs_to_hdfs_then_a_rerun_a_failure_and_a_changed_input(on_hadoop):
+def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, monkeypatch):
+    # Containers run as the cluster's user, who must not come to own this one's files.
+    hadoop("fs", "-mkdir", "/user/amy")
+    hadoop("fs", "-chmod", "777", "/", "/user/amy")
+    monkeypatch.setenv("HADOOP_USER_NAME", "amy")
     rows = [(f"学生{number % 7}", str(number)) for number in range(40)]
-    write(
-        "in/成绩 [1], a.csv",
-        ("期末\n姓名,分数\n" + "".join(f"{a},{b}\n" for a, b in rows) + "坏,6o\n").encode("gb18030"),
-    )
+    text = "期末\n姓名,分数\n" + "".join(f"{name},{score}\n" for name, score in rows) + "坏,6o\n"
+    write("in/成绩 [1], a.csv", text.encode("gb18030"))
     write("in/more/b.gz", gzip.compress(b"amy 80\r\n"))
-    write("in/_skipped", "junk")
+    write("in/today.tmp", "amy 60\n")
     hadoop("fs", "-put", "in", "/scores")
-    flags = ["--input", "hdfs:///scores", "--output", "hdfs:///averages", "--split-size", 250, "--partitions", 2]
+    flags = ["--input", "hdfs:///scores", "--output", "hdfs:///averages", "--split-size", 250]
     flags += ["--max-bad-records", 1, *ONE_TRY, *on_hadoop]
 
-    def check(expected):
-        assert hadoop("fs", "-ls", "-C", "/averages/part-*").split() == ["/averages/part-00000", "/averages/part-00001"]
-        parts = [hadoop("fs", "-cat", f"/averages/part-0000{number}").splitlines(True) for number in range(2)]
-        assert all(part == sorted(part) for part in parts)
-        assert "".join(sorted(parts[0] + parts[1])) == oracles.average_score(expected)
+    def check(*more):
+        assert hadoop("fs", "-text", "/averages/part-00000.deflate") == oracles.average_score([*rows, *more])
+        assert "'6o' is not a number" in Path("out/hdfs/averages/rejected.tsv").read_text()
+        return ran("out/hdfs/averages")["map"]
+
+    appending = ["hadoop", "fs", "-D", "dfs.client-write-packet-size=1024", "-appendToFile", "-", "/scores/today.tmp"]
+    with subprocess.Popen(appending, stdin=subprocess.PIPE) as writer:
+        writer.stdin.write(b"amy 10\n" * 3000 + b"amy 1")
+        writer.stdin.flush()
+        run("AverageScore", *flags)
+        assert check(("amy", "80"), ("amy", "60")) == 3
+        writer.communicate(b"0\n")
 
     run("AverageScore", *flags)
-    check([*rows, ("amy", "80")])
-    assert counters("out/hdfs/averages")["Launched map tasks"] == 3
-    assert "'6o' is not a number" in Path("out/hdfs/averages/rejected.tsv").read_text()
-
-    before = applications()
+    assert check(("amy", "80"), ("amy", "60"), *[("amy", "10")] * 3001) == 1
     assert "is up to date: hdfs:///averages" in run("AverageScore", *flags)
-    assert applications() == before
-
-    hadoop("fs", "-put", write("z.dat", lzma.compress(b"amy 1\n")), "/scores")
-    assert "z.dat is xz" in run("AverageScore", *flags, fails=True)
-    check([*rows, ("amy", "80")])
-
-    hadoop("fs", "-put", "-f", write("z.dat", "amy 60\n"), "/scores")
-    run("AverageScore", *flags)
-    check([*rows, ("amy", "80"), ("amy", "60")])
     assert "attempt" not in hadoop("fs", "-ls", "/")
+    assert set(hadoop("fs", "-stat", "%u", "/averages/*", "luigi-mapreduce/*").split()) == {"amy"}
 
 
 def test_a_failing_mapper_shows_its_traceback_and_record(on_hadoop):
@@ -93,14 +82,11 @@ def test_a_failing_mapper_shows_its_traceback_and_record(on_hadoop):
     assert "subprocess failed" not in said
 
 
-def test_a_job_goes_to_the_queue_that_is_named(on_hadoop):
-    said = run("WordCount", "--queue", "etl", *on_hadoop, fails=True)
-    assert "unknown queue: etl" in said and "\tat org.apache" not in said
-
-
-def test_an_attempt_that_dies_once_counts_once(on_hadoop):
-    same_on_both(on_hadoop, "DiesOnce", "--input", write("in", "a\nb\n"), module="node_jobs")
-    assert (counters()["Failed map tasks"], counters()["Lines"]) == (1, 2)
+def test_a_task_that_hangs_is_timed_out_and_one_that_is_slow_is_not(on_hadoop):
+    limits = "mapreduce.task.timeout=12000 mapreduce.task.timeout.check-interval-ms=500 mapreduce.map.speculative=false"
+    flags = ["--input", write("in", "a\n" * 18), "--hadoop-properties", limits]
+    same_on_both(on_hadoop, "HangsOnce", *flags, module="node_jobs")
+    assert counters()["Failed map tasks"] == 1
 
 
 @contextmanager
@@ -116,21 +102,57 @@ def mapping(flags):
             client.kill()
 
 
-def test_a_killed_client_picks_up_its_application(on_hadoop):
-    flags = ["--input", write("in", "a\n"), "--output", "out", "--until", Path("go").absolute(), *on_hadoop]
+def waiting(lines):
+    return ["--input", write("in", lines), "--until", Path("go").absolute()]
+
+
+def test_a_killed_client_picks_up_its_application_among_the_users_tags_and_through_an_error(on_hadoop, wrap):
+    flags = [*waiting("a\n"), "--output", "out", "--hadoop-properties", "mapreduce.job.tags=mine", *on_hadoop]
     with mapping(flags):
-        submitted = set(applications())
+        pass
+    wrap(f"{failing_once('-list')}; {failing_once('-status')}")
     words = command("Waits", *flags, module="node_jobs")
     with subprocess.Popen(words, env=environment(**SEARCH), stderr=subprocess.PIPE, text=True) as rerun:
         assert any(line.startswith("Hadoop job") for line in rerun.stderr)
         write("go", "")
         rerun.communicate()
     assert (rerun.returncode, result(), counters()["Map input records"]) == (0, "a\t1\n", 1)
-    assert set(applications()) == submitted
+    assert list(applications("-appTags", "mine").values()) == [("root.default", "SUCCEEDED")]
 
 
 def test_ctrl_c_kills_the_application(on_hadoop):
-    with mapping(["--input", write("in", "a\n"), "--until", Path("go").absolute(), *on_hadoop]) as client:
+    with mapping([*waiting("a\n"), *on_hadoop]) as client:
         client.send_signal(signal.SIGINT)
         assert client.wait(120) == 130
-    assert max(applications().items())[1] == "KILLED"
+    assert max(applications().items())[1] == ("root.default", "KILLED")
+
+
+def test_a_node_that_dies_mid_job_changes_neither_bytes_nor_counters(on_hadoop, yarn_home):
+    """Last, since the cluster is left with two nodes."""
+    flags = [*waiting("a\nb\nc\na\n"), "--split-size", 4, "--partitions", 2]
+
+    def classes(node):
+        return " ".join(word for child in node.children(recursive=True) for word in command_line(child))
+
+    with mapping([*flags, "--output", "out", *on_hadoop]) as client:
+        nodes = list(map(psutil.Process, daemons.node_managers(Record.load(Home(yarn_home)))))
+        while not (busy := [n for n in nodes if "YarnChild" in classes(n) and "MRAppMaster" not in classes(n)]):
+            assert client.poll() is None
+            time.sleep(0.2)
+        for process in (busy[0], *busy[0].children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        write("go", "")
+        assert client.wait(400) == 0
+    run("Waits", *flags, "--output", "local", module="node_jobs", **SEARCH)
+    assert result() == result("local") != ""
+    for name in (*SAME_COUNTERS, "Lines"):
+        assert counters()[name] == counters("local")[name]
+    assert counters().get("Killed map tasks", 0) + counters().get("Failed map tasks", 0) > 0
+
+
+def command_line(process):
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
