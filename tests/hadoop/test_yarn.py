@@ -32,7 +32,7 @@ def applications(*flags):
 def test_a_job_gives_the_local_bytes_in_little_memory_and_in_the_queue_that_is_named(on_hadoop):
     flags = ["--split-size", 300, "--input", PROJECT / "examples/data/access.log", "--partitions", 2]
     said = same_on_both([*on_hadoop, "--queue", "etl"], "Sessions", *flags, "--memory", "512MB", module="sessions")
-    (application,) = re.findall(r"Hadoop job (application_\S+): http://", said)
+    (application,) = set(re.findall(r"Hadoop job (application_\w+)", said))
     assert applications()[application] == ("root.etl", "SUCCEEDED")
     assert counters()["Launched map tasks"] > 1 and counters()["Launched reduce tasks"] == 2
     assert "Failed map tasks" not in counters() and counters()["HDFS: Number of bytes written"] > 0
@@ -44,7 +44,7 @@ def test_a_job_gives_the_local_bytes_in_little_memory_and_in_the_queue_that_is_n
 def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, monkeypatch):
     # Containers run as the cluster's user, who must not come to own this one's files.
     hadoop("fs", "-mkdir", "/user/amy")
-    hadoop("fs", "-chmod", "777", "/", "/user/amy")
+    hadoop("fs", "-chmod", "777", "/", "/user/amy", "/tmp", "/tmp/hadoop-yarn{,/staging,/staging/history}")
     monkeypatch.setenv("HADOOP_USER_NAME", "amy")
     rows = [(f"学生{number % 7}", str(number)) for number in range(40)]
     text = "期末\n姓名,分数\n" + "".join(f"{name},{score}\n" for name, score in rows) + "坏,6o\n"

@@ -52,7 +52,7 @@ class Application:
         self.tag, self.id, self.client = tag, "", client
         self._hadoop, self._watcher = hadoop, watcher
         self._log: deque[str] = deque(maxlen=LOG_LINES)
-        self._failure = ""
+        self._failure, self._has_url = "", False
 
     def run(self, words: list[str], settings: bytes, files: Mapping[str, bytes], started: Callable[[], None]) -> None:
         """Submit the job, and wait for it. `settings` is an XML file, and each task gets `files`."""
@@ -121,8 +121,10 @@ class Application:
         if not (found := LISTED.search(listing)):
             return None
         application, state, percent, url = found.groups()
-        if not quietly and not self.id:
-            self._watcher.track(application, "" if url == "N/A" else url)
+        url = "" if url == "N/A" else url  # A job has no page while it waits in its queue.
+        if not quietly and (not self.id or (url and not self._has_url)):
+            self._has_url = bool(url)
+            self._watcher.track(application, url)
         if not quietly and state == RUNNING:
             self._watcher.advance(min(1, float(percent) / 50), max(0, float(percent) / 50 - 1))
         self.id = application
@@ -139,7 +141,9 @@ class Application:
             raise RunError(f"{error}\nThe job may still be running. Run again to pick it up.") from None
 
     def _find_if_silent(self, ended: Event) -> None:
-        while not ended.wait(SILENCE_SECONDS) and not self.id:
+        seconds = SILENCE_SECONDS
+        while not ended.wait(seconds) and not self._has_url:
+            seconds = min(seconds + 2, 300)
             with suppress(RunError):
                 self._ask()
 
@@ -152,7 +156,7 @@ class Application:
             elif found := re.search(r"The url to track the job: (\S+)", line):
                 url = found[1] if self._hadoop.uses_yarn else ""
             elif not self.id and (found := re.search(r"Running job: (\S+)", line)):
-                self.id = application_of(found[1])
+                self.id, self._has_url = application_of(found[1]), True
                 self._watcher.track(self.id, url)
             elif found := re.search(r" map (\d+)% reduce (\d\d?)%$", line):  # A failed job ends on 100% too.
                 self._watcher.advance(int(found[1]) / 100, int(found[2]) / 100)

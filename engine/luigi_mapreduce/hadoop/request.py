@@ -19,8 +19,8 @@ from luigi_mapreduce.hadoop.wire import Spec
 
 SORT_BUFFER = "mapreduce.task.io.sort.mb"
 SORT_MB, HEAP_BESIDE_SORT_MB, JAVA_BESIDE_HEAP_MB = 64, 128, 256
-# What two JVMs, Python and Polars reserve before they hold any data.
-RESERVED_MB = 3072
+# What a task's JVM, two of FsShell and Python reserve beside the heap and the job's data.
+RESERVED_MB = 2048
 CODECS = {"DefaultCodec": "deflate", "DeflateCodec": "deflate", "BZip2Codec": "bz2", "ZStandardCodec": "zst"}
 # A cluster or a job may set any of these for Streaming jobs of its own.
 WIRE = {
@@ -107,7 +107,7 @@ def _resources(hadoop: Hadoop, memory: int) -> dict[str, object]:
     real = memory // MB + heap + JAVA_BESIDE_HEAP_MB
     if hadoop.setting("yarn.nodemanager.vmem-check-enabled", "true") == "true":
         ratio = float(hadoop.setting("yarn.nodemanager.vmem-pmem-ratio", "2.1"))
-        real = max(real, ceil((RESERVED_MB + memory // MB + heap) / ratio))
+        real = max(real, ceil((RESERVED_MB + heap + 1.5 * memory / MB) / ratio))
     properties: dict[str, object] = {SORT_BUFFER: sort}
     for role in ("map", "reduce"):
         properties |= {
