@@ -47,14 +47,14 @@ class RemoteResult:
         """The old result's files and the new one's, for `publish`."""
         return self.hadoop.ls(literal(self.path), literal(self._new(attempt)))
 
-    def publish(self, attempt: str, old: list[Listed], new: list[Listed]) -> str | None:
-        """Put a finished job's result in place, and return its version, or None if it has been removed since.
+    def publish(self, attempt: str, old: list[Listed], new: list[Listed]) -> str:
+        """Put a finished job's result in place, and return its version, or nothing if it has been removed since.
 
         Call it again after any failure.
         """
         if not any(name_of(each.path) == mark_of(attempt) for each in old):
             if not new:
-                return None
+                return ""
             self.check(old)
             self._swap(attempt, has_old=bool(old))
             if self.renames_at_once:

@@ -1,6 +1,5 @@
 """Map, shuffle and reduce as one Hadoop job. Its target holds the counters and, for a local output, the rows."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,58 +15,25 @@ from luigi_mapreduce.counters import summed
 from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.block import SHOWN_REJECTIONS
 from luigi_mapreduce.formats.pieces import changed
-from luigi_mapreduce.formats.source import Reading
-from luigi_mapreduce.hadoop.application import JobFailed, Watcher, application_of
+from luigi_mapreduce.hadoop.application import JobFailed, Watcher
 from luigi_mapreduce.hadoop.attempt import Attempt, Note
-from luigi_mapreduce.hadoop.groups import Kept, KeptGroup
+from luigi_mapreduce.hadoop.groups import Kept
 from luigi_mapreduce.hadoop.listing import RemoteFile, changed_files
 from luigi_mapreduce.hadoop.remote import Remote
+from luigi_mapreduce.hadoop.reports import Outcome, Reports
 from luigi_mapreduce.hadoop.request import Shipment
 from luigi_mapreduce.hadoop.submission import Planner
-from luigi_mapreduce.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks, Spec
+from luigi_mapreduce.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages import merge
 from luigi_mapreduce.stages.pipeline import Advance, Pipeline, Step
+from luigi_mapreduce.store.reads import kind_of
 from luigi_mapreduce.store.record import RejectedRecord, ResultRecord, StageCount
 from luigi_mapreduce.store.work import Writer
 
 # The target's segments: each partition's rows under its number, and these.
 OUTCOME, REJECTED = -1, -2
-
-
-class Outcome(msgspec.Struct):
-    """What Merge needs to know of a finished job."""
-
-    application: str
-    partitions: int
-    maps: StageCount
-    # How the cluster's files were read, in runs of files that were read alike.
-    readings: list[tuple[Reading, int]]
-    output_version: str
-
-
-class Reports:
-    """What the tasks of a finished job sent, but for the rows."""
-
-    def __init__(self) -> None:
-        self.maps: dict[str, list[MapReport]] = defaultdict(list)
-        self.reduces: list[ReduceReport] = []
-        self.first_rejected: list[RejectedRecord] = []
-
-    def __iter__(self) -> Iterator[MapReport | ReduceReport]:
-        return chain(*self.maps.values(), self.reduces)
-
-    def kept(self, spec: Spec) -> Kept:
-        """The index of the map output that the reducers kept, if all did."""
-        if not all(report.kept for report in self.reduces):
-            return Kept(spec.keep_at)
-        groups = [
-            KeptGroup(group.name, group.files[0].path, len(group.files), _merged_reads(self.maps[group.name]))
-            for group in spec.groups
-            if group.files
-        ]
-        return Kept(spec.keep_at, [report.kept for report in self.reduces], groups)
 
 
 class SubmitAgain(Exception):
@@ -83,7 +49,10 @@ class HadoopPipeline(Pipeline):
     files: list[RemoteFile]
     pack: Callable[[], Shipment]
     review: Callable[[dict[str, str]], bool]
-    """Takes what the job's code read on the nodes. True means that `pack` now ships what they lacked."""
+    """Takes what the job's code read on the nodes. True means that `pack` now ships what they lacked.
+
+    Otherwise it rewrites the reads so that they can be checked on this machine.
+    """
     presentation: merge.Presentation
     finish_fingerprint: str
     """Of all the job's code and options, since a result that stays on the cluster is finished there."""
@@ -184,40 +153,36 @@ class HadoopPipeline(Pipeline):
 
     def _complete(self, attempt: Attempt, is_resumed: bool = False) -> None:
         """Fetch, check and publish a finished job. If Hadoop fails on the way, the job stays for the next run."""
-        spec, result = attempt.spec, self.remote.result
+        spec, result, version = attempt.spec, self.remote.result, ""
         with self.store.writing(self.target) as writer, ThreadPoolExecutor() as pool:
-            overtaken = pool.submit(changed_files, self.remote.hadoop, self.files)
+            # Each of these starts a JVM.
+            changes = pool.submit(changed_files, self.remote.hadoop, self.files)
             hadoops_counters = pool.submit(attempt.application.counters)
-            places = pool.submit(result.survey, attempt.note.tag) if result else None
-            reports = self._fetch(attempt, writer)
-            writer.entry.reads, ours = _merged_reads(reports), summed(report.counters for report in reports)
-            if objection := self._objection(overtaken.result(), reports, ours[names.REJECTED], is_resumed):
+            survey = pool.submit(result.survey, attempt.note.tag) if result else None
+            reports, overtaken = self._fetch(attempt, writer), changes.result()
+            try:
+                self._check(reports, overtaken, is_resumed)
+            except (RunError, SubmitAgain):
                 if is_resumed:
                     attempt.restore()
                 attempt.discard()
-                raise objection
-            version = result.publish(attempt.note.tag, *places.result()) if result and places else ""
-            if version is None:
+                raise
+            if result and survey and not (version := result.publish(attempt.note.tag, *survey.result())):
                 attempt.discard()
                 raise SubmitAgain
-
-            maps = Counter(group.is_kept for group in spec.groups if group.files for _ in reports.maps[group.name])
-            ours[names.MAP_TASKS], ours[names.REDUCE_TASKS] = maps[False], spec.reducers
             # Hadoop's counters of the usual names count the wire's lines. Ours count records, and take their place.
             writer.counters.update({k: n for k, n in hadoops_counters.result().items() if k not in names.ALWAYS_SHOWN})
-            writer.counters.update(ours)
+            writer.counters.update(reports.counters)
+            writer.entry.reads = reports.reads
             writer.entry.heavy_keys = [key for report in reports.reduces for key in report.heavy_keys]
-            readings = [run for group in spec.groups for report in reports.maps[group.name] for run in report.readings]
-            application = application_of(reports.reduces[0].job)
-            outcome = Outcome(application, spec.reducers, StageCount(maps[False], maps[True]), readings, version)
-            writer.add(msgspec.msgpack.encode(outcome), OUTCOME)
+            writer.add(msgspec.msgpack.encode(reports.outcome(version)), OUTCOME)
         replaced = Kept.load(self._kept_index).prefix
-        reports.kept(spec).save(self._kept_index)
+        reports.kept().save(self._kept_index)
         with suppress(RunError):  # The note stays, so the next job tries again.
             attempt.clear_away(replaced if replaced != spec.keep_at else "")
 
     def _fetch(self, attempt: Attempt, writer: Writer) -> Reports:
-        reports = Reports()
+        reports = Reports(attempt.spec)
         for message in attempt.messages():
             match message:
                 case Frame(data):
@@ -230,24 +195,23 @@ class HadoopPipeline(Pipeline):
                     reports.maps[message.group].append(message)
                 case ReduceReport():
                     reports.reduces.append(message)
-        spec = attempt.spec
-        if len(reports.reduces) != spec.reducers or reports.maps.keys() != {group.name for group in spec.groups}:
+        if not reports.are_all_in():
             raise RunError(f"Some tasks' output is missing from {attempt.note.folder}. Run the job anew with --force.")
         return reports
 
-    def _objection(self, changes: list[RemoteFile], reports: Reports, bad: int, is_resumed: bool) -> Exception | None:
-        """Why a job that succeeded must not be published."""
-        if changes:
-            return changed(changes[0].path)
-        reads = _merged_reads(reports)
-        if self.review(reads) or (is_resumed and not self.store.is_unchanged(reads)):
-            return SubmitAgain()
-        if bad > self.settings.max_bad_records:
-            return mapping.failure("", reports.first_rejected, self.settings.max_bad_records)
+    def _check(self, reports: Reports, overtaken: list[RemoteFile], is_resumed: bool) -> None:
+        """Raise if a job that succeeded must not be published."""
+        if overtaken:
+            raise changed(overtaken[0].path)
+        # `review` takes a variable that differs for the node's own, but an earlier run may have sent it.
+        variables = {key: value for key, value in reports.reads.items() if kind_of(key) == "variable"}
+        if (is_resumed and not self.store.is_unchanged(variables)) or self.review(reports.reads):
+            raise SubmitAgain
+        if reports.counters[names.REJECTED] > self.settings.max_bad_records:
+            raise mapping.failure("", reports.first_rejected, self.settings.max_bad_records)
         if self.remote.output and not self.kernel.finishes_apart([report.shapes for report in reports.reduces]):
             self._planner.needs_one_reducer = True
-            return SubmitAgain()
-        return None
+            raise SubmitAgain
 
     def _record(self, remark: Remark) -> RejectedRecord:
         if remark.file:
@@ -278,7 +242,3 @@ class HadoopPipeline(Pipeline):
     @property
     def _kept_index(self) -> Path:
         return self.store.folder / "kept.json"
-
-
-def _merged_reads(reports: "Reports | list[MapReport]") -> dict[str, str]:
-    return {name: value for report in reports for name, value in report.reads.items()}
