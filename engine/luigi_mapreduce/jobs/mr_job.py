@@ -1,0 +1,154 @@
+"""An existing mrjob script as a job, with a task for each of its steps."""
+
+import os
+import shlex
+import sys
+from dataclasses import replace
+from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.dag import command
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hadoop.paths import needs_hadoop
+from luigi_mapreduce.jobs import places
+from luigi_mapreduce.jobs.commands import Command
+from luigi_mapreduce.jobs.mrjob_plan import Plan, Step, read_plan
+from luigi_mapreduce.jobs.options import Option, whole_number
+from luigi_mapreduce.jobs.streaming_job import ContractJob
+from luigi_mapreduce.kernels import contract
+from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.kernels.programs import Filter, Program, Workspace
+
+STEPS = "_steps"
+STAND_INS = {"distutils": "setuptools", "pipes": "pipes"}
+
+
+def _arguments(text: str) -> str:
+    shlex.split(text)
+    return text
+
+
+@lru_cache
+def _plan_in(_command: object, _folder: str, script: str, arguments: str) -> Plan:
+    """A script may be slow to load, so it is asked once in each command."""
+    return read_plan(script, shlex.split(arguments))
+
+
+class MrJob(ContractJob):
+    """Runs an mrjob script, unchanged."""
+
+    script = Option(os.path.expanduser, "", "The file that defines the MRJob and runs it.")
+    script_args = Option(_arguments, "", "The script's own arguments, as in --script-args='--min-df 1'.")
+    step = Option[int | None](whole_number(1), None, "Stop after this step. Default: the last.")
+
+    def feeders(self) -> list[Any]:
+        try:
+            number = self._number(self._read())
+        except RunError:
+            return []  # The run meets it again, and says it.
+        return [self._earlier(number - 1)] if number > 1 else super().feeders()
+
+    def result_path(self) -> str:
+        # A subclass's own target is for the last step.
+        return places.default_result(self) if self.step else super().result_path()
+
+    def init_local(self) -> None:
+        plan = self._read()
+        self._index = self._number(plan) - 1
+        step = plan.steps[self._index]
+        self._plan, self._step = replace(plan, steps=[], libraries=[]), step
+        self._commands = self._find_commands(plan, step)
+        if plan.java_formats and self.backend == "hadoop":
+            raise RunError(f"MrJob cannot use the Java class {plan.java_formats[0]}. It reads and writes lines.")
+        scripts = Command([], plan.files, {})
+        self._under = self._setting(self.properties(), [scripts, *self._commands.values()])
+
+    def properties(self) -> dict[str, str]:
+        plan = self._read()
+        return plan.steps[self._number(plan) - 1].properties | contract.with_new_names(super().properties())
+
+    def extra_files(self) -> list[str]:
+        plan = self._read()
+        commands = self._find_commands(plan, plan.steps[self._number(plan) - 1]).values()
+        named = (path for each in commands for path in each.files.values())
+        return sorted({*plan.files.values(), *plan.archives.values(), *named})
+
+    def extra_modules(self) -> list[ModuleType]:
+        plan = self._read()
+        names = {"mrjob", *plan.libraries, *(name.partition(".")[0] for name in plan.modules)}
+        # From Python 3.12, mrjob needs these in place of modules that the standard library dropped.
+        names |= {new for old, new in STAND_INS.items() if old not in sys.stdlib_module_names}
+        return list(map(import_module, sorted(names)))
+
+    def notes(self, counters: Counters) -> list[str]:
+        ignored = [
+            f"The Java class {name} was ignored, as mrjob's local runner does." for name in self._plan.java_formats
+        ]
+        return [*super().notes(counters), *ignored]
+
+    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+        from luigi_mapreduce.kernels.mrjob_step import MrJobKernel, Script, ScriptFilter
+        from luigi_mapreduce.kernels.streaming import Filters
+
+        plan, step, under = self._plan, self._step, self._under
+
+        def workspace(files: dict[str, str]) -> Workspace:
+            return Workspace(self._here(files), under.variables, self._here(plan.archives))
+
+        def filter_for(role: str) -> Filter | None:
+            if role not in step.filters or (role == "reducer" and under.contract.reducers == 0):
+                return None
+            program = None
+            if own := self._commands.get(role):
+                # A pre-filter such as grep exits with 1 when it lets nothing through.
+                highest = max(under.contract.highest_exit_code, "pre_filter" in step.filters[role])
+                program = Program(role, own.words, workspace(own.files), highest)
+            if "command" in step.filters[role]:
+                return program
+            return ScriptFilter(role, script, budget, program, step.opens_files and role == "mapper")
+
+        # Here the script runs where it is. On a node it runs from the task's folder, beside its files.
+        name = os.path.basename(self.script)
+        path = plan.files[name] if self.side_file(plan.files[name]) == plan.files[name] else name
+        script = Script(path, plan.arguments, self._index, workspace(plan.files), plan.search_path)
+        filters = Filters(*map(filter_for, Filters._fields))
+        is_free = step.reduces_each_key_alone and under.contract == contract.Contract.of({})
+        return MrJobKernel(
+            filters, under.contract, under.knows_positions, budget, self._index, plan.sorts_values, is_free
+        )
+
+    def _read(self) -> Plan:
+        here = command.current()
+        return _plan_in(here.id if here else object(), os.getcwd(), self.script, self.script_args)
+
+    def _number(self, plan: Plan) -> int:
+        if self.step and self.step > len(plan.steps):
+            raise RunError(f"--step {self.step}: {self.script} has only {len(plan.steps)}.")
+        return self.step or len(plan.steps)
+
+    def _earlier(self, number: int) -> "MrJob":
+        """The steps before the last write in a folder of their own, on the cluster if the last one does."""
+        result, changes = self.result_path(), {}
+        if self.step and self.output_path.endswith(f"{STEPS}/{self.step}"):
+            folder = os.path.dirname(self.output_path)
+        elif needs_hadoop(result):
+            parent, _, name = result.rstrip("/").rpartition("/")
+            folder, changes = f"{parent}/_{name}{STEPS}", {"backend": "hadoop"}
+        else:
+            folder = os.path.join(places.output(self).folder, STEPS)
+        return self.clone(step=number, output_path=f"{folder}/{number}", **changes)  # type: ignore[no-any-return]
+
+    def _find_commands(self, plan: Plan, step: Step) -> dict[str, Command]:
+        """Each role's `*_cmd` or `*_pre_filter`."""
+        commands = {}
+        for role, described in step.filters.items():
+            text = described.get("command") or (
+                "pre_filter" in described and shlex.join(["sh", "-c", described["pre_filter"]])
+            )
+            if text:
+                commands[role] = Command.of(text, plan.files, self._cmdenv().get("PATH"))
+        return commands
