@@ -1,16 +1,42 @@
 """The suits of a deck that lack a face card."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
-from luigi_mapreduce import Chart, Counters, Dialect, FrameTask, Number, Option, Table, Text, flag, whole_number
+from luigi_mapreduce import (
+    Block,
+    Chart,
+    Counters,
+    Dialect,
+    FrameTask,
+    Number,
+    Option,
+    Table,
+    Tally,
+    Text,
+    flag,
+    whole_number,
+)
 from tasks.samples import SAMPLES
 
 suit, rank, spelling = pl.col("suit"), pl.col("rank"), pl.col("spelling")
 
 
 class Cards(Table):
+    """A suit and a rank on each line."""
+
     dialects = (Dialect("dash, comma, colon or space", "-–—－,，:：;| \t\u3000\xa0", runs=True),)
-    totals = frozenset({"total", "count", "合计", "总计"})
+
+    def advice(self, names: Sequence[str]) -> str:
+        return "MissingCards reads one card a line, as in Club-11."
+
+    def select(self, cells: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
+        rows = super().select(cells, block, tally)
+        totals = [each for each in rows["suit"].unique() if each.lower() in ("total", "count", "合计", "总计")]
+        cards = rows.filter(~suit.is_in(totals)) if totals else rows
+        tally.skip(rows.height - cards.height)
+        return cards
 
 
 class MissingCards(FrameTask):
@@ -18,7 +44,7 @@ class MissingCards(FrameTask):
 
     show_cards = flag("Add the missing ranks.")
     min_rank = Option(whole_number(1, 13), 11, "Check the ranks from this one up; 1 is the whole deck.")
-    suits = Option(str, "", "The deck's suits, parted by commas, so that one with no card at all is reported.")
+    suits = Option(str, "", "The deck's suits, separated by commas, so that one with no card at all is reported.")
 
     sample = SAMPLES / "missing-cards"
     key = ("suit",)

@@ -3,12 +3,12 @@
 import polars as pl
 
 from luigi_mapreduce import Chart, FrameTask, Option, whole_number
-from tasks.gradebook.score_columns import ScoreColumns
-from tasks.gradebook.score_table import ScoreTable
+from tasks.gradebook.options import ScoreOptions
+from tasks.gradebook.score_sheet import ScoreSheet
 from tasks.samples import SAMPLES
 
 
-class SameScore(ScoreColumns, FrameTask):
+class SameScore(ScoreOptions, FrameTask):
     """Lines of `course,name,score` in; `course, score, count, names` out."""
 
     min_count = Option(whole_number(1), 2, "List the scores that occur at least this often.")
@@ -18,8 +18,8 @@ class SameScore(ScoreColumns, FrameTask):
     columns = ("course", "score", "count", "names")
 
     @property
-    def input_format(self) -> ScoreTable:
-        return self.score_table("course", "name", "score")
+    def input_format(self) -> ScoreSheet:  # type: ignore[override]
+        return ScoreSheet(self.choices("course", "name", "score")._replace(lists_ties=True))
 
     def fault(self) -> pl.Expr:
         return pl.when(pl.col("name").str.contains("\0", literal=True)).then(pl.lit("the name holds a zero byte"))

@@ -6,9 +6,11 @@ from luigi_mapreduce import startup as startup
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import BadRecord, RunError
 from luigi_mapreduce.formats.base import JsonLines, Lines
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout, Tally
 from luigi_mapreduce.formats.columns import Number, Text, fold
 from luigi_mapreduce.formats.dialect import Dialect
-from luigi_mapreduce.formats.sample import Ambiguous, Fields, Sample
+from luigi_mapreduce.formats.head import Head, Row
+from luigi_mapreduce.formats.survey import Sample
 from luigi_mapreduce.formats.table import Table
 from luigi_mapreduce.jobs.daily import DailyBatch
 from luigi_mapreduce.jobs.follows_input import FollowsInput
@@ -23,25 +25,29 @@ from luigi_mapreduce.store.chart import Chart
 from luigi_mapreduce.version import __version__ as __version__
 
 __all__ = [
-    "Ambiguous",
+    "LINE_INDEX",
     "BadRecord",
+    "Block",
     "Chart",
     "Counters",
     "DailyBatch",
     "Dialect",
-    "Fields",
     "FollowsInput",
     "FrameTask",
     "HadoopJobTask",
+    "Head",
     "JsonLines",
+    "Layout",
     "Lines",
     "MapReduceTask",
     "Number",
     "Option",
+    "Row",
     "RunError",
     "Sample",
     "StreamingJob",
     "Table",
+    "Tally",
     "Text",
     "UrlTarget",
     "flag",

@@ -9,7 +9,7 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RecordError, RunError
 from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.block import Block, Tally
-from luigi_mapreduce.formats.records import count_line_ends, with_line_feeds
+from luigi_mapreduce.formats.records import count_line_ends
 from luigi_mapreduce.formats.source import Source
 
 SPLIT_SIZES = (1, 7, 20)
@@ -29,7 +29,7 @@ def read_at(size, form, content, **hints):
     while source.has_more():
         piece = b"".join(source.piece(size))
         try:
-            records = [record for _, record in form.records(Block([with_line_feeds(piece)], source.layout), tally)]
+            records = [record for _, record in form.records(Block([piece], source.layout).screen(tally), tally)]
         except RecordError as error:
             raise error.at(f"a.txt:{first + error.place.line}") from None
         rows += [tuple(each.values()) if source.layout else each for each in records]

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from luigi_mapreduce.formats import cells
-from luigi_mapreduce.formats.block import Layout
+from luigi_mapreduce.formats.block import Block, Layout
 from luigi_mapreduce.formats.dialect import COMMA, TAB, WHITESPACE
-from luigi_mapreduce.formats.totals import is_total
 from tasks import AverageScore, RunError, run_job
 
 ROWS = ["amy,80"] * 20 + ["", ' "Lee, Bob" ,70', "x^,60"] + ["amy,90"] * 20
@@ -35,12 +34,7 @@ CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', 
 def test_the_quick_way_gives_the_cells_of_the_general_one(dialect, full, others):
     data = "".join(dialect.separators[0].join(row) + "\n" for row in full + others).encode()
     layout = Layout(dialect, (), 2, (), required=2)
-    quick = cells.split_cells(data, layout, numbers=[1]).with_columns(cells.cell(1))
+    quick = cells.split_cells(Block([data]), layout, numbers=[1]).with_columns(cells.cell(1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cells, "_split_regular", lambda *_: None)
-        assert quick.rows() == cells.split_cells(data, layout).rows()
-
-
-def test_no_name_is_taken_for_a_total_because_its_hash_is_alike():
-    names = pl.Series([*(f"name {number}" for number in range(100_000)), None, "TOTAL:", "合 计"])
-    assert names.filter(is_total(names, frozenset({"total", "合计"}))).to_list() == ["TOTAL:", "合 计"]
+        assert quick.drop(cells.RECORD).rows() == cells.split_cells(Block([data]), layout).drop(cells.RECORD).rows()

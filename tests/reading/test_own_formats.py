@@ -107,13 +107,13 @@ def test_any_table_that_the_csv_module_writes(rows, delimiter, quoting, encoding
     data = text.getvalue().replace("\n", end).encode(encoding)
     # A letter or two is too little to tell GBK by.
     found = read_at(size, SALES, data, encoding=encoding if encoding == "gb18030" else "")
-    assert found[:2] == ([(user, amount) for user, _, amount in rows], {})
+    assert found[:2] == ([(user.replace("\n", end), amount) for user, _, amount in rows], {})
 
 
 @settings(max_examples=120)
 @given(st.sampled_from([",", "\t", " "]), st.text('a1,\t "\n，', max_size=25), sizes)
 def test_any_text_below_a_header_reads_alike_at_any_split_size(separator, body, size):
-    text = f"user{separator}amount\n{body}"
+    text = f"user{separator}amount\namy{separator}1\n{body}"
     assert read_at(size, SALES, text, delimiter=separator) == read_at(1000, SALES, text, delimiter=separator)
 
 

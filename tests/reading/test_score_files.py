@@ -4,7 +4,8 @@ import pytest
 from harness import build, result, write
 from reading_kit import fails, read, refusal, succeeds
 
-from luigi_mapreduce.counters import HEADINGS, NO_VALUE, TOTALS
+from luigi_mapreduce.counters import NO_VALUE
+from luigi_mapreduce.formats.block import SKIPPED
 from tasks import AverageScore, SameScore
 
 SCORES, COURSES = AverageScore().input_format, SameScore().input_format
@@ -92,7 +93,7 @@ def test_names_and_numbers(text, rows):
 def test_what_is_skipped_is_counted():
     found = read(SCORES, "name,score\namy,70\namy,缺考\namy,\nname,score\nbob,N/A\nTotal,70\n")
     assert found.rows == [("amy", 70)]
-    assert [found.counters[name] for name in (NO_VALUE, HEADINGS, TOTALS)] == [3, 1, 1]
+    assert [found.counters[name] for name in (NO_VALUE, SKIPPED)] == [3, 2]
 
 
 @pytest.mark.parametrize("above", [1, FAR])
@@ -106,8 +107,6 @@ def test_what_is_skipped_is_counted():
         ("", "amy,80", "bob,80,5", "found 3"),
         ("name,score", "amy,80", ",90", "the name is empty"),
         ("name,score", "amy,80", "#N/A,90", "the name is the spreadsheet error #N/A"),
-        ("备注,姓名,成绩", ",amy,80", "优秀,bob,90", "--keep-totals"),
-        ("level,name,score", "good,amy,80", "Average,bob,90", "--keep-totals"),
         ("name,math,art", "amy,80,", "bob: math 60,art: 70/100", "found 2"),
         ("name,score", "amy,80", "bob 90", "found 1"),
         ("name,score", "amy,80", "90 bob", "found 1"),
@@ -116,7 +115,7 @@ def test_what_is_skipped_is_counted():
         ("name,score", "amy,80", '"bob\nray",90,1', "found 3"),
         ("name,score", "amy,80", 'bob,"1,234"', "may be 1234 or 1.234"),
         ("name,score", "amy,80", "bob,NaN", "not a number"),
-        ("name\tscore", "amy\t80", "Term 2", "found 1"),
+        ("name\tscore", "amy\t80", "bob 2", "found 1"),
         ("name,math,english", "amy,80,", "bob 80 90", "found 1"),
         ("Title\nname,score", "amy,80", "bob,90,3", "found 3"),
     ],
@@ -140,6 +139,8 @@ def test_a_doubtful_row_is_a_bad_record_wherever_it_is(header, good, odd, reason
         ("name\tscore", "amy\t80", "bob\t\t90", "bob"),
         ("name      score", "amy       80", "Bob Ray   90", "Bob Ray"),
         ("name,score,lab", "amy,80,", "bob,90,5", "bob"),
+        ("备注,姓名,成绩", ",amy,80", "优秀,bob,90", "bob"),
+        ("level,name,score", "good,amy,80", "Average,bob,90", "bob"),
     ],
 )
 def test_an_odd_but_clear_row_is_read_wherever_it_is(header, good, odd, name, above):
@@ -156,18 +157,19 @@ def test_a_number_under_an_unknown_heading_is_refused_wherever_it_is(empty, abov
 @pytest.mark.parametrize(
     ("form", "text", "words"),
     [
-        (SCORES, "Student,Lab 1,Midterm\namy,10,20\n", "--score-column 'Lab 1,Midterm'"),
-        (SCORES, "姓名,语文,\n,期中,期末\n张三,80,90\n", "--score-column '语文 期中,语文 期末'"),
-        (SCORES, "姓名,成绩,,\n,平时,期末,总评\n张三,80,90,85\n", "--score-column '平时,期末'"),
-        (SCORES, "Name,Grade,Percentage\nAmy,9,85\n", "--score-column 'Grade' or 'Percentage'"),
-        (SCORES, "Name,Math,Robotics\nAmy,80,9/10\n", "--score-column 'Math,Robotics'"),
-        (SCORES, "姓名,语文,总分,语文\n张三,80,80,1\n", "'语文' heads several columns"),
-        (SCORES, "姓名,物理成绩,理综(300分)\n张三,80,170\n", "'理综(300分)' may be the sum"),
+        (SCORES, "Student,Lab 1,Midterm\namy,10,20\n", "2  Lab 1: 10\n  3  Midterm: 20\nName those"),
+        (SCORES, "Student,Lab 1,Midterm\namy,10,15\nbob,18,14\ncy,14,22\n", "--score-column 'Lab 1,Midterm'"),
+        (SCORES, "姓名,语文,\n,期中,期末\n张三,80,90\n", "语文 期中: 80\n  3  语文 期末: 90"),
+        (SCORES, "姓名,成绩,,\n,平时,期末,总评\n甲,80,90,85\n乙,60,72,66\n丙,95,61,78\n", "--score-column '平时,期末'"),
+        (SCORES, "Name,Grade,Percentage\nAmy,9,85\n", "--score-column HEADING"),
+        (SCORES, "Name,Math,Robotics\nAmy,80,9/10\n", "Robotics: 9/10"),
+        (SCORES, "姓名,语文,总分,语文\n张三,80,80,1\n", "语文: 1  (heads several columns)"),
+        (SCORES, "姓名,物理成绩,理综(300分)\n张三,80,170\n", "理综(300分): 170  (may be the sum"),
         (SCORES, "姓名,语文,,姓名,语文\n张三,80,,李四,90\n", "side by side"),
         (SCORES, "<html><body><table><tr><td>amy</td><td>80</td></tr>", "a web page"),
         (SCORES, "2024001 amy 80\n", "--name-column"),
         (SCORES, "amy 17   80\nbob 18   90\n", "--score-column"),
-        (SCORES, "Person,Score\namy,80\n", "--name-column"),
+        (SCORES, "Vorname,Nachname,Score\namy,Lee,80\n", "--name-column"),
         (SCORES, "amy 80,5\nbob 90,5\n", "--delimiter"),
         (SCORES, "Exam 2024\nname score\namy 80\n", "--skip-rows 1"),
         (SCORES, "name,score\namy,80\nscore,name\n70,bob\n", "a.txt:3"),
@@ -204,7 +206,7 @@ def test_two_students_of_one_name_never_share_an_average(split_size, capsys):
 def test_one_student_may_have_an_id_in_some_files_only(memory):
     write("in/a.csv", "学号,姓名,成绩\n007,张伟,90\n-,张伟,80\n")
     write("in/b.csv", "学号,姓名,成绩\n7.0,张伟,70\n")
-    write("in/c.csv", "id,name,score\n1,张伟,60\n2,张伟,50\n")
+    write("in/c.csv", "id,name,course,score\n1,张伟,art,60\n2,张伟,math,50\n")
     assert build(AverageScore(input_path="in", output_path="out", split_size=10, memory=memory))
     assert result() == "张伟\t70\n"
 
@@ -223,7 +225,7 @@ def test_a_typo_beside_known_words_makes_no_header():
         ({"name_column": "2", "score_column": "3"}, "2024001 amy 80 17\n", [("amy", 80)]),
         ({"name_column": "Who", "score_column": "total"}, "Total,Who\n80,amy\n", [("amy", 80)]),
         ({"score_column": "2,3"}, "name,1,2\namy,10,20\n", [("amy", 10), ("amy", 20)]),
-        ({"name_column": "学号,姓名"}, "学号,姓名,成绩\n01,张  伟,80\n02,平均分,80\n", [("01 张伟", 80)]),
+        ({"name_column": "学号,姓名"}, "学号,姓名,成绩\n01,张  伟,80\n,平均分,80\n", [("01 张伟", 80)]),
         ({"score_column": "总评"}, "姓名,语文,\n,平时,总评\n张三,80,85\n", [("张三", 85)]),
         ({"keep_totals": True}, "name,score\nSum,80\n", [("Sum", 80)]),
         ({"score_column": "2,3"}, "name,101,102\namy,1,2\n" * 2, [("amy", 1), ("amy", 2)] * 2),

@@ -1,7 +1,6 @@
 """The unit that a mapper works on, and the tally that it keeps."""
 
 import codecs
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,7 +11,7 @@ import msgspec
 import polars as pl
 
 from luigi_mapreduce.budget import KB, MB
-from luigi_mapreduce.counters import REJECTED, Counters
+from luigi_mapreduce.counters import INPUT, REJECTED, Counters
 from luigi_mapreduce.errors import Place, RunError, excerpt
 from luigi_mapreduce.formats.dialect import Dialect
 from luigi_mapreduce.formats.records import Records, count_line_ends, with_line_feeds
@@ -20,6 +19,7 @@ from luigi_mapreduce.formats.text import damage
 
 LINE_INDEX = "_line"
 LINES_AT_ONCE = 64 * KB
+SKIPPED = INPUT, "Rows skipped"
 KEPT_TEXT = 10_000
 SHOWN_REJECTIONS = 10
 
@@ -30,29 +30,30 @@ class Layout(msgspec.Struct, frozen=True):
     dialect: Dialect
     header: tuple[str, ...]
     width: int
-    # Several positions give a row for each number, or one joined text. A field with none takes the number's heading.
+    # The positions of each of the job's columns.
     fields: tuple[tuple[str, tuple[int, ...]], ...]
-    # Columns that are handed on if a file has them, and may be empty.
-    extras: tuple[tuple[str, int], ...] = ()
-    # Where a totals row has its label, and where such a word may also be part of a record.
-    labels: tuple[int, ...] = ()
-    doubtful_labels: tuple[int, ...] = ()
-    # Columns that were left out because they looked empty, and where a number would put the layout in doubt.
-    unused: tuple[int, ...] = ()
     # A row may lack the cells after these.
     required: int = 0
-    # The wording of the rows above the header, and the labels that open some of them, as in `Class: 3`.
-    titles: tuple[str, ...] = ()
-    title_labels: tuple[str, ...] = ()
+    # The rows above the header, which are skipped where they come again.
+    titles: tuple[tuple[str, ...], ...] = ()
+    # The text of other rows that the survey found to be no records.
+    skipped: tuple[str, ...] = ()
     is_sheet: bool = False
+    # What the summary should say of the file, and whatever else the format has to remember of it.
+    notes: tuple[str, ...] = ()
+    facts: tuple[tuple[str, str], ...] = ()
 
-    def repeats_title(self, cells: Sequence[str]) -> bool:
-        return wording(cells) in self.titles or cells[0] in self.title_labels
+    def cells(self, record: str) -> list[str]:
+        """A record's cells. If they do not fit, it is tried with the separators that people mix up."""
+        cells = self.dialect.cells(record)
+        if self.fits(cells) or self.is_sheet:
+            return cells
+        return self.dialect.retyped(record, self.width, bool(self.header)) or cells
 
-
-def wording(cells: Sequence[str]) -> str:
-    """A row's text with all numbers alike, since `Term 2` repeats the title `Term 1`."""
-    return re.sub(r"\d+", "0", "\t".join(cells).rstrip())
+    def fits(self, cells: Sequence[str]) -> bool:
+        """Whether a row has every cell that is needed, none too many, and no quote left open."""
+        is_open = any(cell[:1] == '"' and cell.count('"') == 1 for cell in cells[: self.required])
+        return len(cells) >= self.required and not any(cells[self.width :]) and not is_open
 
 
 class Part(NamedTuple):
@@ -88,6 +89,11 @@ class Block:
     def data(self) -> bytes:
         """The text, with every line ended by LF."""
         return b"".join(map(with_line_feeds, self.parts))
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of input that it stands for."""
+        return sum(map(len, self.parts))
 
     def screen(self, tally: "Tally") -> "Block":
         """Reject each record that is not UTF-8, and leave it out. Call this before anything reads the text."""
@@ -133,8 +139,9 @@ class Block:
         part = bisect_right(self._first_lines, line) - 1
         return Place(self._starts[part].piece, self._starts[part].line + line - self._first_lines[part])
 
-    def text(self, line: int, count: int = 1) -> str:
-        return str(self._lines[line]) if count == 1 else "\n".join(self._lines[line : line + count])
+    def text(self, line: int) -> str:
+        """The line with this index."""
+        return str(self._lines[line])
 
     @cached_property
     def _first_lines(self) -> list[int]:
@@ -168,6 +175,7 @@ class Tally:
         self._allowance = allowance
 
     def reject(self, place: Place, reason: str, text: str) -> None:
+        """Note a bad record. Raises TooManyRejected past the allowance."""
         self.rejections.append(Rejection(place, reason, text[:KEPT_TEXT]))
         if len(self.examples) < SHOWN_REJECTIONS:
             self.examples.append(self.rejections[-1])
@@ -175,7 +183,13 @@ class Tally:
         if self.counters[REJECTED] > self._allowance:
             raise TooManyRejected
 
+    def skip(self, rows: int = 1) -> None:
+        """Count rows that are there for the reader, and hold no record."""
+        if rows:
+            self.counters[SKIPPED] += rows
+
     def take_rejections(self) -> list[Rejection]:
+        """Those since the last call, in input order."""
         taken, self.rejections = sorted(self.rejections), []
         return taken
 

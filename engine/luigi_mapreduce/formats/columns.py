@@ -10,7 +10,7 @@ from functools import lru_cache
 import polars as pl
 
 from luigi_mapreduce.errors import excerpt
-from luigi_mapreduce.formats.dialect import PADDING, SEMICOLON, SPACES, Dialect
+from luigi_mapreduce.formats.dialect import PADDING, SEMICOLON, Dialect
 from luigi_mapreduce.formats.tsv import NUMBER
 
 WHOLE_DIGITS = 12
@@ -28,23 +28,14 @@ def fold(text: str) -> str:
 
 @dataclass(frozen=True)
 class Column:
-    """Found under its own name or one of `headings`, unless the user has `chosen` a heading or a position."""
+    """Found under its own name, or one of `headings`."""
 
     headings: tuple[str, ...] = ()
-    chosen: str = ""
 
 
 @dataclass(frozen=True)
 class Text(Column):
     """Text as typed, without the spaces round it, and with accents composed. Nothing, or `#N/A`, is a fault."""
-
-    is_name: bool = False
-    """Rosters pad a Chinese name of two characters to the width of three. That padding goes too."""
-
-    def read(self, cells: pl.Expr, data: bytes) -> pl.Expr:
-        if self.is_name and not data.isascii() and any(space.encode()[:1] in data for space in SPACES):
-            return cells.str.replace(r"^(\p{Han})\s+(\p{Han})$", "$1$2")
-        return cells
 
 
 @dataclass(frozen=True)
@@ -53,21 +44,24 @@ class Number(Column):
 
     absent: frozenset[str] = frozenset()
     words: Mapping[str, int] = field(default_factory=dict)
-    unit: str = ""
+    units: tuple[str, ...] = ()
+    """What may follow the number."""
 
     @property
     def numeric_marks(self) -> list[str]:
         """Those that look like numbers, such as -1 for absent."""
         return sorted(filter(is_number, (*self.absent, *self.words)))
 
-    def parse(self, cell: str, dialect: Dialect) -> Decimal | None:
+    def parse(self, cell: str, dialect: Dialect = SEMICOLON) -> Decimal | None:
         """The number in a cell, or None if it is absent. Raises ValueError with the reason."""
-        text = unicodedata.normalize("NFKC", cell).strip(PADDING).casefold().replace("−", "-").replace("。", ".")
+        text = (
+            unicodedata.normalize("NFKC", cell).strip(PADDING + "\r\n").casefold().replace("−", "-").replace("。", ".")
+        )
         if text in self.absent:
             return None
         if text in self.words:
             return Decimal(self.words[text])
-        text = text.removesuffix(self.unit).rstrip()
+        text = next((text.removesuffix(unit).rstrip() for unit in self.units if text.endswith(unit)), text)
         if not TYPED_NUMBER.fullmatch(text):
             raise ValueError(f"{excerpt(cell, 40)} is not a number")
         if THOUSANDS.fullmatch(text) and dialect != SEMICOLON:
@@ -78,8 +72,11 @@ class Number(Column):
         return number
 
     def accepts(self, cell: str) -> bool:
+        """Whether a cell is meant as one of this column's."""
+        if cell.isdecimal():
+            return True
         try:
-            self.parse(cell, SEMICOLON)
+            self.parse(cell)
         except ValueError:
             return is_number(cell)
         return True
@@ -89,6 +86,7 @@ class Number(Column):
         whole = cells.cast(pl.Int32, strict=False)
         if not (whole.has_nulls() or self.numeric_marks):
             return whole.cast(NUMBER), []
+        cells = cells.cast(pl.String)
         is_plain = cells.str.contains(PLAIN_NUMBER)
         if self.numeric_marks:
             is_plain &= ~cells.is_in(self.numeric_marks)
@@ -109,4 +107,5 @@ class Number(Column):
 
 
 def is_number(cell: str) -> bool:
+    """Whether a cell is a number, however it is typed."""
     return cell.isdecimal() or bool(TYPED_NUMBER.fullmatch(unicodedata.normalize("NFKC", cell)))

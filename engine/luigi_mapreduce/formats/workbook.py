@@ -1,93 +1,92 @@
-"""A sheet of an Excel workbook as delimited text, a line a row."""
+"""A sheet of a workbook as delimited text, a line a row."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
-from typing import IO, Any
-
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import IO
 
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.remarks import is_note
+from luigi_mapreduce.formats.spreadsheets import Sheet, sheets_of
 from luigi_mapreduce.formats.table import Table
 
 ROWS_AT_ONCE = 10_000
+# A wider gap between columns is closed up, or one stray cell would lengthen every row.
+WIDEST_GAP = 30
 
 
 def read_sheet(file: IO[bytes], name: str, wanted: str, table: Table | None) -> tuple[str, Iterator[bytes]]:
     """The names of the sheets that are read, and their rows with tabs between the cells."""
     try:
-        book = CalamineWorkbook.from_filelike(file)
-        listed = [wanted] if wanted in book.sheet_names else re.split(r"\s*[,，]\s*", wanted)
-        sheets = {sheet.name: sheet for sheet in (_choose(book, name, each, table is not None) for each in listed)}
-        each_rows = list(map(_rows, sheets.values()))
-    except CalamineError as error:
+        listed = list(sheets_of(file, bool(table and table.shows_percent)))
+        sheets = _chosen(listed, name, wanted) if wanted else _only_one(listed, name, table is not None)
+    except (RunError, OSError, MemoryError):
+        raise
+    except Exception as error:  # Zip, XML and xlrd each have errors of their own.
         raise RunError(
             f"{name} is not text, and cannot be opened as a workbook ({error}). "
-            "If it is a zip archive, unpack it; if it has a password, save a copy without."
+            "If it is a zip archive, unpack it; otherwise save a copy as .xlsx, with no password."
         ) from None
+    for title, sheet in sheets.items():
+        for row, column in sheet.uncalculated[:1]:
+            raise RunError(
+                f"{name}:{row + 1}: the formula in column {column + 1} of sheet {title} has no saved value. "
+                "Open the file in a spreadsheet, let it calculate, and save it."
+            )
     # Where every cell is text, another header further down would pass for a record.
-    if table and not table.numbers and any(rows[:1] != each_rows[0][:1] for rows in each_rows):
+    if table and not table.numbers and len({tuple(sheet.rows.get(0, ())) for sheet in sheets.values()}) > 1:
         raise RunError(f"{name}: the sheets {', '.join(sheets)} do not start with the same row. Read one at a time.")
-    rows = list(chain.from_iterable(each_rows))
-    # Lines pasted into one column are still lines, and have separators of their own.
-    quoted = table is not None and any(len(row) > 1 for row in rows[:1])
-    starts = range(0, len(rows), ROWS_AT_ONCE)
-    return ", ".join(sheets), (_text(rows[at : at + ROWS_AT_ONCE], quoted) for at in starts)
+    return ", ".join(sheets), _text(chain.from_iterable(map(_rows, sheets.values())), table is not None)
 
 
-def _rows(sheet: CalamineSheet) -> list[list[Any]]:
-    """A cell merged downwards holds for each row that has a cell of its own. One merged sideways stands once."""
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-        for row in rows[top + 1 : bottom + 1]:
-            if left < len(row) and any(cell != "" for cell in row):
-                row[left] = rows[top][left]
-    return rows
+def _chosen(listed: list[tuple[str, bool, Callable[[], Sheet]]], name: str, wanted: str) -> dict[str, Sheet]:
+    loads = {title: load for title, _, load in listed}
+    titles = {str(number): title for number, title in enumerate(loads, 1)} | {title: title for title in loads}
+    parts = [wanted] if wanted in titles else re.split(r"\s*[,，]\s*", wanted)
+    if unknown := [each for each in parts if each not in titles]:
+        raise RunError(f"{name} has no sheet {unknown[0]!r}. Give --sheet one of: {', '.join(loads)}.")
+    return {titles[each]: loads[titles[each]]() for each in parts}
 
 
-def _choose(book: CalamineWorkbook, name: str, wanted: str, is_table: bool) -> CalamineSheet:
-    load = partial(book.get_sheet_by_name, load_merged_cells=True)
-    if wanted in book.sheet_names:
-        return load(wanted)
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(book.sheet_names):
-        return load(book.sheet_names[int(wanted) - 1])
-    if wanted:
-        raise RunError(f"{name} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}.")
-    visible = [
-        load(sheet.name)
-        for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-    ]
-    filled = [sheet for sheet in visible if sheet.start is not None]
-    if is_table and len(filled) > 1:
-        filled = [sheet for sheet in filled if not _has_only_notes(sheet)] or filled
+def _only_one(listed: list[tuple[str, bool, Callable[[], Sheet]]], name: str, is_table: bool) -> dict[str, Sheet]:
+    filled = {title: sheet for title, is_visible, load in listed if is_visible and (sheet := load()).rows}
+    if is_table:
+        filled = {title: sheet for title, sheet in filled.items() if not _has_only_notes(sheet)} or filled
     if len(filled) > 1:
-        names = ", ".join(sheet.name for sheet in filled)
         raise RunError(
-            f"{name} has several sheets: {names}. "
-            f"Choose one, as in --sheet {filled[0].name!r}, or several, parted by commas."
+            f"{name} has several sheets: {', '.join(filled)}. "
+            f"Choose one, as in --sheet {next(iter(filled))!r}, or several, separated by commas."
         )
-    return filled[0] if filled else load(book.sheet_names[0])
+    return filled or {listed[0][0]: listed[0][2]()}
 
 
-def _has_only_notes(sheet: CalamineSheet) -> bool:
-    return sheet.width == 1 and all(cell == "" or is_note([str(cell)]) for (cell,) in sheet.to_python())
+def _has_only_notes(sheet: Sheet) -> bool:
+    """One column of prose, with no number in it but years and dates."""
+    prose = (re.sub(r"\d+([-/.])\d+\1\d+|(19|20)\d\d|\d+[月日]", "", cells[-1]) for cells in sheet.rows.values())
+    is_one_column = not any(any(cells[:-1]) for cells in sheet.rows.values())
+    return is_one_column and not re.search(r"\d", "".join(prose))
 
 
-def _text(rows: list[list[Any]], quoted: bool) -> bytes:
-    cells = (map(_shown, row) for row in rows)
-    if not quoted:
-        return "".join("\t".join(row) + "\n" for row in cells).encode()
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(cells)
-    return text.getvalue().encode()
+def _rows(sheet: Sheet) -> Iterator[list[str]]:
+    """A cell merged downwards holds for each row that has a cell of its own. One merged sideways stands once."""
+    for top, bottom, column in sheet.merges:
+        text = "".join(sheet.rows.get(top, [])[column : column + 1])
+        for row in filter(sheet.rows.__contains__, range(top + 1, bottom + 1)):
+            sheet.put(row, column, text)
+    filled = {at for cells in sheet.rows.values() for at, text in enumerate(cells) if text}
+    columns = sorted({at for each in filled for at in range(max(0, each - WIDEST_GAP), each + 1)})
+    for row in range(max(sheet.rows, default=-1) + 1):
+        cells = sheet.rows.get(row, [])
+        yield cells and [cells[at] if at < len(cells) else "" for at in columns]
 
 
-def _shown(cell: object) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.15g}"  # Excel shows 15 digits; the rest is binary noise.
-    return cell.value if isinstance(cell, CellError) else str(cell)
+def _text(rows: Iterator[list[str]], is_table: bool) -> Iterator[bytes]:
+    while some := list(islice(rows, ROWS_AT_ONCE)):
+        text = io.StringIO()
+        # Lines pasted into one column are still lines, and have separators of their own.
+        if is_table and max(map(len, some)) > 1:
+            csv.writer(text, delimiter="\t").writerows(some)
+        else:
+            text.writelines("\t".join(row) + "\n" for row in some)
+        yield text.getvalue().encode()

@@ -1,4 +1,7 @@
-"""The words that score files use, in English and Chinese. Case, width and spacing do not matter."""
+"""The words that score files use, in English and Chinese. Case, width and spacing do not matter.
+
+A word only proposes: the values decide. So a file that is misread calls for a better rule, not for another word.
+"""
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -44,16 +47,15 @@ NOT_SCORES = _words("""
     日期, 年龄, 性别, 电话, 绩点, 学分, 课程号, 排名, 名次, 班名, 级名, 校名, 班次, 级次, 校次, 班排, 级排, 校排
     出勤, 出勤率, 等级, 备注, 評語, 评语, 教师, 班級, 座號
 """)
-# Rows are summed up by these, so that a total's label may stand under one.
-GROUPINGS = _words("""
-    exam, test, term, semester, year, date, class, group, section, school, teacher, gender, sex
-    考试, 考试名称, 学期, 学年, 日期, 班级, 班, 班号, 班别, 班級, 年级, 组别, 考场, 学校, 学院, 专业, 教师, 性别
-""")
-# Not "max" or "min": they are common names.
+# A student has a row for each occasion, and belongs to one class.
+OCCASIONS = _words("exam, test, term, semester, year, date, 考试, 考试名称, 学期, 学年, 日期")
+CLASSES = _words("class, group, section, school, 班级, 班, 班号, 班别, 班級, 年级, 组别, 学校, 学院, 专业")
+# Labels of footers that people are also called.
+TOTALS_OR_NAMES = _words("sum, mean, max, min")
 TOTALS = _words("""
-    total, totals, grand total, subtotal, sum, average, avg, class average, maximum, minimum, median, count
+    total, totals, grand total, subtotal, average, avg, class average, maximum, minimum, median, count
     total score, average score, mean score, overall, overall average, highest, lowest, std dev, standard deviation
-    full marks, max score, min score, points possible, mean, class mean, stdev, pass rate, pass mark, number of students
+    full marks, max score, min score, points possible, class mean, stdev, pass rate, pass mark, number of students
     max points, max marks, maximum marks, points, out of, highest score, lowest score
     优秀, 良好, 中等, 及格, 合格, 不及格, 不合格, 及格线, 权重, 方差, 全班, 全年级, 最高, 最低, 最大值, 最小值, 任课教师
     满分, 总平均, 总平均分, 均分, 中位数, 标准差, 人数, 总人数, 及格率

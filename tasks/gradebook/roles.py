@@ -1,0 +1,124 @@
+"""Which column of a score sheet is what. A heading proposes a role, and the values must agree."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from luigi_mapreduce import RunError, fold
+from tasks.gradebook.cells import is_mark, may_be_total, value
+from tasks.gradebook.headings import kind_of
+from tasks.gradebook.sheet import Sheet
+
+Positions = tuple[int, ...]
+CODE = re.compile(r"[A-Za-z]*\d{3,}[A-Za-z]?")
+
+
+class Columns:
+    """A sheet's columns, by the cells of the rows that are not labelled as footers."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, self.header = sheet, sheet.header
+        rows = [entry.cells for entry in sheet.entries]
+        rows = [cells for cells in rows if not any(map(may_be_total, cells[:3]))] or rows
+        self.cells = [[cell for cell in column if cell] for column in zip(*rows, strict=True)]
+        self.cells += [[] for _ in range(len(self.cells), sheet.shape.width)]
+        self.kinds = [kind_of(heading) for heading in self.header] or [None] * len(self.cells)
+        self.numeric = [at for at in range(len(self.cells)) if self._is_numeric(at)]
+
+    def _is_numeric(self, at: int) -> bool:
+        counts = Counter(self.cells[at])
+        numbers = sum(count for cell, count in counts.items() if value(cell) is not None)
+        words = sum(count for cell, count in counts.items() if not is_mark(cell))
+        return numbers > 0 and (numbers >= words or self.kinds[at] in ("subject", "score"))
+
+    @cached_property
+    def codes(self) -> list[int]:
+        """The columns that number things: IDs, terms, the rows themselves. Footers may spoil their last cells."""
+
+        def is_code(cells: list[str]) -> bool:
+            common = [cell for cell in cells if len(cell) == len(cells[0]) and CODE.fullmatch(cell)]
+            if 3 * len(common) < 2 * len(cells):
+                return False
+            numbers = [int(cell) for cell in common if cell.isdecimal() and cell[0] != "0"]
+            return not numbers or min(numbers) >= 10_000 or min(numbers) >= max(1000, 0.9 * max(numbers))
+
+        def counts_rows(at: int) -> bool:
+            steps = [b == str(int(a) + 1) for a, b in pairwise(self.cells[at]) if a.isdecimal()]
+            is_first = not any(self.cells[:at]) and len(self.numeric) > 1
+            return is_first and (
+                self.header[at : at + 1] == [""] or (len(steps) > 1 and sum(steps) >= 0.8 * len(steps))
+            )
+
+        return [
+            at
+            for at, cells in enumerate(self.cells)
+            if cells and (is_code(cells) or (at in self.numeric and counts_rows(at)))
+        ]
+
+    def headed(self, *kinds: str | None) -> list[int]:
+        """The columns whose headings propose one of these."""
+        return [at for at, kind in enumerate(self.kinds[: self.sheet.width]) if kind in kinds]
+
+    def texts(self, *kinds: str | None) -> Positions:
+        """Those of them that do not hold numbers."""
+        return tuple(at for at in self.headed(*kinds) if at not in self.numeric)
+
+    def chosen(self, wanted: str) -> Positions:
+        """The columns that a user means by headings or by positions from 1."""
+        headings = list(map(fold, self.header))
+        parts = [wanted] if fold(wanted) in headings else [each.strip() for each in re.split("[,，]", wanted)]
+        # Headings may be numbers too. If one number given is no heading, all are positions.
+        by_position = any(each.isdecimal() and fold(each) not in headings for each in parts)
+        lower = [fold(cell) for row in self.sheet.header_rows[-1:] for cell in row.cells]
+        width = max([len(self.cells), *(len(row.cells) for row in self.sheet.body[:50])])
+        positions = []
+        for part in parts:
+            found = [at for at, each in enumerate(headings if fold(part) in headings else lower) if each == fold(part)]
+            if part.isdecimal() and by_position:
+                found = [int(part) - 1] if 1 <= int(part) <= (width or int(part)) else []
+            if len(found) != 1:
+                why = f"{len(found)} columns are headed {part!r}" if found else f"there is no column {part!r}"
+                raise self.refusal(why, range(len(self.cells)), f"Give a heading, or a position from 1 to {width}.")
+            positions += found
+        return tuple(dict.fromkeys(positions))
+
+    def names(self, taken: Positions) -> Positions:
+        """The columns of the name, or none if that cannot be told."""
+        named = tuple(at for at in self.texts("name") or self.headed("name") if at not in taken)
+        # Beside a surname, a bare `Name` is the first name.
+        bare = tuple(at for at in named if fold(self.header[at]) == "name")
+        first, last = self.texts("first name") + bare, self.texts("last name")
+        if len(first) == len(last) == 1 and named == bare:
+            return first + last
+        texts = [at for at in self.texts(None, "first name", "last name") if self.cells[at] and at not in taken]
+        unknown = [at for at in texts if at not in self.codes]
+        if named or not unknown:
+            found = named or self.headed("id") or [at for at in self.codes if self.kinds[at] is None]
+            return tuple(found) if len(found) == 1 else ()
+        # Under headings of no known meaning, it is the first column of text, if no other could tell students apart.
+        variety = [len(set(self.cells[at])) / len(self.cells[at]) for at in unknown]
+        is_plain = sum(map(bool, self.cells)) - len(taken) == 2 or not any(self.header[unknown[0] :][:1])
+        return (unknown[0],) if is_plain or (variety[0] > 0.6 and max(variety[1:], default=0) <= 0.5) else ()
+
+    def title(self, at: int) -> str:
+        """What to call a column."""
+        return "".join(self.header[at : at + 1]) or f"column {at + 1}"
+
+    def refusal(self, why: str, shown: Iterable[int], advice: str, remarks: dict[int, str] | None = None) -> RunError:
+        """An error that lists some columns, with their first values."""
+        lines = [
+            f"  {at + 1}  {self.title(at)}: {', '.join(cell[:20] for cell in self.cells[at][:4])}"
+            + (f"  ({remarks[at]})" if remarks and at in remarks else "")
+            for at in shown
+            if self.cells[at] or any(self.header[at : at + 1])
+        ]
+        return self.sheet.head.refusal("\n".join([f"{why}:", *lines[:60], advice]))
+
+    def flag(self, positions: Sequence[int]) -> str:
+        """Columns as a user would paste them: by their headings, if those are enough."""
+        headings = [self.header[at] for at in positions]
+        counts = Counter(map(fold, self.header))
+        are_enough = all(re.fullmatch(r"[^\d,，'-][^,，']*", each) and counts[fold(each)] == 1 for each in headings)
+        return "'" + ",".join(headings if are_enough else (str(at + 1) for at in positions)) + "'"
