@@ -38,7 +38,11 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd]
         ("Héloïse,98\nAmy,64\n", "cp1252"),
         ("Åsa,20\n", "cp1252"),
         ("It’s fine\n", "cp1252"),
-        ("amy,缺考\n" * 30, "gbk"),
+        ("姓名,成绩\n" + "amy,缺考\n" * 30, "gbk"),
+        ("山田さくら,80\n佐藤はると,70\n鈴木ゆい,60\n", "cp932"),
+        ("김민수 80\n이영희 70\n박철수 60\n", "cp949"),
+        ("Иван 80\nАнна 70\nОлег 60\n", "cp1251"),
+        ("陳大文,80\n李小龍,70\n張學友,60\n", "big5"),
         ("“It’s late,” she said—and left.\n" * 5, "gbk"),
     ],
 )
@@ -119,7 +123,7 @@ def test_each_file_is_read_in_its_own_way(capsys):
     write("in/b.csv", "成绩；姓名\r\n60；张三\r\n".encode("gbk"))
     assert build(AverageScore(input_path="in", output_path="out", split_size=9))
     assert result() == "张三\t70\n"
-    assert "GBK/GB18030; parted by full-width semicolon; name = 姓名; score = 成绩" in capsys.readouterr().out
+    assert "GBK/GB18030; separated by full-width semicolon; name = 姓名; score = 成绩" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("split_size", [7, 1000])
