@@ -49,6 +49,10 @@ def build(*tasks):
     return luigi.build(tasks, local_scheduler=True, log_level="WARNING")
 
 
+def folder_of(job):
+    return Path(job.output().path).parent
+
+
 def result(folder="out"):
     return Path(folder, "result.tsv").read_bytes().decode()
 

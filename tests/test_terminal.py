@@ -8,7 +8,7 @@ import pytest
 from harness import build, command, environment, write
 
 from luigi_mapreduce.views import progress
-from luigi_mapreduce.views.progress import PlainLines, Progress
+from luigi_mapreduce.views.progress import PlainLines, StageProgress
 from tasks import AverageScore
 
 WAITING_JOB = """
@@ -33,14 +33,13 @@ def test_escape_codes_in_a_name_are_shown_and_chinese_lines_up(capsys):
 
 def test_a_log_gets_one_plain_line_a_stage(capsys, monkeypatch):
     monkeypatch.setattr(progress, "QUIET_IN_LOG", -1)
-    run, lines = Progress(), PlainLines()
-    stage = run.begin("map", [10, 30], [True, False])
-    stage.advancer(1)(0.5)
+    stage, lines = StageProgress([10, 30], [True, False]), PlainLines()
+    stage.update([0, 0.5])
     assert stage.done / stage.total == 25 / 40
-    lines.show(run.stages)
-    stage.finish(1)
-    lines.show(run.stages)
-    lines.show(run.stages)
+    lines.show({"map": stage})
+    stage.update([0, 1])
+    lines.show({"map": stage})
+    lines.show({"map": stage})
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("map 100%: 2/2 tasks, 1 reused")
 

@@ -4,10 +4,16 @@ import os
 import time
 from pathlib import Path
 
+from luigi_mapreduce.store.reads import unrecorded
 from tasks import BadRecord, MapReduceTask
 
 
 def called(method, argument):
+    with unrecorded():  # These files are the test's controls, and no part of the result.
+        obey(method, argument)
+
+
+def obey(method, argument):
     with open("calls.log", "a") as log:
         log.write(f"{method} {argument}\n")
     if os.path.exists(f"fail-{argument}"):

@@ -123,7 +123,8 @@ def test_a_late_helper_edited_after_the_job_is_defined():
 def test_an_imported_helper_counts_as_it_was_imported_until_it_is_reloaded():
     write("edited.py", job_source(first="from helper import VALUE", mapped="VALUE"))
     write("helper.py", "VALUE = 1")
-    assert anew() == (1, 1, 1)
+    importlib.import_module("helper")
+    assert again() == (1, 1, 1)
     write("helper.py", "VALUE = 2")
     assert again(force=True) == (1, 1, 1)
     importlib.reload(sys.modules["helper"])
@@ -131,8 +132,9 @@ def test_an_imported_helper_counts_as_it_was_imported_until_it_is_reloaded():
 
 
 def test_a_late_helper_edited_during_the_run_stores_nothing(capsys):
-    edit = "def init_mapper(self): open('helper.py', 'w').write('VALUE = 2')"
-    write("edited.py", job_source(body=edit, first="import helper", mapped="helper.VALUE"))
+    edit = "with unrecorded(): import time; time.sleep(0.02); open('helper.py', 'w').write('VALUE = 2')"
+    first = f"helper = __import__('help' + 'er')\n        {edit}"
+    write("edited.py", job_source("from luigi_mapreduce.store.reads import unrecorded", "", first, "helper.VALUE"))
     write("helper.py", "VALUE = 1")
     assert not build(importlib.import_module("edited").Edited(input_path="in", output_path="out", cores=1))
     assert "helper.py changed" in capsys.readouterr().err

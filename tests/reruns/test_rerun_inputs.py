@@ -45,7 +45,7 @@ def rerun(**options):
 
 
 def test_nothing_changed(done, capsys, monkeypatch):
-    monkeypatch.setattr(split, "_plan_file", None)
+    monkeypatch.setattr(split.Cutter, "cut", None)
     monkeypatch.setattr(plan.PlanReader, "read", None)
     before = tree()
     assert build(summing())

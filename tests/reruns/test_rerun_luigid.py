@@ -16,6 +16,14 @@ from rerun_kit import calls, clean_run, finished, published, script, started, su
 pytestmark = pytest.mark.slow
 
 STAGES = {f"mapreduce.{name}" for name in ("Split", "Map", "Shuffle", "Reduce", "Merge")}
+SCALED = """
+import os
+from logged_job import LoggedSum
+
+class Scaled(LoggedSum):
+    def mapper(self, line):
+        yield from ((key, number * int(os.environ["FACTOR"])) for key, number in super().mapper(line))
+"""
 
 
 class Luigid:
@@ -45,6 +53,13 @@ class Luigid:
     def summing(self, *flags):
         return [word for word in summing_command(*flags, *self.flags) if word != "--local-scheduler"]
 
+    def assistant(self, **variables):
+        """One that works in another folder, and has not imported the job."""
+        os.makedirs("elsewhere", exist_ok=True)
+        waits = ["--worker-keep-alive", "--worker-wait-interval", "0.1", "--worker-wait-jitter", "0"]
+        words = self.command("WrapperTask", "--assistant", "--log-level", "WARNING", "--no-lock", *waits)
+        return started(["env", "-C", "elsewhere", *words], **variables)
+
     def _answers(self):
         with suppress(OSError):
             return self.ask("task_list") is not None
@@ -72,7 +87,7 @@ def test_progress_a_killed_worker_and_an_edit(luigid):
     hold = write("hold-b2", "")
     with started(luigid.summing()) as process:
         process.held()
-        (task_id,) = luigid.tasks("RUNNING", "LoggedSum")
+        (task_id,) = luigid.tasks("PENDING", "LoggedSum")
         process.until(
             lambda: "map: 3/3" in (luigid.ask("get_task_status_message", task_id=task_id)["statusMessage"] or "")
         )
@@ -135,6 +150,7 @@ for word, cores in zip("abc", (1, 1, 2)):
 
 def test_the_result_is_written_when_luigid_goes_away(luigid):
     write_input()
+    write("luigi.cfg", "[core]\nrpc-retry-wait = 1\n")
     hold = write("hold-b2", "")
     with started(luigid.summing()) as process:
         process.held()
@@ -142,4 +158,53 @@ def test_the_result_is_written_when_luigid_goes_away(luigid):
         luigid.process.wait()
         os.remove(hold)
         process.until(Path("out/_SUCCESS").exists)
+    assert published() == clean_run()
+
+
+def test_an_assistant_runs_some_of_the_maps(luigid):
+    write_input()
+    holds = [write(f"hold-{letter}0 0", "") for letter in "abc"]
+    with started(luigid.summing("--workers", 1)) as process:
+        assert process.held() in process.family()
+        with luigid.assistant() as assistant:
+            assert assistant.held() in assistant.family()
+            for hold in holds:
+                os.remove(hold)
+            assert process.ended() == 0, process.said
+            assert "Traceback" not in process.said + assistant.said
+    assert len(calls()[0]) == 12
+    assert published() == clean_run()
+
+
+def test_an_assistant_with_another_variable_is_refused(luigid):
+    write_input()
+    write("scaled.py", SCALED)
+    holds = [write(f"hold-{letter}0 0", "") for letter in "abc"]
+    words = ["--module", "scaled", "Scaled", "--input", "in", "--output", "out", "--workers", "1"]
+    with started(luigid.command(*words), FACTOR="2") as process:
+        process.held()
+        with luigid.assistant(FACTOR="3") as assistant:
+            assistant.held()
+            for hold in holds:
+                os.remove(hold)
+            assert process.ended() != 0
+            assert "$FACTOR, which is not the same for an assistant" in process.said + assistant.said
+    assert not Path("out/result.tsv").exists()
+
+
+def test_what_a_killed_command_left_ends_quietly(luigid):
+    write_input()
+    hold = write("hold-a0 0", "")
+    with started(luigid.summing("--workers", 1)) as process:
+        process.held()
+        os.killpg(process.pid, signal.SIGKILL)
+        process.ended()
+    os.remove(hold)
+    calls()
+    assert luigid.tasks("PENDING", "mapreduce.Map")
+    with luigid.assistant() as assistant:
+        assistant.until(lambda: len(luigid.tasks("DONE", "mapreduce.Map")) == 2)
+        assert assistant.said == ""
+    assert calls() == ([], []) and not luigid.ask("task_list", status="FAILED")
+    finished(luigid.summing())
     assert published() == clean_run()

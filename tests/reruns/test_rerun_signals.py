@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from harness import build, command, write
 from rerun_kit import (
@@ -71,8 +72,9 @@ def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
     write_input()
     hold = write("hold-b2", "")
     with started(summing_command(*flags)) as process:
-        child = process.held()
-        os.kill({"parent": process.pid, "child": child, "group": -process.pid}[victim], signal.SIGKILL)
+        for _ in range(3 if victim == "child" else 1):
+            child = process.held()
+            os.kill({"parent": process.pid, "child": child, "group": -process.pid}[victim], signal.SIGKILL)
         assert process.ended() != 0
         assert ("A worker died" in process.said) == (victim == "child") and "Traceback" not in process.said
     os.remove(hold)
@@ -80,10 +82,35 @@ def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
     resumes()
 
 
-def test_a_worker_that_exits_without_an_error_is_no_success():
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_worker_that_is_killed_once_is_replaced(workers):
+    write_input()
+    hold = write("hold-b2 2", "")
+    with started(summing_command(*WORKERS[workers])) as process:
+        os.kill(process.held(), signal.SIGKILL)
+        process.held()
+        os.remove(hold)
+        assert process.ended() == 0
+    assert published() == clean_run()
+
+
+def test_luigis_own_process_for_a_task_is_killed():
+    write_input()
+    hold = write("hold-b2", "")
+    with started(summing_command("--workers", 2)) as process:
+        psutil.Process(process.held()).parent().kill()
+        assert process.ended() != 0
+        assert "A worker died" in process.said and "Traceback" not in process.said
+    os.remove(hold)
+    resumes()
+
+
+@pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 1]], ids=["cores", "one worker"])
+def test_a_worker_that_exits_without_an_error_is_no_success(flags):
     write_input()
     write("exit-b2 2", "")
-    assert "A worker died" in finished(summing_command("--cores", 2), fails=True)
+    assert "A worker died" in finished(summing_command(*flags), fails=True)
+    assert calls()[0].count("b2 2") == 3
 
 
 @pytest.mark.parametrize("first_is_killed", [False, True])

@@ -136,7 +136,7 @@ class Map(Stage):
 
     def requires(self) -> Split:
         """The run's Split."""
-        return Split(self.folder, priority=self.priority)
+        return Split(folder=self.folder, priority=self.priority)
 
 
 class HadoopStreaming(Map):
@@ -174,7 +174,7 @@ class Merge(Stage):
 
     def requires(self) -> Split:
         """The run's Split."""
-        return Split(self.folder, priority=self.priority, needs=self.needs)
+        return Split(folder=self.folder, priority=self.priority, needs=self.needs)
 
     def output(self) -> luigi.LocalTarget:
         """How the run ended."""
@@ -208,9 +208,8 @@ class Merge(Stage):
                 threads = 0 if slots == 1 else slots // len(last) if step.number in last else 1
                 # Luigi runs only one task at a time that needs a resource which it has not been told of.
                 lane = {f"{self.files.path.name[:20]} core {lanes.get(step.number, 0)}": 1} if cores else {}
-                tasks.append(
-                    stage(self.folder, step.number, step.target, threads, self.priority, {**self.needs, **lane})
-                )
+                needs = {**self.needs, **lane}
+                tasks.append(self.clone(stage, number=step.number, target=step.target, threads=threads, needs=needs))
         return tasks
 
 

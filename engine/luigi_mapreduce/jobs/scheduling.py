@@ -121,7 +121,7 @@ def _next_stages(job: Any, here: Command) -> Merge | None:
         driver.dry_run(job, assignment, here)
     elif files := driver.next_run(job, assignment, here):
         # A job that has begun comes before the next, so that two commands never each hold what the other waits for.
-        return Merge(str(files.path), priority=job.priority + 0.5, needs=job.process_resources())
+        return Merge(folder=str(files.path), priority=job.priority + 0.5, needs=job.process_resources())
     elif job.trace or job.trace_key:
         driver.trace(job, assignment, here)
     return None

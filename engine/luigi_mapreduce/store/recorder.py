@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial, wraps
@@ -20,6 +21,7 @@ from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.store import reads
 from luigi_mapreduce.store.modules import OURS, UserCode, imported_packages
 from luigi_mapreduce.store.reads import MISSING, UNSEEN, WROTE, Reads
+from luigi_mapreduce.store.stamps import stamp
 
 # What these read on the job's behalf has no say in its result.
 BYSTANDERS = ("importlib", "logging", "tempfile", "linecache", "warnings", "pdb")
@@ -41,6 +43,7 @@ class Recorder:
         self.reads: Reads = {}
         self._code, self._modules = code, list(modules)
         self._folder, self._thread = os.getcwd(), threading.get_ident()
+        self._started = time.time_ns()
         self._variables = dict(os.environ)
         self._written: set[str] = set()
         self._imports: set[str] = set()
@@ -200,7 +203,9 @@ class Recorder:
                 self.reads[f"module:{name.partition('.')[0]}"] = MISSING
         for module in filter(None, map(sys.modules.get, (imported if self._imports else set()) | self._imports)):
             if (file := _source(module)) and self._code.has_file(file):
-                self.reads.setdefault(key := f"file:{file}", reads.current(key))
+                # What was imported is not known of a file that has been edited since the task began.
+                is_edited = (found := stamp(file)) and found.changed > self._started
+                self.reads.setdefault(key := f"file:{file}", "edited" if is_edited else reads.current(key))
         # A file that the job makes is no input. One that it had and also changes counts as the task left it.
         folders = {os.path.dirname(name) or "." for name in self._written}
         for key, was in list(self.reads.items()):
