@@ -16,6 +16,7 @@ from luigi_mapreduce.jobs.daily import DailyBatch
 from luigi_mapreduce.jobs.follows_input import FollowsInput
 from luigi_mapreduce.jobs.frame_job import FrameTask
 from luigi_mapreduce.jobs.hadoop_job import HadoopJobTask
+from luigi_mapreduce.jobs.mr_job import MrJob
 from luigi_mapreduce.jobs.options import Option, flag, whole_number
 from luigi_mapreduce.jobs.record_job import MapReduceTask
 from luigi_mapreduce.jobs.streaming_job import StreamingJob
@@ -40,6 +41,7 @@ __all__ = [
     "Layout",
     "Lines",
     "MapReduceTask",
+    "MrJob",
     "Number",
     "Option",
     "Row",

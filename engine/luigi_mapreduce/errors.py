@@ -28,6 +28,10 @@ class PassingError(RunError):
     """A failure that may not happen again, such as a dropped connection or a killed worker."""
 
 
+class JobFailed(Exception):
+    """A failure that the user has been told of."""
+
+
 class Place(NamedTuple):
     """Where a record is in its split. Both count from 0, so a place holds when the split moves in its file."""
 

@@ -1,4 +1,4 @@
-"""A job's own part in its run: see whether one is needed, start it, and tell how it ended."""
+"""A job's own part in its run: see whether one is needed, start it, and end as it did."""
 
 import io
 import os
@@ -16,7 +16,7 @@ from luigi_mapreduce.dag.isolation import Call
 from luigi_mapreduce.dag.parcel import Prepared, prepare
 from luigi_mapreduce.dag.run import Run, RunFolder
 from luigi_mapreduce.dag.stages import ATTEMPTS, show_progress
-from luigi_mapreduce.errors import PassingError, RunError
+from luigi_mapreduce.errors import JobFailed, PassingError, RunError
 from luigi_mapreduce.store import reads
 from luigi_mapreduce.store.output import MANIFEST
 from luigi_mapreduce.store.stamps import stamp
@@ -48,11 +48,8 @@ def next_run(job: Any, assignment: Assignment, command: Command) -> RunFolder | 
         files.remove()
         job._prepared = None if outcome.input_change else job._prepared
         if outcome.failure:
-            raise RunError(outcome.failure)
+            raise JobFailed(outcome.failure)
         if not outcome.starts_again:
-            say(*outcome.summary)
-            if outcome.warning:
-                say(outcome.warning, error=True)
             job._prepared = None
             return None
         attempt = outcome.attempt + bool(outcome.input_change)

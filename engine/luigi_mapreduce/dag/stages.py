@@ -223,10 +223,8 @@ def _start_supervising(merge: Merge, _split: Split) -> None:
 @Stage.event_handler(luigi.Event.TIMEOUT)  # type: ignore[untyped-decorator]
 @Stage.event_handler(luigi.Event.FAILURE)  # type: ignore[untyped-decorator]
 def _end_the_run(stage: Stage, cause: object) -> None:
-    """Luigi's own process for the task was lost, and so the job will not get to tell."""
-    failure = f"A worker died in {type(stage).__name__}. Run again to resume. ({cause})"
-    stage.files.end(Outcome(failure=failure))
-    say(failure, error=True)
+    """Luigi's own process for the task was lost."""
+    stage.files.end(Outcome(failure=f"A worker died in {type(stage).__name__}. Run again to resume. ({cause})"))
 
 
 def show_progress(files: RunFolder, set_message: Callable[[str], None], set_percentage: Callable[[int], None]) -> None:

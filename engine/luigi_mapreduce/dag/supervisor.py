@@ -75,13 +75,20 @@ class Supervisor(threading.Thread):
                 self.release()
 
     def release(self) -> None:
-        """Let go of the output. A run that was cut short leaves nothing of itself."""
+        """Tell how the run ended, and let go of the output. A run that was cut short leaves nothing of itself."""
+        assignment = self._run.assignment
         if (outcome := self._files.outcome()) is None:
             self._files.remove()
+        elif outcome.summary:
+            say(*outcome.summary)
+        if outcome and (
+            complaint := outcome.warning or (outcome.failure and f"{assignment.name} failed: {outcome.failure}")
+        ):
+            say(complaint, error=True)
+        for listener in self.listeners:
+            listener(self._command, assignment.output.location, outcome)
         del self.active[self._files]
         _KeepAlive.update()
-        for listener in self.listeners:
-            listener(self._command, self._run.assignment.output.location, outcome)
         for lock in reversed(self._locks):
             lock.close()
 
@@ -136,6 +143,8 @@ def supervise(files: RunFolder) -> None:
             files.end(Outcome(failure=explain(error)))
             if files in Supervisor.active:
                 supervisor.release()
+            else:
+                say(explain(error), error=True)
 
 
 @atexit.register

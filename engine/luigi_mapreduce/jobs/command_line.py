@@ -22,7 +22,7 @@ from luigi_mapreduce.dag import command, processes, settings
 from luigi_mapreduce.dag.command import Command, Root
 from luigi_mapreduce.dag.run import Outcome
 from luigi_mapreduce.dag.supervisor import Supervisor, end_supervisors
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.errors import JobFailed, RunError
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs import places
 from luigi_mapreduce.jobs.options import Option, is_luigi_command
@@ -34,10 +34,6 @@ EXIT_CODES = ("task_failed", "missing_data", "scheduling_error", "not_run", "alr
 # Luigi's lock would turn a second run away; ours makes it wait.
 CORE = {"log_level": "WARNING", "no_lock": "true"}
 SMALL_INPUT, FEW_FILES = MB, 32
-
-
-class JobFailed(Exception):
-    """A failure that the user has been told of."""
 
 
 class Adoption:

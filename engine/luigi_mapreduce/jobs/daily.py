@@ -14,8 +14,8 @@ from luigi.task import MixinNaiveBulkComplete, flatten
 from luigi.task_register import Register, TaskClassException
 
 from luigi_mapreduce.dag.command import NewInEachCommand
+from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.jobs import command_line
-from luigi_mapreduce.jobs.command_line import JobFailed
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.options import Option, Paths, as_whole_values, whole_number
 from luigi_mapreduce.views.terminal import count, say

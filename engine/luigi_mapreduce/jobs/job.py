@@ -17,11 +17,11 @@ from luigi_mapreduce.budget import GB, KB, Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.dag import command
 from luigi_mapreduce.dag.command import NewInEachCommand
+from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.formats.base import Lines
 from luigi_mapreduce.formats.schema import Columns
 from luigi_mapreduce.jobs import command_line, places, scheduling
 from luigi_mapreduce.jobs import options as read
-from luigi_mapreduce.jobs.command_line import JobFailed
 from luigi_mapreduce.jobs.options import Option, Paths, byte_size, flag, one_of, whole_number
 from luigi_mapreduce.jobs.targets import path_of, target_at
 from luigi_mapreduce.kernels.base import Kernel
@@ -215,7 +215,7 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
             return scheduling.is_complete(self)
 
     def run(self) -> Iterator[luigi.Task]:
-        """Yield the stages. Luigi starts this again when they are done, and it then tells how the run went."""
+        """Yield the stages. Luigi starts this again when they are done, and it then ends as they did."""
         while stages := scheduling.next_stages(self):
             yield stages
 

@@ -8,10 +8,9 @@ from luigi.task import flatten
 from luigi_mapreduce.dag import command, driver, processes
 from luigi_mapreduce.dag.command import Command
 from luigi_mapreduce.dag.stages import Merge
-from luigi_mapreduce.errors import NoInput, RunError, explain
+from luigi_mapreduce.errors import JobFailed, NoInput, RunError, explain
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs import places
-from luigi_mapreduce.jobs.command_line import JobFailed
 from luigi_mapreduce.views.terminal import say
 
 # For a worker that is run without its `with` block, and so cannot be told from the next.
@@ -46,6 +45,8 @@ def next_stages(job: Any) -> Merge | None:
             here = command.current() or _UNKNOWN_COMMAND
             with chdir(here.folder if job._pinned_command else "."):
                 return _next_stages(job, here)
+    except JobFailed:
+        raise
     except Exception as error:
         failure = explain(error)
     say(f"{job.task_family} failed: {failure}", error=True)

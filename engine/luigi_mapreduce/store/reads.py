@@ -23,6 +23,7 @@ UNSEEN, WROTE = "unseen", "wrote"
 """Kinds that cannot be looked at again: what came from a connection or a program, and a file that the job wrote."""
 
 pauses: list[None] = []
+scratch_paths: list[str] = []
 
 
 class Kind(NamedTuple):
@@ -40,6 +41,16 @@ def unrecorded() -> Iterator[None]:
         yield
     finally:
         pauses.pop()
+
+
+@contextmanager
+def scratch(*paths: str) -> Iterator[None]:
+    """Nothing at or under these paths counts as read: a task was given them, from what is fingerprinted already."""
+    scratch_paths.extend(os.path.realpath(path) + os.sep for path in paths)
+    try:
+        yield
+    finally:
+        del scratch_paths[-len(paths) :]
 
 
 def current(key: str, was: str = "") -> str:

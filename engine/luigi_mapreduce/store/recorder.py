@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from functools import cache, partial, wraps
 from types import FrameType, ModuleType
 from typing import Any
@@ -57,6 +57,7 @@ class Recorder:
             with ExitStack() as stack:
                 others = [(owner, name, partial(self._looked_up, what)) for owner, name, what in lookups]
                 self._wrap([*self._wraps(), *others], stack)
+                stack.callback(os.chdir, self._folder)
                 _listeners.update(self._listeners())
                 stack.callback(_listeners.clear)
                 yield self.reads
@@ -69,7 +70,8 @@ class Recorder:
         """Record a read as the job's, if it is the job's and is the first of that thing."""
         key = f"{kind}:{name}"
         if key not in self.reads and name not in self._written and self._jobs_frames():
-            with reads.unrecorded():
+            # The job may have moved, but names are from where it began.
+            with reads.unrecorded(), chdir(self._folder) if os.getcwd() != self._folder else nullcontext():
                 self.reads[key] = reads.current(key) if found is None else found
 
     def _listeners(self) -> dict[str, Callable[..., None]]:
@@ -112,6 +114,8 @@ class Recorder:
         if name and os.getcwd() != self._folder:
             with reads.unrecorded():
                 name = os.path.realpath(name).removeprefix(self._folder + os.sep)
+        if (name + os.sep).startswith(tuple(reads.scratch_paths)):
+            return ""
         return "" if name.startswith(DEVICES) and not name.startswith("/dev/shm") else _tidy(name)
 
     def _at(self, kind: str, path: Any) -> None:
