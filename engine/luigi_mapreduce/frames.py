@@ -3,8 +3,9 @@
 import base64
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -31,6 +32,11 @@ def to_line(frame: pl.DataFrame) -> bytes:
 def from_line(line: bytes) -> pl.DataFrame:
     """The reverse of `to_line`."""
     return decode(base64.b64decode(line))
+
+
+def of_columns(schema: Mapping[str, Any], *columns: Sequence[Any]) -> pl.DataFrame:
+    """A frame from lists. This is many times quicker for a small one than giving Polars the schema."""
+    return pl.DataFrame([pl.Series(name, each, schema[name]) for name, each in zip(schema, columns, strict=True)])
 
 
 def size(frame: pl.DataFrame) -> int:

@@ -8,6 +8,7 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel
 
 
 class MapReduceTask(Job):
@@ -69,8 +70,6 @@ class MapReduceTask(Job):
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         """What runs this job's methods in the stages."""
-        from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel  # Late: only a run needs them.
-
         passes_rows_on = typed_rows and type(self).mapper is MapReduceTask.mapper
         kind = RecordKernel if callable(self.reducer) else MapOnlyKernel
         return kind(self, TypedRows() if typed_rows else self.input_format, budget, passes_rows_on)

@@ -22,7 +22,7 @@ from luigi_mapreduce.formats.values import Unsupported
 from luigi_mapreduce.kernels import core, runs
 from luigi_mapreduce.kernels.base import Kernel, Load, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
-from luigi_mapreduce.kernels.core.contract import SLOTS, CallFailed, as_pair
+from luigi_mapreduce.kernels.core.contract import CallFailed, as_pair
 from luigi_mapreduce.kernels.runs import ORDER, key_text
 
 AFTER_EVERY_KEY = b"\xff"
@@ -71,8 +71,8 @@ class RecordKernel(Kernel):
         self.has_combiner = callable(job.combiner) and callable(job.reducer)
         self.default_partitions = job.n_reduce_tasks
 
-    def bucket(self, buckets: int) -> pl.Expr:
-        return pl.col("slot") * buckets // SLOTS if self.group_by else super().bucket(buckets)
+    def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+        return runs.partition(pairs, buckets) if self.group_by else super().partition(pairs, buckets)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
         counters = tally.counters

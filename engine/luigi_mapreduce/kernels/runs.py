@@ -6,6 +6,7 @@ outside the core. The shuffle regroups them into a row for each run, with the ke
 
 import heapq
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from operator import itemgetter
@@ -45,12 +46,12 @@ def hand_on(pairs: core.Collector, budget: Budget, counters: Counters) -> Iterat
         slots, bundles, size = [], [], 0
         for slot, bundle in bucket:
             if size >= budget.groups:
-                yield pl.DataFrame([slots, bundles], BUNDLES, orient="col")
+                yield frames.of_columns(BUNDLES, slots, bundles)
                 slots, bundles, size = [], [], 0
             slots.append(slot)
             bundles.append(bundle)
             size += len(bundle)
-        yield pl.DataFrame([slots, bundles], BUNDLES, orient="col")
+        yield frames.of_columns(BUNDLES, slots, bundles)
     pairs.clear()
 
 
@@ -61,7 +62,15 @@ def sample(pairs: core.Collector, budget: Budget) -> pl.DataFrame:
         values = list(islice(core.Values([run]), SAMPLED_VALUES**2))
         some = next(_cut(values[:: len(values) // SAMPLED_VALUES + 1], budget.run))
         picked.append((zlib.crc32(core.order(core.unpack(key))) % SLOTS, key, some))
-    return pl.DataFrame(picked, SAMPLES, orient="row")
+    return pl.DataFrame(sorted(picked), SAMPLES, orient="row")
+
+
+def partition(pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+    """Cut bundles or samples, which come in the order of their slots, into buckets."""
+    parts, start = {}, 0
+    for bucket, count in Counter(slot * buckets // SLOTS for slot in pairs["slot"].to_list()).items():
+        parts[bucket], start = pairs.slice(start, count), start + count
+    return parts
 
 
 def regroup(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.DataFrame]:
@@ -72,7 +81,7 @@ def regroup(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.DataF
     def taken() -> pl.DataFrame:
         keys, values, counts = held.columns()
         held.clear()
-        return pl.DataFrame([list(map(core.order, map(core.unpack, keys))), keys, values, counts], RUNS, orient="col")
+        return frames.of_columns(RUNS, list(map(core.order, map(core.unpack, keys))), keys, values, counts)
 
     for frame in mapped:
         if "bundle" in frame.columns:
@@ -91,8 +100,7 @@ def regroup(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.DataF
 
 def groups(ordered: Iterable[pl.DataFrame], samples: Samples, load: Load) -> Iterator[Group]:
     """Each key of a sorted partition, with runs that are read as they are asked for. Samples are put aside."""
-    real = _weighed((_without_samples(frame, samples) for frame in ordered), load)
-    rows = chain.from_iterable(zip(*(column.to_list() for column in frame[:, :3]), strict=True) for frame in real)
+    rows = chain.from_iterable(_weighed((_without_samples(frame, samples) for frame in ordered), load))
     values = itemgetter(2)
     for order, same_key in groupby(rows, itemgetter(0)):
         _, key, first = next(same_key)
@@ -150,20 +158,23 @@ def _without_samples(frame: pl.DataFrame, samples: Samples) -> pl.DataFrame:
     return frame.filter(pl.col("count") > 0)
 
 
-def _weighed(ordered: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
-    """Count the keys that pass, and note the heaviest. A frame's last key may go on in the next."""
+def _weighed(ordered: Iterable[pl.DataFrame], load: Load) -> Iterator[Iterator[tuple[bytes, bytes, bytes]]]:
+    """Each frame's rows, less their counts. Those go to note the heaviest keys; the last may go on in the next frame."""
 
-    def weigh(sizes: pl.DataFrame) -> None:
-        load.counters[names.REDUCE_GROUPS] += sizes.height
-        heaviest = sizes.top_k(HEAVY_KEYS, by="count").select("key", "count").iter_rows()
-        load.weigh((key_text(core.unpack(key)), count) for key, count in heaviest)
+    def weigh(sizes: dict[bytes, int]) -> None:
+        load.counters[names.REDUCE_GROUPS] += len(sizes)
+        heaviest = heapq.nlargest(HEAVY_KEYS, sizes, key=sizes.__getitem__)
+        load.weigh((key_text(core.unpack(key_of[order])), sizes[order]) for order in heaviest)
 
-    last = pl.DataFrame(schema=RUNS).drop("values")
-    for frame in ordered:
-        totals = pl.concat([last, frame.drop("values")]).with_columns(pl.col("count").cum_sum())
-        ends = totals.filter(pl.col(ORDER).ne_missing(pl.col(ORDER).shift(-1)))
-        sizes = ends.with_columns(pl.col("count") - pl.col("count").shift(fill_value=0))
-        weigh(sizes.head(-1))
-        last = sizes.tail(1)
-        yield frame
-    weigh(last)
+    sizes: dict[bytes, int] = {}
+    key_of: dict[bytes, bytes] = {}
+    for frame in filter(len, ordered):
+        orders, keys, values, counts = (column.to_list() for column in frame)
+        key_of.update(zip(orders, keys, strict=True))
+        for order, count in zip(orders, counts, strict=True):
+            sizes[order] = sizes.get(order, 0) + count
+        last, count = sizes.popitem()
+        weigh(sizes)
+        sizes, key_of = {last: count}, {last: key_of[last]}
+        yield zip(orders, keys, values, strict=True)
+    weigh(sizes)

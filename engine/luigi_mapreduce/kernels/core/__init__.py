@@ -16,7 +16,9 @@ def _compiled() -> ModuleType | None:
         module = importlib.import_module(f"{__name__}.compiled")
     except ImportError:
         return None
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.p[xy][xi]")))
+    sources = b"".join(
+        path.read_bytes() for path in sorted(Path(__file__).parent.iterdir()) if path.suffix in (".pyx", ".pxi")
+    )
     return module if zlib.crc32(sources) == module.SOURCES else None
 
 
