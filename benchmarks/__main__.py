@@ -12,9 +12,17 @@ from benchmarks import report
 from benchmarks.bench import Bench
 from benchmarks.commands import PEERS
 from benchmarks.stopwatch import Failure
-from benchmarks.suites import hadoop, parquet, peers, rerun, scale, speed
+from benchmarks.suites import hadoop, mrjob, parquet, peers, rerun, scale, speed
 
-SUITES = {"speed": speed, "peers": peers, "parquet": parquet, "rerun": rerun, "scale": scale, "hadoop": hadoop}
+SUITES = {
+    "speed": speed,
+    "peers": peers,
+    "parquet": parquet,
+    "rerun": rerun,
+    "scale": scale,
+    "hadoop": hadoop,
+    "mrjob": mrjob,
+}
 
 
 def main() -> int:

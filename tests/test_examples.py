@@ -4,17 +4,23 @@ import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import pairwise
+from pathlib import Path
 
 import oracles
-from harness import build, result, write
+import pytest
+from average_score import AverageScores
+from harness import PROJECT, build, write
 from hypothesis import given
 from hypothesis import strategies as st
 from inverted_index import InvertedIndex
 from join import OrdersWithNames
+from missing_cards import FindGaps
+from same_score import FindTies
 from sessions import Sessions
 from two_steps import CountOfCounts
+from word_count import CountWords
 
-from tasks import run_job
+from tasks import AverageScore, MissingCards, SameScore, WordCount, run_job
 
 shapes = st.fixed_dictionaries({"split_size": st.integers(20, 500), "partitions": st.integers(1, 3)})
 lines = st.lists(st.lists(st.sampled_from(["the", "Map", "map,", "key", "好"])).map(" ".join), max_size=8)
@@ -58,6 +64,21 @@ def test_join(orders, shape):
 
 def test_two_steps():
     text = "The cat, the dog. " * 5 + "A cat" + " end" * 10
-    assert build(CountOfCounts(write("in", text)))
+    assert build(job := CountOfCounts(write("in", text)))
     counts = Counter(Counter(re.findall(r"\w+", text.lower())).values())
-    assert result("out/CountOfCounts") == oracles.tsv(sorted(counts.items()))
+    assert Path(job.output().path).read_text() == oracles.tsv(sorted(counts.items()))
+
+
+TEXTBOOK = [
+    (CountWords, WordCount, "word-count", lambda n: f"w{n % 7} 好{n % 3}  w{n % 5}"),
+    (AverageScores, AverageScore, "average-score", lambda n: f"student{n % 17} {n * n % 101}"),
+    (FindTies, SameScore, "same-score", lambda n: f"{['math', '语文'][n % 2]},student{n},{n * n % 101}"),
+    (FindGaps, MissingCards, "missing-cards", lambda n: f"{'CDHS'[n % 4]}-{1 + n % (13 - n % 4)}"),
+]
+
+
+@pytest.mark.parametrize(("textbook", "built_in", "sample", "line"), TEXTBOOK)
+def test_a_textbook_job_equals_the_built_in_one(textbook, built_in, sample, line):
+    files = {path.name: path.read_text().splitlines() for path in (PROJECT / "data" / sample).iterdir()}
+    for lines in (files, list(map(line, range(200)))):
+        assert run_job(textbook(split_size=900, partitions=2), lines).text == run_job(built_in, lines).text != ""

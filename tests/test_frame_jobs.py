@@ -1,9 +1,15 @@
 """Jobs of one's own, written as Polars queries."""
 
+import inspect
+import json
+from collections import Counter
+
+import oracles
 import polars as pl
 import pytest
 from harness import build, write
 
+from luigi_mapreduce.formats.rows import ROW
 from tasks import FrameTask, RunError, Table, run_job
 
 
@@ -64,3 +70,87 @@ def test_a_column_that_one_file_lacks_is_never_filled_in():
     write("in/a.csv", "user,amount\namy,1\n")
     write("in/b.csv", "user,Amount\namy,2\n")
     assert not build(Sums(input_path="in", output_path="out"))
+
+
+SHAPES = [{}, {"split_size": 700, "partitions": 3}, {"memory": "64KB", "partitions": 2}]
+LINES = [f"u{n % 3} {n * n % 41}" for n in range(600)]
+PAIRS = [(line.split()[0], float(line.split()[1])) for line in LINES]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rows_under_one_key_come_in_the_order_that_they_first_did(shape):
+    def count(self, pairs):
+        return pairs.group_by("word", "number").agg(pl.sum("count"))
+
+    own = job(shape, mapper=lambda self, rows: by_word(self, rows).with_columns(count=1), combiner=count, reducer=count)
+    expected = sorted(((*pair, count) for pair, count in Counter(PAIRS).items()), key=lambda row: row[0])
+    assert run_job(own, LINES).rows == expected
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_reducers_own_order_stands_and_ties_fall_one_way(shape):
+    def top(self, pairs):
+        return pairs.group_by("word", "number").len().sort("len", descending=True).group_by("word").head(3)
+
+    expected = [(word, *each) for word, numbers in oracles.grouped(PAIRS) for each in Counter(numbers).most_common(3)]
+    assert run_job(job(shape, mapper=by_word, reducer=top), LINES).rows == expected
+
+
+def test_polars_keeps_its_own_defaults_outside_a_job():
+    run_job(job(mapper=by_word, reducer=mean), ["a 1"])
+    assert inspect.signature(pl.LazyFrame.group_by).parameters["maintain_order"].default is False
+
+
+def inferred(self, rows):
+    """Each block's key has the type of its own values."""
+    words = [json.loads(line) for line in rows.collect()["line"]]
+    return pl.DataFrame({"word": words}, strict=False).with_columns(count=1)
+
+
+def total(self, pairs):
+    return pairs.group_by("word").agg(pl.sum("count"))
+
+
+@pytest.mark.parametrize("partitions", [1, 8])
+def test_a_key_is_one_key_whichever_type_a_block_gave_it(partitions):
+    own = job({"partitions": partitions}, mapper=inferred, reducer=total, file_column="file")
+    files = {"a": list("123456"), "b": ["1.0", "0.5", "null"], "c": ["null"]}
+    assert run_job(own, files).text == "\t2\n0.5\t1\n1.0\t2\n" + "".join(f"{n}.0\t1\n" for n in range(2, 7))
+
+
+def test_a_key_that_is_text_only_in_some_blocks_is_refused():
+    with pytest.raises(RunError, match="'word' is Int64 in one part of the input and String in another"):
+        run_job(job(mapper=inferred, reducer=total, file_column="file"), {"a": ["1"], "b": ['"1"']})
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_enum_key_sorts_as_it_was_defined(shape):
+    level = pl.Enum(["u2", "u0", "u1"])
+    own = job(shape, mapper=lambda self, rows: by_word(self, rows).cast({"word": level}))
+    assert run_job(own, LINES).rows == sorted(PAIRS, key=lambda pair: level.categories.index_of(pair[0]))
+
+
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt16, pl.Int32, pl.UInt32])
+def test_a_sum_of_small_integers_does_not_wrap(dtype):
+    own = job(mapper=lambda self, rows: rows.select(word="line", count=dtype.max()), combiner=total, reducer=total)
+    assert run_job(own, ["a"] * 3).rows == [("a", 3 * pl.select(dtype.max()).item())]
+
+
+def test_finish_runs_even_on_no_rows():
+    own = job(
+        mapper=lambda self, rows: by_word(self, rows).filter(pl.col("number") > 1),
+        finish=lambda self, result: result.select(pl.len()),
+    )
+    assert [run_job(own, lines).text for lines in (["a 1"], ["a 1", "b 2"])] == ["0\n", "1\n"]
+
+
+def test_any_nested_column_is_written_as_text():
+    columns = {"grid": [[[1], [2, 3]]], "raw": [b"\xff"], "holes": [[1, None, 3]], "record": [{"raw": b"a"}]}
+    frame = pl.DataFrame({"word": ["a"], **columns}).with_columns(pair=pl.concat_arr(1, 2))
+    own = job(mapper=lambda self, rows: frame)
+    assert run_job(own, ["x"]).text == 'a\t[1],[2, 3]\t\\xff\t1,,3\t{"raw": "a"}\t1,2\n'
+
+
+def test_an_inputs_column_is_never_taken_for_packed_rows():
+    own = job(mapper=lambda self, rows: rows.select(pl.lit(b"\x91\x01").alias(ROW), word="line"))
+    assert run_job(own, ["a"]).rows == [("a",)]

@@ -1,20 +1,29 @@
 """Jobs of one's own, written as generators."""
 
+import dataclasses
+import datetime
+import enum
 import math
 import os
 import random
 import threading
+import uuid
+from collections import Counter, defaultdict, namedtuple
 from decimal import Decimal
 from pathlib import Path
 
 import luigi
+import numpy as np
 import oracles
 import pytest
 from harness import build, counters, result, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.formats.block import Block, Tally
 from luigi_mapreduce.kernels import keys
+from luigi_mapreduce.kernels.base import Load
 from tasks import BadRecord, JsonLines, MapReduceTask, RunError, run_job
 
 scalars = (
@@ -257,11 +266,135 @@ def test_what_a_task_keeps_on_itself_never_reaches_the_next():
     assert run_job(own, ["a", "b", "c"]).rows == [(1, 3)]
 
 
-def test_a_writer_is_refused_when_the_job_is_defined():
-    with pytest.raises(TypeError, match="writer"):
-        job(writer=print)
-
-
 def test_a_mapper_knows_its_file():
     own = job(mapper=lambda self, line: [(line, os.path.basename(self.current_file))], reducer=listed)
     assert run_job(own, {"one": ["a"], "two": ["a"]}).rows == [("a", ["one", "two"])]
+
+
+class Level(enum.Enum):
+    LOW, HIGH = 1, 2
+
+
+@dataclasses.dataclass
+class Visit:
+    level: Level
+    pages: set
+
+
+Point = namedtuple("Point", "x y")
+NOON = datetime.datetime(2024, 3, 9, 12)
+EAST = datetime.timezone(datetime.timedelta(hours=8))
+
+
+def yielding(pairs, **members):
+    """A job whose line `n` maps to the nth pair, with its input."""
+    mapper = lambda self, line: [pairs[int(line)]]  # noqa: E731
+    return job({"split_size": 4, "partitions": 3}, mapper=mapper, **members), map(str, range(len(pairs)))
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        [datetime.date(999, 1, 1), NOON.date(), datetime.date(2024, 3, 10)],
+        [NOON, NOON.replace(microsecond=1), NOON.replace(year=2025)],
+        [NOON.replace(tzinfo=EAST), NOON.replace(hour=5, tzinfo=datetime.UTC)],
+        [datetime.time(9), datetime.time(10, 30)],
+        [datetime.timedelta(-1), datetime.timedelta(0, 5)],
+        [uuid.UUID(int=9), uuid.UUID(int=2**100)],
+        [Level.LOW, Level.HIGH],
+        [(NOON.date(), Level.HIGH), (datetime.date(2025, 1, 1), Level.LOW)],
+    ],
+    ids=lambda ordered: type(ordered[0]).__name__,
+)
+def test_other_keys_keep_their_type_and_sort_by_value(ordered):
+    rows = run_job(*yielding([(key, 1) for key in ordered[::-1] * 2], combiner=total, reducer=total)).rows
+    assert repr(rows) == repr([(key, 2) for key in ordered])
+
+
+@pytest.mark.parametrize(
+    "alike",
+    [
+        [3, np.int64(3), np.uint8(3)],
+        ["a", np.str_("a")],
+        [0.5, np.float32(0.5)],
+        [NOON.date(), np.datetime64("2024-03-09")],
+        [NOON, np.datetime64("2024-03-09T12", "ns")],
+        [(1, 2), Point(1, 2)],
+        [Decimal("1.0"), Decimal("1.00")],
+        [NOON.replace(tzinfo=EAST), NOON.replace(hour=4, tzinfo=datetime.UTC)],
+    ],
+    ids=repr,
+)
+def test_equal_keys_are_one_and_the_first_stands_for_them(alike):
+    rows = run_job(*yielding([(key, at) for at, key in enumerate(alike * 3)], reducer=listed)).rows
+    assert repr(rows) == repr([(alike[0], list(range(3 * len(alike))))])
+
+
+def test_a_value_is_anything_that_pickles_and_is_copied_at_the_yield():
+    def mapper(self, line):
+        visit, loop = Visit(Level.LOW, {"a"}), []
+        loop.append(loop)
+        yield from (
+            (1, value) for value in (visit, Point(1, 2), Counter("aa"), defaultdict(lambda: 7), np.eye(2), loop)
+        )
+        visit.pages.clear()
+
+    def reducer(self, key, values):
+        visit, point, counts, sevens, array, loop = values
+        yield visit == Visit(Level.LOW, {"a"}), point.y, counts.total(), sevens[0], array.trace(), loop[0] is loop
+
+    assert run_job(job(mapper=mapper, reducer=reducer), ["x"]).text == "True\t2\t2\t7\t2.0\tTrue\n"
+
+
+def test_sets_arrays_and_records_are_written_whole_and_in_one_order():
+    row = (Level.HIGH, {10, 9, 100}, Visit(Level.LOW, set("cab")), np.arange(2000))
+    text = run_job(job(mapper=lambda self, line: [row]), ["x"]).text
+    assert text == oracles.tsv([(2, 9, 10, 100, '{"level": 1, "pages": ["a", "b", "c"]}', *range(2000))])
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "text"),
+    [
+        ([("a", "SE", 2), ("b", None, 55)], (), "a\tSE\t2\nb\t\t55\n"),
+        ([("a", None, 2), ("b", None, 55)], (), "a\t\t2\nb\t\t55\n"),
+        ([(None, 1), (None, 2), ("a", 3)], (), "\t1\n\t2\na\t3\n"),
+        ([("a", None), ("b", 1)], (), "a\t\nb\t1\n"),
+        ([("a", None, 1), ("b", (5, 6), 2)], (), "a\t\t\t1\nb\t5\t6\t2\n"),
+        ([(None, 1), (None, (2, 3))], (), "1\n2\t3\n"),
+        ([("a", None), ("b", None)], (), "a\nb\n"),
+        ([(None, 1), (None, 2)], ("country", "visits"), "\t1\n\t2\n"),
+        (["text", 5, NOON.date()], (), "text\n5\n2024-03-09\n"),
+    ],
+)
+def test_none_moves_no_other_field(rows, columns, text):
+    assert run_job(*yielding(rows, columns=columns)).text == text
+    pairs = list(enumerate(rows))
+    assert run_job(*yielding(pairs, columns=columns, reducer=lambda self, key, values: values)).text == text
+
+
+def test_partitions_are_finished_apart_only_if_they_would_treat_none_alike():
+    kernel = job(mapper=by_word, reducer=total).kernel(False, Budget())
+    no_key, both = {"ff01"}, {"0101"}
+    assert kernel.finishes_apart([no_key, no_key, set()]) and kernel.finishes_apart([no_key | both, both])
+    assert not kernel.finishes_apart([no_key, both])
+
+
+def test_rows_of_one_key_come_as_yielded_and_the_final_ones_last():
+    own = job(
+        {"partitions": 3},
+        mapper=lambda self, line: [(int(line[2:]), line[0])],
+        reducer=lambda self, count, words: sorted(words, reverse=True),
+    )
+    assert run_job(own, ["a 2", "c 1", "b 2"]).text == "c\nb\na\n"
+    own = job({"partitions": 1}, mapper=by_word, reducer=total, final_reducer=lambda self: [("0", "end")])
+    assert run_job(own, ["b 2", "a 1"]).text == "a\t1\nb\t2\n0\tend\n"
+
+
+def test_an_error_keeps_its_cause():
+    def reducer(self, key, values):
+        raise ConnectionError
+
+    kernel = job(mapper=by_word, reducer=reducer).kernel(False, Budget())
+    with pytest.raises(RunError) as raised:
+        list(kernel.reduce(kernel.regroup(kernel.map([Block([b"a 1\n"])], Tally())), Load()))
+    assert isinstance(raised.value.__cause__, ConnectionError)

@@ -7,10 +7,25 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from luigi_mapreduce import sorting
-from luigi_mapreduce.budget import Budget
+from luigi_mapreduce import frames, sorting
+from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import SPILLED, Counters
-from tasks import AverageScore, MapReduceTask, MissingCards, SameScore, StreamingJob, WordCount, run_job
+from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.rows import text_of
+from luigi_mapreduce.kernels.base import Load
+from luigi_mapreduce.stages.shuffle import in_order
+from tasks import (
+    AverageScore,
+    BadRecord,
+    FrameTask,
+    MapReduceTask,
+    MissingCards,
+    RunError,
+    SameScore,
+    StreamingJob,
+    WordCount,
+    run_job,
+)
 
 TINY = {"memory": "256KB", "partitions": 2}
 
@@ -30,8 +45,8 @@ def spilled_text(job, lines):
     st.integers(1024, 8192),
 )
 def test_the_external_sort_equals_a_stable_one(parts, memory):
-    frames = [pl.DataFrame(part, {"a": pl.String, "b": pl.Float64}, orient="row") for part in [[("", 1.0)], *parts]]
-    whole = pl.concat(frames).with_row_index()
+    pieces = [pl.DataFrame(part, {"a": pl.String, "b": pl.Float64}, orient="row") for part in [[("", 1.0)], *parts]]
+    whole = pl.concat(pieces).with_row_index()
     merged = pl.concat(sorting.sort(whole.iter_slices(3), ["a", "b"], Budget(memory), Counters()))
     assert merged["index"].to_list() == whole.sort("a", "b", maintain_order=True)["index"].to_list()
 
@@ -92,3 +107,67 @@ def test_a_streaming_job():
     lines = [f"{number % 700}\t{number}" for number in range(3000)]
     expected = "".join(line + "\n" for line in sorted(lines, key=lambda line: line.split("\t")[0]))
     assert spilled_text(StreamingJob(reducer="cat", **TINY), lines) == expected
+
+
+def largest_frames(job, lines, memory):
+    """The result's text, and the largest frame that the map, then the reduce, handed on."""
+    kernel = job.kernel(False, Budget(memory))
+    mapped = list(kernel.map([Block(["".join(line + "\n" for line in lines).encode()])], Tally()))
+    reduced = list(kernel.reduce(in_order(kernel, mapped, Counters()), Load()))
+    return b"".join(map(text_of, reduced)).decode(), *(max(map(frames.size, each)) for each in (mapped, reduced))
+
+
+class Swelling(MapReduceTask):
+    def mapper(self, line):
+        for word in line.split():
+            yield word, line
+
+    def reducer(self, word, lines):
+        yield from ((word, line) for line in lines)
+
+
+def test_a_record_job_is_bounded_in_bytes_even_within_one_record_and_one_key():
+    lines = ["a b " * 500, "b " * 1000]
+    text, mapped, reduced = largest_frames(Swelling(), lines, MB)
+    assert text == oracles.tsv(sorted(((w, line) for line in lines for w in line.split()), key=lambda pair: pair[0]))
+    assert len(text) > 3 * MB and max(mapped, reduced) < MB / 8
+
+
+def test_a_record_that_has_filled_memory_can_no_longer_be_rejected():
+    class Late(Swelling):
+        def mapper(self, line):
+            yield from super().mapper(line)
+            raise BadRecord("too late")
+
+    with pytest.raises(RunError, match="Check the record before yielding"):
+        run_job(Late(memory="256KB", max_bad_records=1), ["a " * 500])
+
+
+class AllPairs(FrameTask):
+    key = ("item",)
+
+    def mapper(self, rows):
+        items = pl.col("line").str.split(" ")
+        return rows.select(item=items, other=items).explode("item").explode("other")
+
+    def reducer(self, pairs):
+        return pairs.group_by("item").len().with_columns(padding=pl.lit("x" * 5000))
+
+
+def test_a_frame_mapper_is_given_as_many_rows_as_its_pairs_allow():
+    baskets = [["lone"]] * 1000 + [[f"item{(n * 7 + at) % 900}" for at in range(20)] for n in range(500)]
+    text, mapped, _ = largest_frames(AllPairs(), map(" ".join, baskets), 16 * MB)
+    pairs = oracles.grouped((item, other) for basket in baskets for item in basket for other in basket)
+    assert text == oracles.tsv((item, len(others), "x" * 5000) for item, others in pairs)
+    assert mapped < 16 * MB / 4
+
+
+def test_a_frame_reducer_is_given_as_many_keys_as_its_rows_allow():
+    text, _, reduced = largest_frames(AllPairs(), (f"item{n:04}" for n in range(3000)), 32 * MB)
+    assert text.count("\n") == 3000 and reduced < len(text) / 4
+
+
+def test_slices_are_bounded_where_a_few_rows_hold_most_bytes():
+    frame = pl.DataFrame({"text": ["x"] * 1000 + ["x" * 1000] * 50})
+    parts = list(frames.slices(frame, 2000))
+    assert pl.concat(parts).equals(frame) and max(map(frames.size, parts)) <= 4000

@@ -1,6 +1,7 @@
 """--trace and --trace-key."""
 
 import os
+import re
 
 import pytest
 from harness import build, result, write
@@ -37,6 +38,14 @@ def test_a_trace_stays_short(options, capsys):
     said = capsys.readouterr().out
     assert "reduce   a  600000" in said
     assert len(said.splitlines()) < 80 and max(map(len, said.splitlines())) < 300
+
+
+@pytest.mark.parametrize("job", [AverageScore, SameScore, MissingCards, WordCount])
+def test_a_trace_shows_no_internals(job, capsys):
+    write("in", "id,name,course,score\n1,amy,art,80\n2,bob,art,80\n")
+    assert build(job(trace=True, output_path="out", input_path="in" if job in (AverageScore, SameScore) else None))
+    said = capsys.readouterr().out.partition("Trace")[2]
+    assert "reduce" in said and not re.search(r"\0|\\x00|\b_\w+=", said)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,12 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel
 
 
-class MapReduceTask(Job):
+class MapReduceTask(JobTaskMethods, Job):
     """A record job. Its methods have the names and shapes of `luigi.contrib.hadoop.JobTask`'s.
 
     Define `mapper(line)`, and any of `combiner(key, values)`, `reducer(key, values)` and the `init_` and `final_`
@@ -54,11 +55,6 @@ class MapReduceTask(Job):
             group, name, count = (self.task_family, group, name) if isinstance(name, int) else (group, name, 1)
         self._counters[str(group), str(name)] += int(count)
 
-    def __init_subclass__(cls) -> None:
-        if hasattr(cls, "writer"):
-            raise TypeError(f"{cls.__name__}.writer would never run: yield the fields to write from the reducer.")
-        super().__init_subclass__()
-
     def wants_typed_rows(self) -> bool:
         """A mapper of one argument takes lines. One of several takes the upstream rows, as does a lone reducer."""
         if callable(self.reader):
@@ -70,6 +66,12 @@ class MapReduceTask(Job):
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         """What runs this job's methods in the stages."""
+
+        check_not_mrjob(self, MapReduceTask, mapper_gets_lines=not (typed_rows or callable(self.reader)))
         passes_rows_on = typed_rows and type(self).mapper is MapReduceTask.mapper
         kind = RecordKernel if callable(self.reducer) else MapOnlyKernel
+        if self.has_own_writer:
+            from luigi_mapreduce.kernels.writer import WriterKernel
+
+            kind = WriterKernel
         return kind(self, TypedRows() if typed_rows else self.input_format, budget, passes_rows_on)

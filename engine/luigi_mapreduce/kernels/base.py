@@ -42,6 +42,8 @@ class Kernel(ABC):
 
     knows_files = True
     """Whether the mapper can tell which file a record came from."""
+    knows_positions = False
+    """Whether the mapper reads `Block.part`, so that a split which moves in the input is mapped again."""
     is_vectorised = False
     """Whether one process does a small input sooner than workers could start."""
     uses_core = False
