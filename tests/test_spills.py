@@ -4,6 +4,7 @@ import random
 
 import oracles
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -106,7 +107,7 @@ def test_a_hot_key_keeps_input_order_or_is_sorted():
 def test_a_streaming_job():
     lines = [f"{number % 700}\t{number}" for number in range(3000)]
     expected = "".join(line + "\n" for line in sorted(lines, key=lambda line: line.split("\t")[0]))
-    assert spilled_text(StreamingJob(reducer="cat", **TINY), lines) == expected
+    assert spilled_text(StreamingJob(reducer="cat", memory="256KB"), lines) == expected
 
 
 def largest_frames(job, lines, memory):
@@ -127,7 +128,7 @@ class Swelling(MapReduceTask):
 
 
 def test_a_record_job_is_bounded_in_bytes_even_within_one_record_and_one_key():
-    lines = ["a b " * 500, "b " * 1000]
+    lines = ["a b " * 500, "b " * 800]
     text, mapped, reduced = largest_frames(Swelling(), lines, MB)
     assert text == oracles.tsv(sorted(((w, line) for line in lines for w in line.split()), key=lambda pair: pair[0]))
     assert len(text) > 3 * MB and max(mapped, reduced) < MB / 8

@@ -24,8 +24,6 @@ REDUCE_TASKS = "Job Counters", "Launched reduce tasks"
 INPUT = "Input"
 REJECTED = INPUT, "Rejected records"
 NO_VALUE = INPUT, "Empty or absent values"
-TOTALS = INPUT, "Totals rows skipped"
-HEADINGS = INPUT, "Title, header and note rows skipped"
 
 ALWAYS_SHOWN = (
     *(MAP_TASKS, REDUCE_TASKS, MAP_INPUT, MAP_OUTPUT, COMBINE_INPUT, COMBINE_OUTPUT),
@@ -42,6 +40,7 @@ def grouped(counters: Counters, always: Iterable[Name] = ()) -> Grouped:
 
 
 def summed(parts: Iterable[Grouped]) -> Counters:
+    """The total of several tasks' counters."""
     total = Counters()
     for part in parts:
         total.update({(group, name): n for group, names in part.items() for name, n in names.items()})

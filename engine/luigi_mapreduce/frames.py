@@ -40,8 +40,14 @@ def of_columns(schema: Mapping[str, Any], *columns: Sequence[Any]) -> pl.DataFra
 
 
 def size(frame: pl.DataFrame) -> int:
-    """Bytes in memory. Polars' estimate leaves out the 16 that point to each string."""
-    return int(frame.estimated_size()) + 16 * frame.height * frame.width
+    """Bytes in memory, or once stored if that is more, as for a column that repeats one value."""
+    return sum(map(_column_size, frame.get_columns()))
+
+
+def _column_size(column: pl.Series) -> int:
+    # Polars' estimate leaves out the 16 bytes that point to each string.
+    texts = column.list.len().sum() if column.dtype == pl.List(pl.String) else 0
+    return int(column.estimated_size() + 16 * (len(column) + texts))
 
 
 def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:

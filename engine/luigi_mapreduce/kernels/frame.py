@@ -136,7 +136,7 @@ class FrameKernel(Kernel):
 
         rows = self._rows(block, Tally())
         if rows.height:
-            for part in self._fitting(rows.sort(LINE_INDEX, maintain_order=True), block, _size(block)):
+            for part in self._fitting(rows.sort(LINE_INDEX, maintain_order=True), block, block.size):
                 yield from search(part)
 
     def _map_blocks(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
@@ -149,7 +149,7 @@ class FrameKernel(Kernel):
                 counters.update({names.MAP_INPUT: lines, names.MAP_OUTPUT: count, names.COMBINE_INPUT: count})
             elif (rows := self._rows(block, tally)).width:
                 counters[names.MAP_INPUT] += rows.height
-                for part in self._fitting(rows, block, _size(block)):
+                for part in self._fitting(rows, block, block.size):
                     count = self._count(pairs := self._map(part, block))
                     counters.update({names.MAP_OUTPUT: count, names.COMBINE_INPUT: count * self.has_combiner})
                     if count and not is_checked:
@@ -256,7 +256,3 @@ def _by_value(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 def _halves(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     return rows.iter_slices(-(-rows.height // 2))
-
-
-def _size(block: Block) -> int:
-    return getattr(block, "size", 0) or len(block.data)

@@ -8,6 +8,7 @@ import polars as pl
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.formats.base import Format, Lines
 from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.table import Table
 from luigi_mapreduce.formats.tsv import NUMBER
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.core.contract import PLACES
@@ -40,7 +41,7 @@ class OnePass:
         if type(self._form) is Lines:
             separator: str | None = ""
         else:
-            separator = getattr(self._form, "plain_separator", lambda _: None)(block.layout)
+            separator = self._form.plain_separator(block.layout) if isinstance(self._form, Table) else None
         if separator is None or block.frame is not None:
             return None
         return self._sums.add(block.data, separator.encode(), partial(self._accepts, block, separator))

@@ -35,7 +35,7 @@ def map_split(
     def blocks() -> Iterator[Block]:
         done, total = 0, reader.plan.size(split)
         for block in reader.blocks(split):
-            done += getattr(block, "size", 0) or len(block.data)
+            done += block.size
             yield block
             del block
             advance(done / max(1, total))
