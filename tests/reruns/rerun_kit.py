@@ -1,5 +1,6 @@
 """What the tests of reruns share: inputs, the log of calls, and real processes to wait on."""
 
+import importlib
 import os
 import signal
 import subprocess
@@ -66,6 +67,13 @@ def tree(folder="."):
 
 def work_files(folder="out"):
     return Counter(path.name.partition("-")[0] for path in Path(folder, "_work").glob("*-*"))
+
+
+def forget_modules():
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__", "")).startswith(str(Path.cwd())):
+            del sys.modules[name]
+    importlib.invalidate_caches()
 
 
 def wait_until(condition):

@@ -8,7 +8,7 @@ from textwrap import dedent
 
 import pytest
 from harness import PROJECT, build, ran, result, write
-from rerun_kit import call_counts, finished, script, summing_command, work_files, write_input
+from rerun_kit import call_counts, finished, forget_modules, script, summing_command, work_files, write_input
 
 JOB = """
 import os
@@ -35,20 +35,9 @@ def job_source(head="", body="", first="", mapped="1", reduced="1"):
     return JOB.format(head=dedent(head), body=body, first=first, mapped=mapped, reduced=reduced)
 
 
-def forget_modules():
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__file__", "")).startswith(str(Path.cwd())):
-            del sys.modules[name]
-    importlib.invalidate_caches()
-
-
 @pytest.fixture(autouse=True)
-def importable(in_empty_folder, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+def one_line(importable):
     write("in", "k\n")
-    yield
-    forget_modules()
 
 
 def again(**options):

@@ -53,6 +53,8 @@ class Parcel:
     """The user's modules that the job reaches."""
     definitions: list[Slot]
     """The classes and functions among those that a pickle may name."""
+    effects: dict[str, str]
+    """Of what each of those modules does at its top level."""
     packages: list[str]
     calls_hash: bool
     path: list[str] = field(default_factory=lambda: list(map(str, sys.path)))
@@ -86,6 +88,7 @@ class Parcel:
             values,
             reach.modules(),
             sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
+            {name: effects(name) for name in reach.modules()} | vars(job).get("_effects", {}),
             sorted({name.partition(".")[0] for state in states for name in state.packages}),
             any(map(_calls_hash, functions)),
         )
@@ -153,7 +156,7 @@ class Parcel:
         """A job of its own for one task. This also sets the globals and variables that `init_local` set."""
         job = object.__new__(kind)
         large = frozenset(name for (_, name), data in self.values.items() if len(data) > LARGE)
-        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large)
+        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large, _effects=self.effects)
         sys.path += [each for each in self.path if each not in sys.path]
         values = {
             slot: self._loaded[slot] if is_forked and slot in self._loaded else _Unpickler(data, job).load()
@@ -271,10 +274,12 @@ def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> di
             found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
         elif state.digest and reach.holds((module, name)):
             found[label] = state.digest
-    homes = {*(each.__module__ for each in reach.classes), *(module for module, _ in slots)}.intersection(
-        parcel.modules
-    )
-    found |= {f"the top level of {name}": effect for name in homes if (effect := effects(name))}
+    homes = {
+        parcel.module,
+        *(each.__module__ for each in reach.classes),
+        *(module for module, _ in slots),
+    }.intersection(parcel.modules)
+    found |= {f"the top level of {name}": effect for name in homes if (effect := parcel.effects[name])}
     found |= {f"${name}": digest(repr(value)) for name, value in parcel.variables.items()}
     return found | ({"the seed of hash()": str(hash("seed"))} if parcel.calls_hash else {})
 

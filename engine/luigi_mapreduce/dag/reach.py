@@ -25,6 +25,7 @@ REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
 LUIGIS = frozenset({*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS})
 OURS = frozenset(
     {
+        "_effects",
         "_feeds_typed_rows",
         "_pinned_command",
         "_prepared",
@@ -116,7 +117,8 @@ class Reach:
         classes = [*self.classes, *(kind for state in self.states.values() for kind in state.classes)]
         functions = [function for state in self.states.values() for function in state.functions]
         names = {*(each.__module__ for each in (*classes, *functions)), *(module for module, _ in self.namespaces)}
-        return sorted(name for name in names if name and self.code.has_module(name))
+        names = {name.replace("__mp_main__", "__main__") for name in filter(None, names)}
+        return sorted(name for name in names if self.code.has_module(name))
 
     @contextmanager
     def undoing_changes(self) -> Iterator[None]:

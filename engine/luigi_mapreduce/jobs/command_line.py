@@ -128,8 +128,7 @@ def _set_default(name: str, value: str) -> None:
 
 def _is_light(job: Any) -> bool:
     """Whether the command has only a few small files to get through, for which workers would take longer to start."""
-    is_frame_job = any(each.__name__ == "FrameTask" for each in type(job).__mro__)
-    if not is_frame_job or job.cores or job.split_size or job.backend == "hadoop" or job.deps():
+    if not job.is_vectorised or job.cores or job.split_size or job.backend == "hadoop" or job.deps():
         return False
     size = files = 0
     for source in luigi.task.flatten(job.input_path or job.sample):

@@ -71,6 +71,9 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     sample: ClassVar[Path | None] = None
     """What to read when no input is given."""
 
+    is_vectorised: ClassVar[bool] = False
+    """Whether one process does a small input sooner than workers could start."""
+
     _is_base: ClassVar[bool] = True
     _token: ClassVar[str] = ""
     _feeds_typed_rows = False
@@ -186,7 +189,6 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._token = secrets.token_hex(8)
-        cls._visible_in_registry = vars(cls).get("_visible_in_registry", True)
 
     @classmethod
     def get_task_family(cls) -> str:
