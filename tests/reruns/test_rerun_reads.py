@@ -59,7 +59,8 @@ def why():
 
 
 @pytest.fixture
-def scene(monkeypatch):
+def scene():
+    monkeypatch = pytest.MonkeyPatch()
     config = luigi.configuration.get_config()
     sections = set(config.sections())
     yield {
@@ -132,7 +133,7 @@ def test_a_file_that_one_split_reads_maps_that_split():
     "parts",
     [
         {"value": "print(line, file=open('log', 'a'))"},
-        {"head": "import logging; logging.basicConfig(filename='log')\nLOG = logging.getLogger('x')", "value": "LOG.error(line)"},
+        {"head": "import logging; LOG = logging.getLogger('x')", "value": "LOG.error(line)"},
         {"head": "import tempfile\ndef get():\n  with tempfile.TemporaryDirectory() as d: Path(d, 'x').write_text('1'); return os.listdir(d), Path(d, 'x').read_text()", "value": "get()"},  # noqa: E501
         {"head": "def get(c=Path('cache/x')):\n  if not c.exists(): c.parent.mkdir(exist_ok=True); c.write_text('1')\n  return c.read_text()", "value": "get()"},  # noqa: E501
         {"head": "import threading; LOCK = threading.Lock()", "value": "LOCK.locked()"},
@@ -194,8 +195,9 @@ def test_a_failed_run_resumes_work_that_cannot_be_checked():
 
 def test_init_local_runs_once_in_each_build():
     define(body="def init_local(self): print(file=open('log', 'a'))")
-    for count in (1, 2, 3):
-        write("in/a", "a\n" * min(count, 2)) if count < 3 else None
+    for count, changes in enumerate([False, False, True], 1):
+        if changes:
+            write("in/a", "c\n")
         rerun()
         assert Path("log").read_text() == "\n" * count
 

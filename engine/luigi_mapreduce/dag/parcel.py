@@ -234,7 +234,9 @@ def prepare(job: Any, command: str) -> Prepared:
     for name in parcel.variables:
         os.environ.pop(name)
     os.environ.update(variables)
-    of_map, of_reduce, of_merge = (_digests(reach, slots, parcel, command) for slots in stages)
+    of_map, of_reduce, of_merge = (
+        _digests(reach, slots, parcel, command) | job.outside_state(of_map=slots is stages[0]) for slots in stages
+    )
     return Prepared(parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None)))
 
 

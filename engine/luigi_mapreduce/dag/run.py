@@ -110,6 +110,7 @@ class Run:
         assignment, store, targets = self.assignment, pipeline.store, pipeline.targets()
         store.remove(set(store.names()) - targets)
         work = pipeline.work()
+        work.counters.update(job.earlier_counters())
         presentation = self._presentation(
             job, work.counters[REDUCE_OUTPUT] <= ALWAYS_TYPED_ROWS and not work.remote_result
         )

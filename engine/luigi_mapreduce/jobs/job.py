@@ -150,6 +150,14 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
         """Options, attributes and side files that no mapper uses, where the code cannot show that."""
         return set()
 
+    def outside_state(self, of_map: bool) -> dict[str, str]:
+        """Hashes of what a stage depends on outside Python, such as a program, by the names that a user knows."""
+        return {}
+
+    def earlier_counters(self) -> Counters:
+        """What the job has counted in earlier steps of its own."""
+        return Counters()
+
     def feeders(self) -> list[Any]:
         """The tasks whose output is the input. `--input` takes their place, unless it is passed on to them."""
         is_replaced = (
