@@ -20,6 +20,7 @@ from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout
 from luigi_mapreduce.formats.containers import ARROW, AVRO, PARQUET
 from luigi_mapreduce.formats.parquet import Chunk, RowGroup
 from luigi_mapreduce.formats.paths import FolderColumn
+from luigi_mapreduce.store.reads import unrecorded
 from luigi_mapreduce.store.remote import RemoteFile
 from luigi_mapreduce.store.stamps import stamp_of
 
@@ -154,8 +155,9 @@ class TypedFile:
     def _fetch(self, chunks: list[Chunk], names: Collection[str]) -> None:
         assert isinstance(self._file, RemoteFile)
         wanted = [chunk for chunk in chunks if chunk.column in names and chunk not in self._fetched]
-        for start, data in self._file.read_ranges([(chunk.start, chunk.size) for chunk in wanted]):
-            os.pwrite(self._local.fileno(), data, start)
+        with unrecorded():  # A mapper may be waiting for this, but the connection is not the job's.
+            for start, data in self._file.read_ranges([(chunk.start, chunk.size) for chunk in wanted]):
+                os.pwrite(self._local.fileno(), data, start)
         self._fetched.update(wanted)
 
     def _open_parquet(self) -> pl.LazyFrame:
