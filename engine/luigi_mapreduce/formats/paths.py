@@ -164,10 +164,11 @@ class _Disk:
 class _Bucket(_Disk):
     """The folders that one listing implies."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, tail: str) -> None:
         wildcard = None if pattern.startswith("http") else re.search(r"/([^/*?[]*)[*?[]", pattern)
-        top = pattern[: wildcard.start()] if wildcard else pattern.rstrip("/")
-        self._objects = remote.listing(top, wildcard[1] if wildcard else "")
+        top = pattern[: wildcard.start()] if wildcard else _trimmed(pattern)
+        found = remote.listing(f"{top}/{tail}" if top.endswith(":/") else top + tail, wildcard[1] if wildcard else "")
+        self._objects = {url.removesuffix(tail): each for url, each in found.items()}
         self._folders: dict[str, set[str]] = {}
         for url in self._objects:
             while len(url) > len(top):
@@ -177,7 +178,7 @@ class _Bucket(_Disk):
     def matches(self, pattern: str) -> list[str]:
         from fsspec.utils import glob_translate
 
-        urls, pattern = self._objects.keys() | self._folders.keys(), pattern.rstrip("/")
+        urls, pattern = self._objects.keys() | self._folders.keys(), _trimmed(pattern)
         return [pattern] if pattern in urls else list(filter(re.compile(glob_translate(pattern)).match, urls))
 
     def look(self, path: str) -> Stamp | list[str]:
@@ -206,14 +207,14 @@ class _Search:
     def __init__(self, pattern: str, output: Output) -> None:
         self.hidden: list[str] = []
         self.outputs: list[str] = []
-        self._pattern = pattern
-        self._tree = _Bucket(pattern) if remote.is_url(pattern) else _Disk()
+        self._pattern, self._tail = remote.unchained(pattern)
+        self._tree = _Bucket(self._pattern, self._tail) if remote.is_url(pattern) else _Disk()
         place = output.url_of if output.url and remote.is_url(pattern) else os.path.realpath
         self._own_folder, self._own = place(output.folder), {place(output.result), place(output.work)}
         self._written_by_job, self._real = cache(self._tree.written_by_job), cache(self._tree.real)
 
     def files(self) -> list[InputFile]:
-        name = shown(self._pattern)
+        name = shown(self._pattern + self._tail)
         if not (matches := self._tree.matches(self._pattern)):
             raise NoInput(f"No input: {name} does not exist. Give --input a file, a folder or a glob.")
         is_named = len(matches) == 1 and matches[0].rstrip("/") == self._pattern.rstrip("/")
@@ -224,7 +225,7 @@ class _Search:
             raise RunError(f"{shown(top)} is half written: the job that writes it has not finished.")
         files = [file for path in paths for file in self._walk(path, (), is_named)] or self._results(paths)
         if files:
-            return sorted(set(files))
+            return sorted({InputFile(path + self._tail, found) for path, found in files})
         if self.outputs:
             raise NoInput(
                 f"No input: {name} holds only what jobs wrote, such as {shown(min(self.outputs))}. "
@@ -250,7 +251,7 @@ class _Search:
             yield InputFile(path, found)
         elif (real := self._real(path)) not in ancestors:  # A link may lead back up.
             for name in found:
-                child = f"{path.removesuffix('/')}/{name}"
+                child = f"/{name}" if path == "/" else f"{path}/{name}"
                 if HIDDEN.match(name):
                     self._hide(child)
                 elif real == self._own_folder and not is_named:
@@ -281,6 +282,10 @@ class _Search:
         folder, name = os.path.split(path)
         real = self._real(folder)
         return f"{real}/{name}" in self._own or (real == self._own_folder and self._is_output(path))
+
+
+def _trimmed(url: str) -> str:
+    return re.sub(r"(?<!:)/+$", "", url)
 
 
 def _run_folder(target: str) -> str:

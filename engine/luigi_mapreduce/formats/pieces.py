@@ -197,7 +197,7 @@ def read_in_place(file: PlannedFile, piece: Piece) -> bytes:
     """The bytes where a piece of text was. The caller checks them against its digest."""
     assert piece.offset is not None
     if remote.is_url(file.path):
-        return remote.read_all(file.path, piece.offset, piece.size)
+        return remote.read_all(file.path, piece.offset, piece.size, file.stamp)
     with open_input(InputFile(file.path, file.stamp)) as stream:
         stream.seek(piece.offset)
         return stream.read(piece.size)

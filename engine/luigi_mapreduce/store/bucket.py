@@ -100,10 +100,10 @@ class Bucket:
         return {url: digest for url, digest in found if digest in claimed[url].digests}
 
     def _read_claim(self, present: Mapping[str, Stamp]) -> Claim:
-        if self._claim not in present:
+        if (found := present.get(self._claim)) is None:
             return Claim()
         try:
-            return msgspec.json.decode(remote.read_all(self._claim, 0, present[self._claim].size), type=Claim)
+            return msgspec.json.decode(remote.read_all(self._claim, 0, found.size, found), type=Claim)
         except msgspec.DecodeError:
             raise _in_the_way(self._claim) from None
 
@@ -115,7 +115,7 @@ class Bucket:
 def _digest(url: str, stamp: Stamp) -> str:
     state = xxhash.xxh3_128()
     for start in range(0, stamp.size, remote.RANGE):
-        state.update(remote.read(url, start, min(remote.RANGE, stamp.size - start)))
+        state.update(remote.read(url, start, min(remote.RANGE, stamp.size - start), stamp))
     return state.hexdigest()
 
 

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import shutil
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from urllib.parse import unquote
 import xxhash
 
 from luigi_mapreduce.budget import MB
-from luigi_mapreduce.errors import InputChanged, RunError
+from luigi_mapreduce.errors import InputChanged, PassingError, RunError
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.store.commit import committed
 from luigi_mapreduce.store.stamps import Stamp
@@ -34,6 +35,8 @@ RANGE = 4 * MB
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+_connecting = threading.Lock()
 
 
 def is_url(path: object) -> bool:
@@ -63,6 +66,12 @@ def masked(url: str) -> str:
     """A URL without its password or signature, fit for a message or a report."""
     url = re.sub(r"(://[^/:@]*):[^/@]*@", r"\1:***@", url)
     return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+
+
+def unchained(url: str) -> tuple[str, str]:
+    """A URL up to the end of its path, and the rest of a chain such as `zip://folder::s3://bucket/a.zip`."""
+    end = -1 if url.startswith(S3) or not is_url(url) else url.find("::", url.find(":/"))
+    return (url, "") if end < 0 else (url[:end], url[end:])
 
 
 def local_folder(url: str) -> Path:
@@ -100,27 +109,23 @@ def stamp(url: str) -> Stamp | None:
     return None
 
 
-def read(url: str, start: int, size: int) -> bytes:
-    """A range of whichever version of an object is there now. The caller checks which one that was."""
+def read(url: str, start: int, size: int, version: Stamp) -> bytes:
+    """A range of one version of an object. Raises InputChanged if another is there now."""
     with _requests("read", url):
-        system, path = file_system(url)
         try:
-            data: bytes = system.cat_file(path, start=start, end=start + size)
+            data, found = (_get_s3 if url.startswith(S3) else _get)(url, start, size)
         except OSError:
-            if (now := stamp(url)) is not None and now.size >= start + size:
+            if (found := stamp(url)) == version:
                 raise
-            data = b""
-    if len(data) > size:  # A plain web server sends the whole file.
-        data = data[start : start + size]
-    if len(data) != size:
+    if found != version:
         raise InputChanged(f"{masked(url)} changed while it was being read.")
     return data
 
 
-def read_all(url: str, start: int, size: int) -> bytes:
+def read_all(url: str, start: int, size: int, version: Stamp) -> bytes:
     """As `read`, with a long range fetched in parts side by side."""
-    parts = list(_requests_for([(start, size)]))
-    return b"".join(in_parallel(lambda part: read(url, *part), parts)) if len(parts) > 1 else read(url, start, size)
+    parts = _requests_for([(start, size)])
+    return b"".join((in_parallel if size > RANGE else map)(lambda part: read(url, part[0], part[1], version), parts))
 
 
 def upload(source: Path | bytes, url: str) -> None:
@@ -193,17 +198,14 @@ class RemoteFile(io.RawIOBase):
         self._held |= dict(self.read_ranges(ranges))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, bytes]]:
-        """Parts that cover the ranges, each with its start, fetched side by side. Trust none before the last."""
-        wanted = []
-        for start, size in _requests_for(ranges):
-            if len(data := self._from_held(start, size)) == size:
-                yield start, data
-            else:
-                wanted.append((start, size))
-        yield from in_parallel(lambda part: (part[0], read(self.url, *part)), wanted)
-        # Asked afterwards, the version vouches for all that was read before.
-        if wanted and stamp(self.url) != self.version:
-            raise InputChanged(f"{masked(self.url)} changed while it was being read.")
+        """Parts that cover the ranges, each with its start, fetched side by side."""
+
+        def part(span: tuple[int, int]) -> tuple[int, bytes]:
+            held = self._from_held(*span)
+            return span[0], held if len(held) == span[1] else read(self.url, *span, self.version)
+
+        spans = list(_requests_for(ranges))
+        return (in_parallel if len(spans) > 1 else map)(part, spans)
 
     def readinto(self, buffer: Any) -> int:
         """Fill the buffer, reading further ahead the longer that reads follow one another."""
@@ -254,7 +256,8 @@ def file_system(url: str) -> tuple[Any, str]:
     if url.startswith(S3):
         # A key may hold `::`, which fsspec would take for a chain.
         settings = tuple(sorted(each for each in os.environ.items() if each[0].startswith("AWS_")))
-        return _s3(os.getpid(), settings), url.partition("://")[2]
+        with _connecting:
+            return _s3(os.getpid(), settings), url.partition("://")[2]
     return url_to_fs(url, use_listings_cache=False)  # type: ignore[no-any-return]
 
 
@@ -263,7 +266,32 @@ def _s3(_process: int, _settings: object) -> Any:
     """One for each process, since its event loop does not survive a fork. The parent's is never closed by a child."""
     import fsspec
 
-    return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
+    system = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
+    system.connect()  # Or each of several threads would make a client.
+    return system
+
+
+def _get(url: str, start: int, size: int) -> tuple[bytes, Stamp | None]:
+    system, path = file_system(url)
+    data = system.cat_file(path, start=start, end=start + size)
+    # A plain web server sends the whole file. Asked afterwards, the version vouches for what was read.
+    return data[start : start + size] if len(data) > size else data, stamp(url)
+
+
+def _get_s3(url: str, start: int, size: int) -> tuple[bytes, Stamp]:
+    """S3 tells the version with the bytes, but s3fs' own `cat_file` drops it."""
+    from fsspec.asyn import sync
+
+    system, path = file_system(url)
+    bucket, _, key = path.partition("/")
+    span = f"bytes={start}-{start + size - 1}"
+    answer = system.call_s3("get_object", Bucket=bucket, Key=key, Range=span, **system.req_kw)
+    try:
+        data = sync(system.loop, answer["Body"].read)
+    except Exception as error:
+        raise PassingError(f"The download of {url} broke off: {error}") from None
+    whole = answer.get("ContentRange", "").rpartition("/")[2] or len(data)
+    return data, _stamp(url, {"size": int(whole), "ETag": answer["ETag"]})
 
 
 def _list_s3(system: Any, path: str) -> dict[str, Any]:
@@ -280,9 +308,8 @@ def _list_s3(system: Any, path: str) -> dict[str, Any]:
 def _url_of(name: str, url: str, path: str) -> str:
     """The URL of `name`, which was found by listing `url`, whose own path is `path`."""
     below = name.lstrip("/").removeprefix(path.strip("/")).removeprefix("/")
-    # In a chain such as zip://folder::s3://bucket/a.zip, the path is in the first link that has one.
-    link = url if url.startswith(S3) else next(each for each in url.split("::") if ":/" in each)
-    return url.replace(link, f"{link.removesuffix('/')}/{below}", 1) if below else url
+    head, tail = unchained(url)
+    return f"{head.removesuffix('/')}/{below}{tail}" if below else url
 
 
 def _stamp(url: str, info: Mapping[str, Any]) -> Stamp:
