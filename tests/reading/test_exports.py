@@ -52,7 +52,7 @@ def exported(form):
         (WordCount, "", {}, []),
         (WordCount, "b a b\n", {"top": 1}, [{"word": "b", "count": 2}]),
         (MissingCards, "Club-11\n", {}, [{"suit": "Club"}]),
-        (Lengths, "=1+1\n<r>a</r>\n", {}, [{"word": "<r>a</r>", "length": 8}, {"word": "=1+1", "length": 4}]),
+        (Lengths, "=1+1\n<r>a</r>\n", {}, [{"word": "=1+1", "length": 4}, {"word": "<r>a</r>", "length": 8}]),
         (Lengths, "", {}, []),
         (
             Ragged,

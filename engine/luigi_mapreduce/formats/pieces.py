@@ -13,6 +13,7 @@ from typing import IO, cast
 import msgspec
 import polars as pl
 import xxhash
+from msgspec.structs import replace
 
 from luigi_mapreduce import frames
 from luigi_mapreduce.budget import KB, MB
@@ -74,6 +75,9 @@ class RawBlock(Block):
 
     def screen(self, tally: Tally) -> Block:
         return self
+
+    def text(self, line: int, count: int = 1) -> str:
+        return b"\n".join(self.data.split(b"\n", line + count)[line : line + count]).decode(errors="backslashreplace")
 
 
 def changed(path: str) -> InputChanged:
@@ -137,7 +141,8 @@ class Cutter:
             if current_stamp(file.path) != file.stamp:
                 raise changed(file.path) from None
             raise _unreadable(error, stream, name, self.form, self.hints) from None
-        return PlannedFile(*file, source.reading(), pieces)
+        reading = source.reading()
+        return PlannedFile(*file, replace(reading, encoding="") if self.hints.encoding == RAW else reading, pieces)
 
     def _text_piece(self, source: Source, stream: IO[bytes]) -> tuple[Piece, list[bytes]]:
         start, state = source.records.position, xxhash.xxh3_128()

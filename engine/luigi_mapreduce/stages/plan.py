@@ -83,7 +83,8 @@ class PlanReader:
 
     def identity(self, split: int) -> list[object]:
         """All that the kernel can see of a split. Two with the same identity map alike."""
-        return [(piece.digest, *self._seen_of(file)) for file, piece in self.plan.pieces(split)]
+        positions = self.plan.parts(split) if self.kernel.knows_positions else []
+        return [*((piece.digest, *self._seen_of(file)) for file, piece in self.plan.pieces(split)), *positions]
 
     def blocks(self, split: int) -> Iterator[Block]:
         """A split's records. Small pieces that are read alike are joined, so that many small files map as one."""
