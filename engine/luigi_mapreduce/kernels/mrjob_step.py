@@ -91,9 +91,10 @@ class ScriptFilter:
             if not task.file:
                 return
             arguments += [*inputs, _uri(task.file)]
+        given = [*inputs, *script.workspace.files.values()]
         failed = f"The {self.role} of step {script.step + 1} failed{task.where}"
         variables = {**script.workspace.variables, **task._replace(file=_uri(task.file)).variables()}
-        with script.workspace.folder() as folder, reads.scratch(str(folder), *inputs), with_variables(variables):
+        with script.workspace.folder() as folder, reads.scratch(str(folder), *given), with_variables(variables):
             search_path = [str(folder / each) for each in script.search_path]
             with loaded(str(folder / script.path), arguments, search_path) as job_class, chdir(folder):
                 try:
