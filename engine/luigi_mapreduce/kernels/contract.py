@@ -9,6 +9,8 @@ from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.kernels.key_fields import KeyPart, parse_options
 
 REDUCERS = "mapreduce.job.reduces"
+MAPPERS = "mapreduce.job.maps"
+LEAST_SPLIT = "mapreduce.input.fileinputformat.split.minsize"
 KEY_FIELDS = "stream.num.map.output.key.fields"
 PARTITION_FIELDS = "num.key.fields.for.partition"
 PARTITIONER = "mapreduce.job.partitioner.class"
@@ -19,6 +21,8 @@ FIELD_SEPARATOR = "mapreduce.map.output.key.field.separator"
 OUTPUT_SEPARATOR = "mapreduce.output.textoutputformat.separator"
 OLD_NAMES = {
     "mapred.reduce.tasks": REDUCERS,
+    "mapred.map.tasks": MAPPERS,
+    "mapred.min.split.size": LEAST_SPLIT,
     "mapred.partitioner.class": PARTITIONER,
     "mapred.text.key.partitioner.options": PARTITIONER_OPTIONS,
     "mapred.output.key.comparator.class": COMPARATOR,
@@ -68,6 +72,8 @@ def _one_of(*known: str) -> Callable[[str], str]:
 
 READERS: dict[str, Callable[[str], Any]] = {
     REDUCERS: _whole_number(0),
+    MAPPERS: _whole_number(0),
+    LEAST_SPLIT: _whole_number(0),
     KEY_FIELDS: _whole_number(1),
     PARTITION_FIELDS: _whole_number(1),
     PARTITIONER: _one_of("KeyFieldBasedPartitioner", "HashPartitioner"),
@@ -98,6 +104,8 @@ class Contract:
     """Separators are text in which each character stands for one byte."""
 
     reducers: int | None
+    mappers: int | None
+    least_split: int
     map_output: Cut
     reduce_output: Cut
     reduce_input_separator: str
@@ -118,6 +126,8 @@ class Contract:
             partitioner = (KeyPart(end_field=given[PARTITION_FIELDS]),)
         return cls(
             reducers=given.get(REDUCERS),
+            mappers=given.get(MAPPERS),
+            least_split=given.get(LEAST_SPLIT, 0),
             map_output=Cut(given.get("stream.map.output.field.separator", "\t"), given.get(KEY_FIELDS, 1)),
             reduce_output=Cut(
                 given.get("stream.reduce.output.field.separator", "\t"),

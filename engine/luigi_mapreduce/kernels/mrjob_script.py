@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -94,6 +95,7 @@ def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+        time.tzset()  # mrjob calls it for a TZ among the variables.
 
 
 def _job_class(main: ModuleType, base: Any) -> Any:

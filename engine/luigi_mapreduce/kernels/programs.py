@@ -36,7 +36,7 @@ MACHINE_VARIABLES = (
 # These change what a program prints, so it gets the caller's wherever it runs.
 LOCALE_VARIABLES = ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_NUMERIC", "LC_TIME", "TZ")
 # Finds the names of the variables that say where in the input a mapper is.
-POSITION_VARIABLE = re.compile(rb"mapred(uce)?[._](task|tip)[._]|input[._](start|length)")
+POSITION_VARIABLE = re.compile(rb"map(red(uce)?[._](tip|task[._](id|attempt|partition))|[._]input[._](start|length))")
 # Its input ends when this process does, however that happens. It then kills the program's process group.
 WATCHDOG = 'read group; read _; kill -s KILL -- "-$group"'
 
@@ -97,9 +97,9 @@ class Workspace:
             folder = Path(scratch, "task").resolve()
             folder.mkdir()
             for name, source in self.files.items():
-                _provide(Path(source), folder / name)
+                _provide(Path(source), _free_place(folder, name))
             for name, source in self.archives.items():
-                shutil.unpack_archive(source, folder / name, "zip" if source.endswith(".jar") else None)
+                shutil.unpack_archive(source, _free_place(folder, name), "zip" if source.endswith(".jar") else None)
             yield folder
 
 
@@ -162,9 +162,8 @@ class Program:
     def _start(self, folder: Path, task: Task) -> "subprocess.Popen[bytes]":
         program, *arguments = self.command
         if (own := folder / program).is_file() and not os.path.isabs(program):
-            if not os.access(own, os.X_OK):
-                _copy(own.resolve(), own)
-            program = str(own)
+            # Hadoop makes it executable. This may be a link to the user's own file, so a copy is run.
+            program = str(own if os.access(own, os.X_OK) else _copy(own, folder.parent / f"run-{own.name}"))
         environment = {name: os.environ[name] for name in MACHINE_VARIABLES if name in os.environ}
         environment |= {"TMPDIR": str(folder.parent), **self.workspace.variables, **task.variables()}
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -207,10 +206,17 @@ def _provide(source: Path, target: Path) -> None:
         _copy(source, target)
 
 
-def _copy(source: Path, target: Path) -> None:
-    target.unlink(missing_ok=True)
+def _copy(source: Path, target: Path) -> Path:
     shutil.copyfile(source, target)
     target.chmod(0o700)
+    return target
+
+
+def _free_place(folder: Path, name: str) -> Path:
+    """A name inside a linked folder would lead back among the user's files."""
+    if (place := folder / name).resolve() != place or place.exists():
+        raise RunError(f"The name {name} is taken by another of the job's files. Choose another, as in path#other.")
+    return place
 
 
 @contextmanager

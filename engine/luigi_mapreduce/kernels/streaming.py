@@ -13,7 +13,7 @@ import polars as pl
 
 from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames, sorting
-from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.budget import GB, Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.base import Hints, Lines
@@ -27,6 +27,7 @@ from luigi_mapreduce.kernels.contract import Contract, Cut
 from luigi_mapreduce.kernels.programs import Filter, Task
 
 TRACED_LINES = 5
+LARGEST_SPLIT = 1024 * GB
 LINE, KEY = pl.col("line"), pl.col("key")
 
 
@@ -59,6 +60,12 @@ class StreamingKernel(Kernel):
         self._key_order = (*(f"part {number}" for number in range(len(contract.comparator))), "key")
         self.group_by = ("reducer",) if self._reducers > 1 else ()
         self.shuffle_order = (*self.group_by, *self._key_order) if filters.reducer else ()
+
+    def split_size(self, input_size: int) -> int:
+        """A job asks for few mappers or large splits to keep its files whole, so this errs on the large side."""
+        share = input_size // self.contract.mappers if self.contract.mappers else 0
+        wanted = min(max(share, self.contract.least_split), LARGEST_SPLIT)
+        return max(super().split_size(input_size), 2 << wanted.bit_length())
 
     def bucket(self, buckets: int) -> pl.Expr:
         if self._reducers == 1:
