@@ -128,6 +128,12 @@ def test_programs_get_and_give_any_bytes():
     assert streamed(reducer="cat", format="jsonl") == b"".join(sorted(data.splitlines(keepends=True)))
 
 
+def test_a_trace_shows_any_bytes(capsys):
+    write("in", b"caf\xe9\t1\n")
+    streamed(reducer="cat", trace=True)
+    assert "reduce   caf\\xe9  1" in capsys.readouterr().out
+
+
 def test_with_an_encoding_programs_get_utf_8():
     write("in", "张三\r\n".encode("gbk"))
     assert streamed(encoding="gbk") == "张三\n".encode()
@@ -208,6 +214,7 @@ def test_a_program_counts_wherever_the_command_names_it(naming, role, monkeypatc
         script("tools/say", f"#!/bin/sh\necho {word}\n")
         assert streamed(**{role: naming.format(here=Path.cwd(), folder=Path.cwd().name)}).decode() == f"{word}\n"
     assert ran()["map"] == (role == "mapper")
+    assert "tools/say changed" in Path("out/run.json").read_text()
 
 
 def test_a_file_that_the_command_only_writes_is_no_change():
@@ -240,6 +247,22 @@ def test_a_program_that_cannot_start_gets_the_reason(content, mapper, said):
     write("m", content)
     with pytest.raises(RunError, match=said):
         run_job(StreamingJob(mapper=mapper), ["a"])
+
+
+def test_the_users_own_files_are_never_written_through_a_linked_folder():
+    write("tools/m.sh", "#!/bin/sh\ncat\n")
+    write("other", "other")
+    assert run_job(StreamingJob(mapper="tools/m.sh", files="tools"), ["a"]).text == "a\n"
+    with pytest.raises(RunError, match=r"tools/m\.sh is taken"):
+        run_job(StreamingJob(files="tools,other#tools/m.sh"), ["a"])
+    assert Path("tools/m.sh").read_text() == "#!/bin/sh\ncat\n"
+    assert not os.access("tools/m.sh", os.X_OK)
+
+
+@pytest.mark.parametrize("setting", ["mapred.map.tasks=1", f"mapred.min.split.size={2**63 - 1}"])
+def test_a_job_can_ask_for_its_file_whole(setting):
+    job = StreamingJob(mapper="awk 'END { print NR }'", hadoop_properties=setting)
+    assert run_job(job, ["x" * 999] * 3000).text == "3000\n"
 
 
 def test_python_may_have_windows_line_ends():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.paths import absolute
 from luigi_mapreduce.hashing import file_digest
 
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
@@ -27,8 +28,8 @@ class Command:
     words: list[str]
     files: dict[str, str]
     """The path of each file in that folder, by its name there."""
-    installed: dict[str, str]
-    """The hash of each other file that it names, by its path."""
+    installed: list[str]
+    """The other files that it names, which stay where they are."""
 
     @classmethod
     def of(cls, text: str, listed: Mapping[str, str], search_path: str | None = None) -> "Command":
@@ -58,9 +59,13 @@ class Command:
         on_path = (shutil.which(name, path=search_path) for name in names if os.path.isabs(name) or os.sep not in name)
         installed |= {path for path in on_path if path and os.path.isabs(path) and os.path.basename(path) not in files}
         written = {name for word in words for each in REDIRECTION.findall(word) for name in PATH_LIKE.findall(each)}
-        command = cls(words, files, {path: _digest(path) for path in sorted(installed - written)})
+        command = cls(words, files, sorted(installed - written))
         command._check_line_ends()
         return command
+
+    def installed_digests(self) -> dict[str, str]:
+        """The hash of each installed file, by its path."""
+        return {path: _digest(path) for path in self.installed}
 
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
         """Whether the pattern is in the command, or in a file that it gets or names."""
@@ -97,7 +102,7 @@ def named_files(entries: Iterable[str]) -> dict[str, str]:
 
 def add_file(files: dict[str, str], path: str, name: str = "") -> str:
     """Enter a file, by default under its own name. Returns the name."""
-    path = os.path.abspath(path)
+    path = absolute(path)
     name = name or os.path.basename(path)
     if files.setdefault(name, path) != path:
         raise RunError(f"Two files are called {name}. List one under another name, as in path#other.")

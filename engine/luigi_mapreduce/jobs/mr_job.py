@@ -1,5 +1,6 @@
 """An existing mrjob script as a job, with a task for each of its steps."""
 
+import json
 import os
 import shlex
 import sys
@@ -10,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.counters import ALWAYS_SHOWN, Counters, summed
 from luigi_mapreduce.dag import command
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hadoop.paths import needs_hadoop
@@ -22,8 +23,10 @@ from luigi_mapreduce.jobs.streaming_job import ContractJob
 from luigi_mapreduce.kernels import contract
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.kernels.programs import Filter, Program, Workspace
+from luigi_mapreduce.store.output import COUNTERS
 
 STEPS = "_steps"
+STEPS_OWN_GROUPS = {group for group, _ in ALWAYS_SHOWN}
 STAND_INS = {"distutils": "setuptools", "pipes": "pipes"}
 
 
@@ -49,7 +52,7 @@ class MrJob(ContractJob):
         try:
             number = self._number(self._read())
         except RunError:
-            return []  # The run meets it again, and says it.
+            number = 1  # The run meets it again, and says it.
         return [self._earlier(number - 1)] if number > 1 else super().feeders()
 
     def result_path(self) -> str:
@@ -61,11 +64,13 @@ class MrJob(ContractJob):
         self._index = self._number(plan) - 1
         step = plan.steps[self._index]
         self._plan, self._step = replace(plan, steps=[], libraries=[]), step
-        self._commands = self._find_commands(plan, step)
+        self._map_commands = self._find_commands(plan, step)
+        self._reduce_command = self._map_commands.pop("reducer", None)
+        self._earlier_folder = places.output(self._earlier(self._index)).folder if self._index else None
         if plan.java_formats and self.backend == "hadoop":
             raise RunError(f"MrJob cannot use the Java class {plan.java_formats[0]}. It reads and writes lines.")
-        scripts = Command([], plan.files, {})
-        self._under = self._setting(self.properties(), [scripts, *self._commands.values()])
+        scripts = Command([], plan.files, [])
+        self._environment = self._environment_for(self.properties(), [scripts, *self._map_commands.values()])
 
     def properties(self) -> dict[str, str]:
         plan = self._read()
@@ -84,6 +89,12 @@ class MrJob(ContractJob):
         names |= {new for old, new in STAND_INS.items() if old not in sys.stdlib_module_names}
         return list(map(import_module, sorted(names)))
 
+    def earlier_counters(self) -> Counters:
+        if not self._earlier_folder:
+            return Counters()
+        groups = json.loads((self._earlier_folder / COUNTERS).read_bytes())
+        return summed([{group: counts for group, counts in groups.items() if group not in STEPS_OWN_GROUPS}])
+
     def notes(self, counters: Counters) -> list[str]:
         ignored = [
             f"The Java class {name} was ignored, as mrjob's local runner does." for name in self._plan.java_formats
@@ -94,18 +105,18 @@ class MrJob(ContractJob):
         from luigi_mapreduce.kernels.mrjob_step import MrJobKernel, Script, ScriptFilter
         from luigi_mapreduce.kernels.streaming import Filters
 
-        plan, step, under = self._plan, self._step, self._under
+        plan, step, environment = self._plan, self._step, self._environment
 
         def workspace(files: dict[str, str]) -> Workspace:
-            return Workspace(self._here(files), under.variables, self._here(plan.archives))
+            return Workspace(self._here(files), environment.variables, self._here(plan.archives))
 
         def filter_for(role: str) -> Filter | None:
-            if role not in step.filters or (role == "reducer" and under.contract.reducers == 0):
+            if role not in step.filters or (role == "reducer" and environment.contract.reducers == 0):
                 return None
             program = None
-            if own := self._commands.get(role):
+            if own := self._command(role):
                 # A pre-filter such as grep exits with 1 when it lets nothing through.
-                highest = max(under.contract.highest_exit_code, "pre_filter" in step.filters[role])
+                highest = max(environment.contract.highest_exit_code, "pre_filter" in step.filters[role])
                 program = Program(role, own.words, workspace(own.files), highest)
             if "command" in step.filters[role]:
                 return program
@@ -116,9 +127,10 @@ class MrJob(ContractJob):
         path = plan.files[name] if self.side_file(plan.files[name]) == plan.files[name] else name
         script = Script(path, plan.arguments, self._index, workspace(plan.files), plan.search_path)
         filters = Filters(*map(filter_for, Filters._fields))
-        is_free = step.reduces_each_key_alone and under.contract == contract.Contract.of({})
+        asked = replace(environment.contract, mappers=None, least_split=0)
+        is_free = step.reduces_each_key_alone and asked == contract.Contract.of({})
         return MrJobKernel(
-            filters, under.contract, under.knows_positions, budget, self._index, plan.sorts_values, is_free
+            filters, environment.contract, environment.knows_positions, budget, self._index, plan.sorts_values, is_free
         )
 
     def _read(self) -> Plan:

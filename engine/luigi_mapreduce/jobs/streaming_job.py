@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.commands import Command, named_files
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.options import Option, Repeated, whole_number
@@ -36,14 +37,12 @@ def _variable(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Environment:
     """What all of a job's programs run under."""
 
     contract: Contract
     variables: dict[str, str]
     knows_positions: bool
-    machine: list[str | None]
-    """The values of MACHINE_VARIABLES, so that they count in the fingerprint."""
 
 
 class ContractJob(Job):
@@ -52,6 +51,15 @@ class ContractJob(Job):
     cmdenv = Repeated(_variable, "NAME=VALUE, for the programs' environment. It may be given many times.", secret=True)
 
     _is_base = True
+    _environment: Environment
+    _map_commands: dict[str, Command]
+    _reduce_command: Command | None
+
+    def outside_state(self, of_map: bool) -> dict[str, str]:
+        commands = [*self._map_commands.values(), *filter(None, [None if of_map else self._reduce_command])]
+        names = (*LOCALE_VARIABLES, *(MACHINE_VARIABLES if commands else ()))
+        variables = {f"${name}": digest(os.fsencode(os.environ[name])) for name in names if name in os.environ}
+        return variables | {path: each for command in commands for path, each in command.installed_digests().items()}
 
     def cluster_properties(self) -> dict[str, str]:
         return contract.for_cluster(self.properties())
@@ -62,19 +70,21 @@ class ContractJob(Job):
             return [f"As in Hadoop, {contract.COMPARATOR_OPTIONS} does nothing without {contract.COMPARATOR}."]
         return []
 
-    def _setting(self, properties: Mapping[str, str], readers: Iterable[Command]) -> Setting:
+    def _environment_for(self, properties: Mapping[str, str], readers: Iterable[Command]) -> Environment:
         """`readers` are what runs in a map task."""
         properties = contract.with_new_names(properties)
         if self.partitions:
             properties[contract.REDUCERS] = str(self.partitions)
         locale = {name: os.environ[name] for name in LOCALE_VARIABLES if name in os.environ}
-        return Setting(
+        return Environment(
             Contract.of(properties),
             locale | contract.as_variables({contract.REDUCERS: "1"} | properties) | self._cmdenv(),
             # Otherwise a new file would renumber the splits after it, and they would all be mapped again.
             knows_positions=any(each.mentions(POSITION_VARIABLE) for each in readers),
-            machine=list(map(os.environ.get, MACHINE_VARIABLES)),
         )
+
+    def _command(self, role: str) -> Command | None:
+        return self._reduce_command if role == "reducer" else self._map_commands.get(role)
 
     def _cmdenv(self) -> dict[str, str]:
         return dict(each.split("=", 1) for each in self.cmdenv)
@@ -98,7 +108,7 @@ class StreamingJob(ContractJob):
         commands = self._commands()
         self._reduce_command = commands.pop("reducer", None)
         self._map_commands, self._has_reducer = commands, self._reduce_command is not None
-        self._under = self._setting(self._all_properties(), commands.values())
+        self._environment = self._environment_for(self._all_properties(), commands.values())
 
     def extra_files(self) -> list[str]:
         return sorted({path for command in self._commands().values() for path in command.files.values()})
@@ -111,13 +121,13 @@ class StreamingJob(ContractJob):
         from luigi_mapreduce.kernels.streaming import Filters, StreamingKernel
 
         def program(role: str) -> Program | None:
-            if not (command := self._reduce_command if role == "reducer" else self._map_commands.get(role)):
+            if not (command := self._command(role)):
                 return None
-            workspace = Workspace(self._here(command.files), self._under.variables)
-            return Program(role, command.words, workspace, self._under.contract.highest_exit_code)
+            workspace = Workspace(self._here(command.files), self._environment.variables)
+            return Program(role, command.words, workspace, self._environment.contract.highest_exit_code)
 
         filters = Filters(*map(program, Filters._fields))
-        return StreamingKernel(filters, self._under.contract, self._under.knows_positions, budget)
+        return StreamingKernel(filters, self._environment.contract, self._environment.knows_positions, budget)
 
     def _all_properties(self) -> dict[str, str]:
         """With those that our own flags stand for."""
