@@ -14,7 +14,7 @@ from luigi.task_register import load_task
 from luigi.tools.range import RangeDaily
 from luigi.util import requires
 
-from tasks import DailyBatch, FrameTask, HadoopJobTask, MapReduceTask, WordCount, run_job
+from tasks import DailyBatch, FrameTask, HadoopJobTask, MapReduceTask, WordCount
 
 
 class Counting(MapReduceTask):
@@ -188,7 +188,7 @@ def test_a_mapper_can_set_its_status():
             yield line, 1
 
     assert build(Talks(input_path="in", output_path="out"))
-    assert result() == run_job(Talks(), "aba").text
+    assert result() == "a\t2\nb\t1\n"
 
 
 def test_hadoop_job_task_is_a_base_and_a_mixin():

@@ -54,7 +54,7 @@ class Parcel:
     definitions: list[Slot]
     """The classes and functions among those that a pickle may name."""
     effects: dict[str, str]
-    """Of what each of those modules does at its top level."""
+    """Of what those modules do as they are imported."""
     packages: list[str]
     calls_hash: bool
     path: list[str] = field(default_factory=lambda: list(map(str, sys.path)))
@@ -88,7 +88,7 @@ class Parcel:
             values,
             reach.modules(),
             sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
-            {name: effects(name) for name in reach.modules()} | vars(job).get("_effects", {}),
+            vars(job)["_effects"] if "_effects" in vars(job) else effects(reach.modules(), reach.code),
             sorted({name.partition(".")[0] for state in states for name in state.packages}),
             any(map(_calls_hash, functions)),
         )
@@ -276,12 +276,7 @@ def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> di
             found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
         elif state.digest and reach.holds((module, name)):
             found[label] = state.digest
-    homes = {
-        parcel.module,
-        *(each.__module__ for each in reach.classes),
-        *(module for module, _ in slots),
-    }.intersection(parcel.modules)
-    found |= {f"the top level of {name}": effect for name in homes if (effect := parcel.effects[name])}
+    found |= {f"the top level of {name}": each for name, each in parcel.effects.items()}
     found |= {f"${name}": digest(repr(value)) for name, value in parcel.variables.items()}
     return found | ({"the seed of hash()": str(hash("seed"))} if parcel.calls_hash else {})
 

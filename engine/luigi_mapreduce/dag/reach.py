@@ -17,7 +17,7 @@ import luigi
 from luigi.worker import TaskProcess
 
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import UserCode, is_library_class
+from luigi_mapreduce.store.modules import UserCode, imports_in, is_library_class
 from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, instructions, members, state_of
 
 SELF, EVERYTHING = "self", "*"
@@ -41,7 +41,7 @@ BEFORE_STAGES = frozenset(
 OF_MERGE = frozenset({"finish", "chart", "notes", "partition_by"})
 OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "writer"})
 
-_effects: "WeakKeyDictionary[Any, tuple[object, str]]" = WeakKeyDictionary()
+_top_levels: "WeakKeyDictionary[Any, tuple[object, str, list[str]]]" = WeakKeyDictionary()
 
 
 class Reach:
@@ -193,22 +193,34 @@ def own_attributes(task: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS}
 
 
-def effects(name: str) -> str:
-    """A hash of what a module does as it is imported, besides defining names: it may set a library's state."""
-    if (module := sys.modules.get(name)) is None:
-        return ""
-    # A module runs as it was read, whatever happens to its file, until a reload gives it another spec.
-    if module not in _effects or _effects[module][0] is not module.__spec__:
-        statements: list[ast.stmt] = []
-        with suppress(AttributeError, OSError, SyntaxError, TypeError, ValueError):
-            statements = ast.parse(Path(module.__file__).read_bytes()).body  # type: ignore[arg-type]
-        functions = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
-        found = [each for each in statements if not _only_defines(each)]
-        for statement in found:
-            called = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-            found += [functions.pop(each) for each in called if each in functions]
-        _effects[module] = module.__spec__, digest(list(map(ast.dump, found))) if found else ""
-    return _effects[module][1]
+def effects(names: Iterable[str], code: UserCode) -> dict[str, str]:
+    """For some of the user's modules and those that they import, a hash of what each does as it is imported.
+
+    That is all but defining names, and may set a library's state, which nothing else shows.
+    """
+    found: dict[str, str] = {}
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop()
+        if name not in found and (module := sys.modules.get(name)) and code.has_module(name):
+            # A module runs as it was read, whatever happens to its file, until a reload gives it another spec.
+            if module not in _top_levels or _top_levels[module][0] is not module.__spec__:
+                _top_levels[module] = module.__spec__, *_top_level(module)
+            _, found[name], imports = _top_levels[module]
+            waiting += [name.rpartition(".")[0], *imports]
+    return {name: each for name, each in found.items() if each}
+
+
+def _top_level(module: Any) -> tuple[str, list[str]]:
+    statements: list[ast.stmt] = []
+    with suppress(AttributeError, OSError, SyntaxError, TypeError, ValueError):
+        statements = ast.parse(Path(module.__file__).read_bytes()).body
+    functions = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
+    found = [each for each in statements if not _only_defines(each)]
+    for statement in found:
+        called = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+        found += [functions.pop(each) for each in called if each in functions]
+    return digest(list(map(ast.dump, found))) if found else "", list(imports_in(statements, module.__package__))
 
 
 def _only_defines(statement: ast.stmt) -> bool:

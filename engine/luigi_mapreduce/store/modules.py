@@ -61,7 +61,8 @@ class UserCode:
                 libraries.add(name.partition(".")[0])
             elif str(file := getattr(sys.modules[name], "__file__", "")).endswith(".py") and name != "__main__":
                 files[name] = file
-                waiting += [name.rpartition(".")[0], *_imports(file, sys.modules[name].__package__ or "")]
+                nodes = ast.walk(ast.parse(Path(file).read_bytes()))
+                waiting += [name.rpartition(".")[0], *imports_in(nodes, sys.modules[name].__package__)]
         return files, libraries - sys.stdlib_module_names
 
     def _has_file(self, path: str) -> bool:
@@ -71,8 +72,9 @@ class UserCode:
         return not is_library or path.startswith(self._homes)
 
 
-def _imports(file: str, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(Path(file).read_bytes())):
+def imports_in(nodes: Iterable[ast.AST], package: str | None) -> Iterator[str]:
+    """The names that some statements of a module in `package` may import as modules."""
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
