@@ -10,7 +10,7 @@ import polars as pl
 
 from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames
-from luigi_mapreduce.budget import GB, MB, Budget
+from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.errors import RecordError, RunError, explain
 from luigi_mapreduce.formats import tsv
 from luigi_mapreduce.formats.base import Format
@@ -60,8 +60,11 @@ class FrameKernel(Kernel):
             raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
 
     def split_size(self, input_size: int) -> int:
-        """Large, since each split hands on all its keys, yet small enough that no core idles for long at the end."""
-        return 32 * MB if input_size < 2 * GB else 128 * MB
+        """Large, since each split hands on all its keys. Where there are few, they are equal, so that no core idles."""
+        if input_size > 640 * MB:
+            return 128 * MB
+        splits, step = 2 if input_size <= 320 * MB else 4, 16 * MB
+        return step * (1 + input_size // (splits * step))
 
     def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
         return pairs.select(_by_value(pl.col(name), pairs.schema[name]) for name in self.group_by)

@@ -79,7 +79,11 @@ class Trace:
             yield f"  shuffle  partition {number} of {len(self.pipeline.partitions)}"
         yield f"  values   {self._values(gathered())}"
         rows = result_rows(self.kernel, in_order(self.kernel, gathered(), Counters()), Load())
-        lines = (line for frame in rows for line in text_of(frame.head(ITEMS + 1)).decode().split("\n")[:-1])
+        lines = (
+            line
+            for frame in rows
+            for line in text_of(frame.head(ITEMS + 1)).decode(errors="backslashreplace").split("\n")[:-1]
+        )
         yield f"  reduce   {_some(line[:200].replace(chr(9), '  ') for line in lines) or 'no row'}"
 
     @property
