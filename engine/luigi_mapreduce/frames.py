@@ -10,6 +10,8 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from luigi_mapreduce.errors import RunError
+
 
 def encode(frame: pl.DataFrame) -> bytes:
     """A frame as an Arrow stream."""
@@ -62,8 +64,13 @@ def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     held = list(frames)
     with suppress(pl.exceptions.PolarsError):
         return pl.concat(held)  # Far quicker, where all have the same columns and types.
-    required = {tuple(name for name in frame.columns if not name.startswith("_")) for frame in held}
-    return pl.concat(held, how="diagonal_relaxed" if len(required) == 1 else "vertical_relaxed")
+    required = [{name for name in frame.columns if not name.startswith("_")} for frame in held]
+    if partial := set.union(*required) - set.intersection(*required):
+        raise RunError(
+            f"Only part of the input gives the column {min(partial)!r}. "
+            "Select the same columns from every file in the mapper, with pl.lit(None) for one that is missing."
+        )
+    return pl.concat(held, how="diagonal_relaxed")
 
 
 def batched(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[list[pl.DataFrame]]:

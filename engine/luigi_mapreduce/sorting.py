@@ -12,6 +12,7 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 
 FAN_IN = 64
+PREFIX = 16  # bytes
 
 
 def sort(
@@ -31,7 +32,7 @@ def sort(
         return
 
     def ordered(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        return frames.slices(frame.sort(by, maintain_order=True), budget.frame)
+        return frames.slices(_sorted(frame, by), budget.frame)
 
     def spill(run: Iterable[pl.DataFrame]) -> frames.Spill:
         spilled = frames.Spill(run, budget.spill_folder)
@@ -70,10 +71,19 @@ def merge(runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Bud
             cursor.take_all() if index == first else cursor.take(bound, inclusive=index < first)
             for index, cursor in enumerate(cursors)
         ]
-        yield from frames.slices(frames.joined(ready).sort(by, maintain_order=True), budget.frame)
+        yield from frames.slices(_sorted(frames.joined(ready), by), budget.frame)
     for cursor in cursors:
         yield cursor.held
         yield from cursor.rest
+
+
+def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Polars sorts numbers several times as fast as text, so a text's first bytes go before it as a number."""
+    first = pl.col(by[0])
+    if frame.schema[by[0]] not in (pl.String, pl.Binary) or frame.height < 1000:
+        return frame.sort(by, maintain_order=True)
+    start = (first.cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
+    return frame.sort(start.bin.reinterpret(dtype=pl.UInt128, endianness="big"), *by, maintain_order=True)
 
 
 class _Cursor:

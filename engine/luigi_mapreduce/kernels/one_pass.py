@@ -1,13 +1,14 @@
 """Counting words, or summing a number for each name, in one pass over a block's bytes."""
 
 import string
+from decimal import Decimal
 from functools import partial
 
 import polars as pl
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.formats.base import Format, Lines
-from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.block import Block, Tally, read_lines
 from luigi_mapreduce.formats.table import Table
 from luigi_mapreduce.formats.tsv import NUMBER
 from luigi_mapreduce.kernels import core
@@ -50,8 +51,8 @@ class OnePass:
         """Each key in the order that it first came, with its `sum` and `count`."""
         keys, sums, counts = self._sums.columns()
         self._sums, self._key_bytes = core.Sums(self._most_keys), 0
-        totals = pl.DataFrame({"key": _texts(keys), "sum": _integers(sums), "count": _integers(counts)})
-        return totals.with_columns(pl.col("sum").cast(NUMBER) / 10**PLACES)
+        totals = pl.DataFrame({"key": read_lines(keys), "sum": _integers(sums), "count": _integers(counts)})
+        return totals.with_columns((pl.col("sum") * Decimal(10) ** -PLACES).cast(NUMBER))
 
     def _accepts(self, block: Block, separator: str, keys: bytes) -> bool:
         """Names that are not just letters and digits go through the table's own reader, and must come back alike."""
@@ -60,11 +61,7 @@ class OnePass:
             return True
         trial = Block([keys.replace(b"\n", f"{separator}1\n".encode())], block.layout, block.file)
         texts = self._form.frame(trial, Tally()).select(pl.col(pl.String))
-        return any(column.equals(_texts(keys)) for column in texts)
-
-
-def _texts(lines: bytes) -> pl.Series:
-    return pl.Series([lines[:-1]]).cast(pl.String).str.split("\n").explode()
+        return any(column.equals(read_lines(keys)) for column in texts)
 
 
 def _integers(data: bytes) -> pl.Series:

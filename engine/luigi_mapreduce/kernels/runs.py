@@ -5,7 +5,6 @@ outside the core. The shuffle regroups them into a row for each run, with the ke
 """
 
 import heapq
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
@@ -21,7 +20,7 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.formats import tsv
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.base import BUCKETS, HEAVY_KEYS, Load
-from luigi_mapreduce.kernels.core.contract import SLOTS
+from luigi_mapreduce.kernels.core.contract import SLOTS, slot_of
 
 ORDER = "_order"
 BUNDLES = {"slot": pl.UInt32, "bundle": pl.Binary}
@@ -61,7 +60,7 @@ def sample(pairs: core.Collector, budget: Budget) -> pl.DataFrame:
     for key, run in dict(pairs.sample(SAMPLED_KEYS, 1) + pairs.sample(SAMPLED_KEYS, 3)).items():
         values = list(islice(core.Values([run]), SAMPLED_VALUES**2))
         some = next(_cut(values[:: len(values) // SAMPLED_VALUES + 1], budget.run))
-        picked.append((zlib.crc32(core.order(core.unpack(key))) % SLOTS, key, some))
+        picked.append((slot_of(key), key, some))
     return pl.DataFrame(sorted(picked), SAMPLES, orient="row")
 
 

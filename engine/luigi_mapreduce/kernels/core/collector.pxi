@@ -1,6 +1,7 @@
 # Pairs, grouped as they come.
 
 cdef size_t SLOTS = contract.SLOTS, BATCH = contract.BATCH, PAIR_COST = contract.PAIR_COST, RUN_COST = contract.RUN_COST
+cdef uint32_t SCATTER = contract.SCATTER
 cdef uint32_t CRC[256]
 for byte in range(256):
     crc = byte
@@ -245,7 +246,7 @@ cdef class Collector(Sink):
         cdef uint32_t crc = 0xFFFFFFFFU
         for at in range(self.table.key_size(run)):
             crc = CRC[<uint8_t>(crc ^ identity[at])] ^ (crc >> 8)
-        return <uint32_t>~crc % SLOTS
+        return <uint32_t>(~crc * SCATTER) * <uint64_t>SLOTS >> 32
 
     cdef bytes identity(self, size_t run):
         return self.table.key_data(run)[: self.table.key_size(run)]

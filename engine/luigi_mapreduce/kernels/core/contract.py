@@ -1,12 +1,15 @@
 """What the compiled core and the plain one must agree on."""
 
+import zlib
 from typing import Any
 
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.values import Unsupported
 
 SLOTS = 4096
-"""A key's slot is its CRC-32 modulo this. A bucket is a range of slots."""
+"""A bucket is a range of slots."""
+SCATTER = 0x9E3779B1
+"""A CRC is linear, so keys that differ little would crowd a few buckets unless it were multiplied by this."""
 # What each takes in memory, beyond its own bytes.
 PAIR_COST, RUN_COST, ROW_COST = 8, 128, 256
 BATCH = 2048
@@ -22,6 +25,11 @@ class CallFailed(Exception):
         self.tag, self.argument = tag, argument
         self.is_undone = is_undone
         """Whether all that the call yielded is dropped. It cannot be once that alone has filled memory."""
+
+
+def slot_of(identity: bytes) -> int:
+    """Where a key goes."""
+    return zlib.crc32(identity) * SCATTER % 2**32 * SLOTS >> 32
 
 
 def as_pair(yielded: Any) -> tuple[Any, Any]:

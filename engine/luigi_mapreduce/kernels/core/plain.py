@@ -2,7 +2,6 @@
 
 import heapq
 import re
-import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -22,9 +21,9 @@ from luigi_mapreduce.kernels.core.contract import (
     PLACES,
     ROW_COST,
     RUN_COST,
-    SLOTS,
     CallFailed,
     as_pair,
+    slot_of,
 )
 
 order = keys.encode
@@ -276,7 +275,7 @@ def _lines(texts: pl.Series) -> bytes:
 
 
 def _slot(run: _Run) -> int:
-    return zlib.crc32(run.identity) % SLOTS
+    return slot_of(run.identity)
 
 
 def _unpacker(data: bytes) -> Iterator[Any]:
