@@ -21,7 +21,7 @@ from luigi_mapreduce.dag import settings
 from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach, effects
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import UserCode, is_library_class, product
+from luigi_mapreduce.store.modules import UserCode, is_library_class, product, source_digest
 from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of
 from luigi_mapreduce.store.recorder import Recorder
 from luigi_mapreduce.store.state import Slot, instructions
@@ -283,8 +283,9 @@ def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> di
 
 def _calls_hash(function: Any) -> bool:
     """In `__hash__` it only places an object in a dict."""
-    uses = any(("LOAD_GLOBAL", "hash") in operations for _, operations in instructions(function.__code__))
-    return uses and function.__name__ != "__hash__" and "hash" not in function.__globals__
+    if function.__name__ == "__hash__" or "hash" in function.__globals__ or source_digest(function.__module__ or ""):
+        return False
+    return any(("LOAD_GLOBAL", "hash") in operations for _, operations in instructions(function.__code__))
 
 
 def _cannot_send(name: str, error: Exception) -> RunError:

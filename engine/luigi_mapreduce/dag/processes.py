@@ -31,6 +31,8 @@ class Stopped(SystemExit, KeyboardInterrupt):
     SystemExit comes first, or the exit code would be lost, and be 0.
     """
 
+    last = -math.inf
+
 
 class Polars:
     """What Polars has done in this process and its parents."""
@@ -69,34 +71,37 @@ def is_luigis_child() -> bool:
 
 def stop_on_signals(says_so: bool = False) -> None:
     """Make Ctrl-C and SIGTERM unwind this process, so that it ends its workers and its Hadoop job."""
-    last, usual_hook, process = -math.inf, sys.unraisablehook, os.getpid()
+    usual_hook, process = sys.unraisablehook, os.getpid()
 
     def stop(number: int, frame: FrameType | None) -> None:
-        nonlocal last
-        while frame and frame.f_code is not stop_again.__code__:
+        while frame and frame.f_code is not on_lost.__code__:
             frame = frame.f_back
         if frame:
             _signal_soon(number)  # What is raised in that hook is lost for good.
         # One Ctrl-C arrives twice, from the terminal and from the parent.
-        elif time.monotonic() - last > 1:
-            last = time.monotonic()
+        elif time.monotonic() - Stopped.last > 1:
+            Stopped.last = time.monotonic()
             if says_so and os.getpid() == process:
                 _say_stopped()
             raise Stopped(128 + number)
 
-    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+    def on_lost(lost: "sys.UnraisableHookArgs") -> None:
         """Python drops an exception that is raised in a finalizer or in a fork's hooks."""
-        nonlocal last
         if isinstance(lost.exc_value, Stopped):
-            last = -math.inf
-            _signal_soon(lost.exc_value.args[0] - 128)
+            stop_again(lost.exc_value)
         else:
             usual_hook(lost)
 
     if current_thread() is main_thread():
-        sys.unraisablehook = stop_again
+        sys.unraisablehook = on_lost
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
+
+
+def stop_again(lost: KeyboardInterrupt) -> None:
+    """Repeat a signal whose exception cannot be passed on from here."""
+    Stopped.last = -math.inf
+    _signal_soon(lost.args[0] - 128 if isinstance(lost, Stopped) else signal.SIGINT)
 
 
 def _signal_soon(number: int) -> None:

@@ -17,7 +17,7 @@ import luigi
 from luigi.worker import TaskProcess
 
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import UserCode, imports_in, is_library_class
+from luigi_mapreduce.store.modules import UserCode, imports_in, is_library_class, source_digest
 from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, instructions, members, state_of
 
 SELF, EVERYTHING = "self", "*"
@@ -26,6 +26,7 @@ LUIGIS = frozenset({*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_T
 OURS = frozenset(
     {
         "_effects",
+        "_identity",
         "_feeds_typed_rows",
         "_pinned_command",
         "_prepared",
@@ -202,7 +203,12 @@ def effects(names: Iterable[str], code: UserCode) -> dict[str, str]:
     waiting = list(names)
     while waiting:
         name = waiting.pop()
-        if name not in found and (module := sys.modules.get(name)) and code.has_module(name):
+        if (
+            name not in found
+            and (module := sys.modules.get(name))
+            and code.has_module(name)
+            and not source_digest(name)
+        ):
             # A module runs as it was read, whatever happens to its file, until a reload gives it another spec.
             if module not in _top_levels or _top_levels[module][0] is not module.__spec__:
                 _top_levels[module] = module.__spec__, *_top_level(module)

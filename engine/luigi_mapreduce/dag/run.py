@@ -42,6 +42,7 @@ from luigi_mapreduce.views.progress import StageProgress
 T = TypeVar("T")
 # A result this small keeps its typed rows unasked: its input may have expired by the time that a job wants them.
 ALWAYS_TYPED_ROWS = 100_000
+PLAIN_CORE = "The compiled core is not installed, so this ran more slowly. Install a C++ compiler, and reinstall."
 LOCK, TASKS_LOCK = "lock", "lock.tasks"
 
 
@@ -105,6 +106,7 @@ class Run:
 
     def publish(self, job: Any, pipeline: Pipeline, advance: Advance = lambda _: None) -> RunRecord:
         """Merge, and keep with the result all that its tasks read."""
+        from luigi_mapreduce.kernels import core
         from luigi_mapreduce.views.report import render
 
         assignment, store, targets = self.assignment, pipeline.store, pipeline.targets()
@@ -114,7 +116,8 @@ class Run:
         presentation = self._presentation(
             job, work.counters[REDUCE_OUTPUT] <= ALWAYS_TYPED_ROWS and not work.remote_result
         )
-        occasion = merge.Occasion(assignment.name, self.started, assignment.options, self.reasons, self.snapshot.notes)
+        notes = [*self.snapshot.notes, *([PLAIN_CORE] if pipeline.kernel.uses_core and not core.IS_COMPILED else [])]
+        occasion = merge.Occasion(assignment.name, self.started, assignment.options, self.reasons, notes)
         manifest = Manifest(self.snapshot.request, self.command.id, remote=work.remote_fingerprint)
         manifest.typed_rows_on_cluster = bool(work.remote_result) and assignment.keeps_typed_rows
         of_tasks = {name: store.entry(name).reads for name in targets}
@@ -126,6 +129,7 @@ class Run:
                 raise InputChanged(f"{reads.label(outdated[0])} changed while it was being read.")
             # What cannot be checked served to resume this run, and must not serve the next.
             store.remove(name for name, each in of_tasks.items() if reads.UNSEEN in map(reads.kind_of, each))
+            store.remove(store.names("text"))  # Finding the lines of bad records may have unpacked some input.
         return record
 
     def check_surroundings(self, store: Store, target: str) -> None:

@@ -216,7 +216,10 @@ class Merge(Stage):
 @Merge.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)  # type: ignore[untyped-decorator]
 def _start_supervising(merge: Merge, _split: Split) -> None:
     """Luigi calls this in the worker's own process, which alone lasts as long as the run."""
-    supervise(merge.files)
+    try:
+        supervise(merge.files)
+    except KeyboardInterrupt as stop:  # Luigi would drop it.
+        processes.stop_again(stop)
 
 
 @Stage.event_handler(luigi.Event.PROCESS_FAILURE)  # type: ignore[untyped-decorator]

@@ -37,12 +37,18 @@ def is_job(task: Any) -> bool:
 
 def identity(job: Any) -> dict[str, str]:
     """The parameters that tell a job from others of its class: those that are not at their defaults."""
-    family = job.get_task_family()
+    if "_identity" not in vars(job):
+        job._identity = _identity(job)
+    return job._identity  # type: ignore[no-any-return]
+
+
+def _identity(job: Any) -> dict[str, str]:
+    family, left_out = job.get_task_family(), _run_options(job)
     return {
         name: parameter.serialize(getattr(job, name))
         for name, parameter in job.get_params()
         if parameter.significant
-        and name not in _run_options(job)
+        and name not in left_out
         and not (parameter.has_task_value(family, name) and parameter.task_value(family, name) == getattr(job, name))
     }
 

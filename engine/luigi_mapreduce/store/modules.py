@@ -25,11 +25,9 @@ INSTALLED = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-
 STANDARD = (f"{os.path.dirname(os.__file__)}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<frozen ")
 
 
-@cache
 def product() -> str:
     """A hash of our own code, and of the versions that shape stored work."""
-    sources = sorted(path for pattern in ("*.py", "*.pyx") for path in PACKAGE.rglob(pattern))
-    return digest(__version__, pl.__version__, sys.version_info[:2], [path.read_bytes() for path in sources])
+    return digest(__version__, pl.__version__, sys.version_info[:2], _sources_digest(PACKAGE))
 
 
 class UserCode:
@@ -70,6 +68,24 @@ class UserCode:
             return False
         is_library = any(part in path for part in INSTALLED) or path.startswith(STANDARD)
         return not is_library or path.startswith(self._homes)
+
+
+def source_digest(module: str) -> str:
+    """A hash of the files of a package that has `FINGERPRINT = "source"`, for any module in it. Otherwise nothing.
+
+    By that a package says that it holds no state but what its source gives, which spares hashing all that it defines.
+    """
+    while module:
+        if vars(package := sys.modules.get(module) or sys).get("FINGERPRINT") == "source":
+            return _sources_digest(Path(package.__file__ or "").parent)
+        module = module.rpartition(".")[0]
+    return ""
+
+
+@cache
+def _sources_digest(folder: Path) -> str:
+    sources = sorted(os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
+    return digest([Path(path).read_bytes() for path in sources if path.endswith((".py", ".pyx", ".pxi"))])
 
 
 def imports_in(nodes: Iterable[ast.AST], package: str | None) -> Iterator[str]:

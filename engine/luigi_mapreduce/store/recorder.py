@@ -34,6 +34,7 @@ Lookup = tuple[Any, str, Callable[..., tuple[str, str] | None]]
 """The same, with a function from those arguments to the kind and the name of what is read."""
 
 _listeners: dict[str, Callable[..., None]] = {}
+_lookers: list[int] = []
 
 
 class Recorder:
@@ -43,6 +44,7 @@ class Recorder:
         self.reads: Reads = {}
         self._code, self._modules = code, list(modules)
         self._folder, self._thread = os.getcwd(), threading.get_ident()
+        self._older_threads = {each.ident for each in threading.enumerate()}
         self._started = time.time_ns()
         self._variables = dict(os.environ)
         self._written: set[str] = set()
@@ -71,7 +73,7 @@ class Recorder:
         key = f"{kind}:{name}"
         if key not in self.reads and name not in self._written and self._jobs_frames():
             # The job may have moved, but names are from where it began.
-            with reads.unrecorded(), chdir(self._folder) if os.getcwd() != self._folder else nullcontext():
+            with _looking(), chdir(self._folder) if os.getcwd() != self._folder else nullcontext():
                 self.reads[key] = reads.current(key) if found is None else found
 
     def _listeners(self) -> dict[str, Callable[..., None]]:
@@ -91,8 +93,9 @@ class Recorder:
     def _jobs_frames(self, past_bystanders: bool = False) -> list[FrameType]:
         """The calls from the job's code to here. There are none if the read is ours."""
         frames: list[FrameType] = []
-        # A library's own thread works for whoever is waiting in the task's.
-        for thread in () if reads.pauses else {threading.get_ident(): 0, self._thread: 0}:
+        # A thread that a library has started works for whoever is waiting in the task's.
+        here = threading.get_ident()
+        for thread in [here] if here in self._older_threads else [here, self._thread]:
             frame: FrameType | None = sys._current_frames().get(thread)
             while frame:
                 file = frame.f_globals.get("__file__") or frame.f_code.co_filename
@@ -112,7 +115,7 @@ class Recorder:
             return ""
         name = os.fsdecode(path)
         if name and os.getcwd() != self._folder:
-            with reads.unrecorded():
+            with _looking():
                 name = os.path.realpath(name).removeprefix(self._folder + os.sep)
         if (name + os.sep).startswith(tuple(reads.scratch_paths)):
             return ""
@@ -132,7 +135,7 @@ class Recorder:
 
     def _writes(self, path: Any, is_new: bool = False) -> None:
         if (name := self._name(path)) and name not in self._written and self._jobs_frames(past_bystanders=True):
-            with reads.unrecorded():
+            with _looking():
                 self._written.update(() if is_new and os.path.exists(name) else (name,))
 
     def _looked_up(self, what: Callable[..., tuple[str, str] | None], *arguments: Any, **options: Any) -> None:
@@ -167,11 +170,13 @@ class Recorder:
                 self._connects()
             elif isinstance(each, str | os.PathLike) and self._jobs_frames():
                 self._at("pattern", pattern := os.fsdecode(each).removeprefix("file://"))
-                for path in reads.matching(pattern):
+                with _looking():
+                    paths = reads.matching(pattern)
+                for path in paths:
                     self._at("file", path)
 
     def _variable(self, _environment: object, name: str) -> None:
-        if isinstance(name, str) and "LUIGI_MAPREDUCE" not in name:
+        if f"variable:{name}" not in self.reads and isinstance(name, str) and "LUIGI_MAPREDUCE" not in name:
             self._note("variable", name, reads.value_digest(name, self._variables.get(name)))
 
     def _imported(self, name: str, package: str | None = None) -> None:
@@ -223,10 +228,24 @@ class Recorder:
             self.reads.setdefault(key, reads.current(key))
 
 
+@contextmanager
+def _looking() -> Iterator[None]:
+    """What the recorder itself reads is not recorded. The job's other threads still are."""
+    _lookers.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        _lookers.remove(threading.get_ident())
+
+
+def _is_watching() -> bool:
+    return not reads.pauses and threading.get_ident() not in _lookers
+
+
 def _watched(real: Callable[..., Any], before: Callable[..., None]) -> Callable[..., Any]:
     @wraps(real)
     def watched(*arguments: Any, **options: Any) -> Any:
-        if not reads.pauses:
+        if _is_watching():
             with suppress(TypeError):  # The real function says what is wrong with its arguments.
                 before(*arguments, **options)
         return real(*arguments, **options)
@@ -247,7 +266,7 @@ def _listen() -> None:
     """An audit hook cannot be taken away, so it is added only in a process that runs a task."""
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _listeners and not reads.pauses:
+        if event in _listeners and _is_watching():
             _listeners[event](*arguments)
 
     sys.addaudithook(hear)

@@ -21,7 +21,7 @@ import polars as pl
 import xxhash
 
 from luigi_mapreduce.store import reads
-from luigi_mapreduce.store.modules import UserCode
+from luigi_mapreduce.store.modules import UserCode, source_digest
 
 SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 # What Python and Luigi keep on a class.
@@ -152,6 +152,8 @@ class _Hasher(pickle.Pickler):
             held = [vars(function)[name] for name in ("__wrapped__", "registry") if name in vars(function)]
             return function.__module__, function.__qualname__, *(held or cells * ("<locals>" in function.__qualname__))
         self._state.functions.append(function)
+        if source := source_digest(function.__module__ or ""):
+            return source, function.__module__, function.__qualname__, *cells
         for code, operations in instructions(function.__code__):
             for at, (operation, name) in enumerate(operations):
                 if operation in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"):
@@ -165,6 +167,8 @@ class _Hasher(pickle.Pickler):
             self._state.packages.add(kind.__module__)
             return kind.__module__, kind.__qualname__
         self._state.classes.append(kind)
+        if source := source_digest(kind.__module__):
+            return source, kind.__module__, kind.__qualname__
         return kind.__qualname__, *kind.__bases__, *members(kind).items()
 
     def _use_global(self, namespace: dict[str, Any], name: str, following: list[tuple[str, Any]]) -> None:

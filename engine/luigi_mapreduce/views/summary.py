@@ -13,6 +13,7 @@ SHOWN_ROWS, SHOWN_READINGS = 10, 5
 
 
 def summary(record: RunRecord, output: Output) -> Iterator[str]:
+    """What was read, the first rows, what ran, and where the files are."""
     counters, result = summed([record.counters]), record.result
     yield from map(_input_line, record.inputs[:SHOWN_READINGS])
     if more := sum(each.files for each in record.inputs[SHOWN_READINGS:]):
