@@ -111,7 +111,7 @@ class Footers:
                 if (first := value(line.marks[0])) is not None:
                     self._total, self._count = self._total + first, self._count + 1
                 self.students.append(line)
-                self._labels |= {line.name, line.course}
+                self._labels.update(filter(None, (line.name, line.course)))
             at += len(run) or 1
 
     def _window(self, at: int) -> tuple[list[Line], bool]:
@@ -166,7 +166,7 @@ class Footers:
         found = min(filter(None, (match(line, base) for base in bases if is_open or is_sure)), default=None)
         if is_sure or (is_labelled and is_total(line.name) and (found or self._is_full_marks(line))):
             return (found or Match(0))._replace(chance=0)
-        if found is None or found.chance == 1 and not (is_labelled or line.has_label_beside):
+        if found is None or (found.chance == 1 and not (is_labelled or line.has_label_beside)):
             is_proposed = (is_labelled and is_total(line.name)) or (is_open and self._is_full_marks(line))
             return Match(0 if line.is_complete is False else UNLIKELY / 2) if is_proposed else None
         if line.has_label_beside and (line.name in self._labels or found.is_odd):
@@ -184,7 +184,9 @@ class Footers:
         # Of two students, a third is too often the mean.
         is_few = len(self.students) - self._start < 3 and not (is_labelled or first.chance == 0 or not line.name)
         if is_few or together >= RULED_OUT:
-            if self._is_doubtful(line, first, is_last and not is_few, together) and (len(self.students) > 1 or not first.statistic):
+            if self._is_doubtful(line, first, is_last and not is_few, together) and (
+                len(self.students) > 1 or not first.statistic
+            ):
                 raise self._doubt(line, first)
             return []
         # A sum or a mean of the rows above proves that those between are no students either.
@@ -199,7 +201,7 @@ class Footers:
                 raise self._doubt(line, found)
             footers.append(line)
         for line in rest if ends and self.students and first.statistic and not is_last else ():
-            if may_be_total(line.name) and self._is_new(line) or line.is_complete is False:
+            if (may_be_total(line.name) and self._is_new(line)) or line.is_complete is False:
                 footers.append(line)
             elif self._is_new(line) and not line.is_complete and not self._is_summed_later(rest):
                 raise self._sheet.doubt(line.entry.row, line.name, "a footer, since it follows one")
@@ -209,7 +211,9 @@ class Footers:
 
     def _is_summed_later(self, rest: Sequence[Line]) -> bool:
         """Whether the rows after some footers are a group, with a sum or a mean of their own."""
-        pairs = ((line, base) for at, line in enumerate(rest) for base in (rest[:at], [*self.students, *rest[:at]]) if at)
+        pairs = (
+            (line, base) for at, line in enumerate(rest) for base in (rest[:at], [*self.students, *rest[:at]]) if at
+        )
         return any((found := match(*each)) and found.counts_all for each in pairs)
 
     def _is_doubtful(self, line: Line, found: Match, is_last: bool, together: float) -> bool:
@@ -229,7 +233,9 @@ class Footers:
         if not self._is_new(line) or line.is_complete:
             return
         is_left_out = any(each and each.counts_all and each.chance < RULED_OUT for each in matches[1:4])
-        columns = ((value(cell), [value(row.marks[at]) or 0 for row in self.students]) for at, cell in enumerate(line.marks))
+        columns = (
+            (value(cell), [value(row.marks[at]) or 0 for row in self.students]) for at, cell in enumerate(line.marks)
+        )
         is_huge = not rows[1:] and self._sheet.header and any((n or 0) > max(150, 2 * max(rest)) for n, rest in columns)
         if is_left_out or is_huge or (not rows[1:] and line.name.lower() in ("sum", "mean")):
             raise self._doubt(line, Match(1))

@@ -88,15 +88,18 @@ def find_header(rows: Sequence[list[str]], named: Collection[str]) -> int | None
     for at, cells in enumerate(rows):
         if (known := known_headings(cells, named)) > most:
             best, most = at, known
-        elif best is not None and not known and len(cells) >= len(rows[best]) and not is_label(cells[0]):
-            if any(value(cell) is not None for cell in cells):
-                break
+        elif best is not None and not known and len(cells) >= len(rows[best]) and _is_data(cells):
+            break
     return _text_above_numbers(rows) if best is None else best
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    return not is_label(cells[0]) and any(value(cell) is not None for cell in cells)
 
 
 def _text_above_numbers(rows: Sequence[list[str]]) -> int | None:
     """A header in any language: the fullest row that has only text where the rows below it have numbers."""
-    width = mode([len(cells) for cells in rows[::-1] if any(value(cell) is not None for cell in cells)] or [0])
+    width = mode([len(cells) for cells in rows[::-1] if _is_data(cells)] or [0])
     full = [(at, cells) for at, cells in enumerate(rows) if len(cells) == width and re.search(r"\w", "".join(cells))]
     full = [(at, cells) for at, cells in full if cells[0] != "#" or width > 2]
     numeric = [at for at in range(width) if 3 * sum(value(cells[at]) is not None for _, cells in full) >= len(full)]

@@ -10,56 +10,41 @@ import polars as pl
 from luigi_mapreduce import RunError, fold
 from tasks.gradebook import words
 from tasks.gradebook.footers import LONG_LIST, Line
-from tasks.gradebook.roles import Columns
+from tasks.gradebook.roles import Columns, Positions
+from tasks.gradebook.sheet import quoted
 
 
-def refuse_repeats(
-    columns: Columns, students: Sequence[Line], ids: Sequence[int], names: Sequence[int], is_wide: bool
-) -> None:
+def refuse_repeats(columns: Columns, students: list[Line], ids: list[int], names: Positions, is_wide: bool) -> None:
     """Stop at a name that one file has under two IDs, or twice though it has a row for each student."""
     counts = Counter(line.name for line in students)
-    if len(counts) == len(students):
-        return
-    classes, occasions = (
-        [at for at, heading in enumerate(columns.header) if fold(heading) in group]
-        for group in (words.CLASSES, words.OCCASIONS)
-    )
-    repeated = sum(count > 1 for count in counts.values())
+    repeated = {name for name, count in counts.items() if name and count > 1}
+    is_log = len(students) >= 2.5 * len(counts) or (2 * len(repeated) > len(counts) > 1 and not ids)
+    is_roster = is_wide or 10 * len(repeated) <= len(counts) <= LONG_LIST
+    classes = [at for at, heading in enumerate(columns.header) if fold(heading) in words.CLASSES]
+    occasions = [at for at, heading in enumerate(columns.header) if fold(heading) in words.OCCASIONS]
     # An ID that is new on every row may only number the rows of a log.
-    lasting = [
-        at
-        for at in ids
-        if len({line.entry.cells[at] for line in students} - {"", "-"})
-        < sum(len(line.entry.cells[at].strip("-")) > 0 for line in students)
-    ]
-    is_log = len(students) >= 2.5 * len(counts) or (2 * repeated > len(counts) > 1 and not ids)
-    is_roster = is_wide or (10 * repeated <= len(counts) <= LONG_LIST)
-    firsts: dict[object, Line] = {}
-    for line in students:
-        if (
-            counts[line.name] == 1
-            or not line.name
-            or (columns.sheet.choices.keeps(line.name) and not columns.sheet.choices.keep_totals)
-        ):
-            continue
+    lasting = [at for at in ids if len({*columns.cells[at]} - {"-"}) < sum(cell != "-" for cell in columns.cells[at])]
+    choices, firsts = columns.sheet.choices._replace(keep_totals=False), dict[object, Line]()
+    for line in (line for line in students if line.name in repeated and not choices.keeps(line.name)):
         cells = line.entry.cells
-        sitting = (line.name, line.entry.section, line.course, *(cells[at] for at in occasions))
-        first, twin = firsts.setdefault(line.name, line), firsts.setdefault(sitting, line)
-        apart = [at for at in lasting if _differ(first.entry.cells[at], cells[at])]
-        if not apart and twin is not line and not is_log:
-            first, apart = twin, [at for at in (*ids, *classes) if _differ(twin.entry.cells[at], cells[at])]
-        if apart or (twin is not line and not is_log and is_roster and not line.course):
-            what, fix = f"is on line {first.entry.row.line} too", "make their names differ"
-            for at in apart[:1]:
-                what = f"has the {'student IDs' if at in ids else 'classes'} {first.entry.cells[at]} and {cells[at]}"
-                fix = f"give --name-column {columns.flag([at, *names])}"
-            one = (
-                f"--name-column {columns.flag(names)}"
-                if columns.names(()) == tuple(names)
-                else "--keep-names and the name"
-            )
-            why = f"{line.name} {what}.\nIf these are two students, {fix}. If they are one, give {one}."
-            raise columns.sheet.head.refusal(why, line.entry.row)
+        first = firsts.setdefault(line.name, line)
+        twin = firsts.setdefault((line.name, line.entry.section, line.course, *(cells[at] for at in occasions)), line)
+        is_twice = twin is not line and not is_log
+        for other, at in [(first, at) for at in lasting] + [(twin, at) for at in (*ids, *classes) if is_twice]:
+            if _differ(other.entry.cells[at], cells[at]):
+                what = f"has the {'student IDs' if at in ids else 'classes'} {other.entry.cells[at]} and {cells[at]}"
+                raise _refusal(columns, line, names, what, f"give --name-column {columns.flag([at, *names])}")
+        if is_twice and is_roster and not line.course:
+            fix = "give --name-column a column that tells them apart as well, or rename one"
+            raise _refusal(columns, line, names, f"is on line {twin.entry.row.line} too", fix)
+
+
+def _refusal(columns: Columns, line: Line, names: Positions, what: str, fix: str) -> RunError:
+    label = quoted(line.name)
+    one = f"--name-column {columns.flag(names)}" if columns.are_headed_names(names) else f"--keep-names {label}"
+    footer = "" if line.has_id else f" If this is a footer, give --skip-names {label}."
+    why = f"{line.name} {what}.\nIf these are two students, {fix}.\nIf they are one, give {one}.{footer}"
+    return columns.sheet.head.refusal(why, line.entry.row)
 
 
 def _differ(one: str, other: str) -> bool:

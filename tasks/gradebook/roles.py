@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 
 from luigi_mapreduce import RunError, fold
+from tasks.gradebook import words
 from tasks.gradebook.cells import is_mark, may_be_total, value
 from tasks.gradebook.headings import kind_of
 from tasks.gradebook.sheet import Sheet
@@ -30,8 +31,8 @@ class Columns:
     def _is_numeric(self, at: int) -> bool:
         counts = Counter(self.cells[at])
         numbers = sum(count for cell, count in counts.items() if value(cell) is not None)
-        words = sum(count for cell, count in counts.items() if not is_mark(cell))
-        return numbers > 0 and (numbers >= words or self.kinds[at] in ("subject", "score"))
+        texts = sum(count for cell, count in counts.items() if not is_mark(cell))
+        return numbers > 0 and (numbers >= texts or self.kinds[at] in ("subject", "score"))
 
     @cached_property
     def codes(self) -> list[int]:
@@ -80,7 +81,7 @@ class Columns:
                 found = [int(part) - 1] if 1 <= int(part) <= (width or int(part)) else []
             if len(found) != 1:
                 why = f"{len(found)} columns are headed {part!r}" if found else f"there is no column {part!r}"
-                raise self.refusal(why, range(len(self.cells)), f"Give a heading, or a position from 1 to {width}.")
+                raise self.refusal(why, f"Give a heading, or a position from 1 to {width}.")
             positions += found
         return tuple(dict.fromkeys(positions))
 
@@ -102,16 +103,36 @@ class Columns:
         is_plain = sum(map(bool, self.cells)) - len(taken) == 2 or not any(self.header[unknown[0] :][:1])
         return (unknown[0],) if is_plain or (variety[0] > 0.6 and max(variety[1:], default=0) <= 0.5) else ()
 
+    def are_headed_names(self, positions: Positions) -> bool:
+        """Whether these are the columns of the name by their headings alone."""
+        return self.names(()) == positions and all(self.kinds[at] for at in positions)
+
+    def is_blank(self, at: int) -> bool:
+        """Whether a column has nothing but marks of absence."""
+        return at not in self.numeric and all(map(is_mark, self.cells[at]))
+
     def title(self, at: int) -> str:
         """What to call a column."""
         return "".join(self.header[at : at + 1]) or f"column {at + 1}"
 
-    def refusal(self, why: str, shown: Iterable[int], advice: str, remarks: dict[int, str] | None = None) -> RunError:
-        """An error that lists some columns, with their first values."""
+    def ids(self, names: Positions) -> list[int]:
+        """The columns of IDs, whatever they are called: numbers or addresses, each of which stands for one name."""
+
+        def is_id(at: int) -> bool:
+            if at not in self.codes and {"@" in cell for cell in self.cells[at]} != {True}:
+                return False
+            rows = [entry.cells for entry in self.sheet.entries if re.search(r"[\d@]", entry.cells[at])]
+            return len({row[at] for row in rows}) == len({(row[at], *(row[n] for n in names)) for row in rows})
+
+        headed = [at for at, heading in enumerate(self.header) if heading and fold(heading) not in words.OCCASIONS]
+        return [at for at in headed if self.kinds[at] == "id" or is_id(at)]
+
+    def refusal(self, why: str, advice: str, shown: Collection[int] = (), remarks: Mapping[int, str] = {}) -> RunError:
+        """An error that lists some columns, or all, with their first values."""
         lines = [
             f"  {at + 1}  {self.title(at)}: {', '.join(cell[:20] for cell in self.cells[at][:4])}"
-            + (f"  ({remarks[at]})" if remarks and at in remarks else "")
-            for at in shown
+            + (f"  ({remarks[at]})" if at in remarks else "")
+            for at in sorted(shown) or range(len(self.cells))
             if self.cells[at] or any(self.header[at : at + 1])
         ]
         return self.sheet.head.refusal("\n".join([f"{why}:", *lines[:60], advice]))

@@ -1,95 +1,100 @@
 """Which of a sheet's number columns are scores. It stops rather than guess, lest a total or an ID be averaged in."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
 from statistics import correlation, median
 
 from luigi_mapreduce import fold
 from tasks.gradebook import words
-from tasks.gradebook.cells import is_mark, value
+from tasks.gradebook.cells import value
+from tasks.gradebook.footers import Line
 from tasks.gradebook.headings import stem_of
 from tasks.gradebook.roles import Columns, Positions
-from tasks.gradebook.sheet import Entry
 
 Values = list[float | None]
 CODE, CONSTANT, SUM, MEAN, RANK = "a code or an ID", "constant", "the sum of others", "the mean of others", "a rank"
-# No run of columns longer than this is tried as the parts of a sum, but for all of them.
+# A column of numbers is neither courses nor names, whatever its heading says.
+UNKNOWN = (None, "course", "name")
+# Among more columns than this, only all of them together are tried as the parts of a sum.
 LONGEST_RUN = 30
 
 
 def candidates(columns: Columns, taken: Positions) -> list[int]:
     """The columns that may be scores, before the students are known."""
-    kinds = (None, "score", "subject", "grade", "sum", "course", "name")
-    numbers = [at for at in columns.headed(*kinds) if at in columns.numeric]
-    numbers = [at for at in numbers if at not in columns.codes or columns.kinds[at] in ("score", "subject")] or numbers[
-        -1:
-    ]
-    untaken = [at for at in columns.headed("score", "subject") if all(map(is_mark, columns.cells[at]))]
-    return sorted({*numbers, *untaken} - {*taken})
+    unknown = {*columns.headed(*UNKNOWN, "grade", "sum")}.intersection(columns.numeric) - {*columns.codes}
+    headed = (at for at in columns.headed("score", "subject") if at in columns.numeric or columns.is_blank(at))
+    return sorted({*unknown, *headed} - {*taken})
 
 
-def choose(columns: Columns, found: Sequence[int], students: Sequence[Entry], count: int) -> Positions:
-    """The scores among `found`, by the rows of `count` students."""
-    values = {at: [value(entry.cells[at]) for entry in students] for at in found}
-    kinds, reasons = columns.kinds, _reasons(values, count) if len(found) > 1 else {}
-    reasons |= {at: CODE for at in found if at in columns.codes and len(found) > 1}
-    subjects, scores, sums, grades = (
-        [at for at in found if kinds[at] == kind] for kind in ("subject", "score", "sum", "grade")
-    )
-    # A subject's grade is left out if its score is there too.
-    scored = {stem_of(columns.header[at]) for at in subjects if "grade" not in fold(columns.header[at])}
-    subjects = [
-        at for at in subjects if "grade" not in fold(columns.header[at]) or stem_of(columns.header[at]) not in scored
-    ]
-    subjects = [at for at in subjects if reasons.get(at) != SUM]
-    unknown = [at for at in found if kinds[at] in (None, "course", "name") and at not in reasons]
+def choose(columns: Columns, found: Sequence[int], students: Sequence[Line]) -> Positions:
+    """The scores among `found`."""
     if len(found) == 1:
         return tuple(found)
-    if len(scores) == 1 and not subjects and scores[0] not in reasons:
+    values = {at: [value(line.entry.cells[at]) for line in students] for at in found}
+    reasons = _reasons(values, len({line.name for line in students}))
+    reasons |= {at: CODE for at in found if at in columns.codes}
+
+    def headed(*kinds: str | None, but: Collection[int] = ()) -> list[int]:
+        return [at for at in found if columns.kinds[at] in kinds and at not in but]
+
+    subjects = [at for at in _without_grades(columns, headed("subject")) if reasons.get(at) != SUM]
+    scores, unknown = headed("score", but=reasons), headed(*UNKNOWN, but=reasons)
+    if not subjects and len(scores) == 1:
         return tuple(scores)
-    doubted = {
-        at: reasons[at]
-        for at in subjects
-        if at in reasons and not (columns.sheet.choices.lists_ties and reasons[at] == CONSTANT)
-    }
-    doubted |= _counted_twice(columns, subjects)
-    levels = {at: median(numbers) for at in subjects if (numbers := _numbers(values[at]))}
-    top = max(levels.values(), default=0)
-    doubted |= {
-        at: "far off the others' scale" for at in levels if count > 2 and 0 < 20 * max(_numbers(values[at])) < top
-    }
-    if subjects and not (unknown or doubted or set(scores) - set(reasons)):
+    doubts = _doubts(columns, {at: _numbers(values[at]) for at in subjects}, reasons)
+    if subjects and not (scores or unknown or doubts):
         return tuple(subjects)
-    likely = sorted({*subjects, *unknown, *(at for at in (*scores, *grades) if at not in reasons)})
-    is_explained = all(at in reasons for at in sums) and not doubted and not set(scores) & set(reasons)
-    is_plain = is_explained and len(students) > 2 and likely and _are_alike([values[at] for at in likely])
+    likely = sorted({*subjects, *scores, *unknown, *headed("grade", but=reasons)})
+    is_explained = not (headed("sum", but=reasons) or doubts) and scores == headed("score")
+    in_percent = {line.entry.cells[at].endswith("%") for line in students[:1] for at in likely}
     advice = "Name those that are with --score-column HEADING, or several separated by commas."
-    if is_plain and len({students[0].cells[at].endswith("%") for at in likely}) == 1:
+    if is_explained and len(in_percent) == 1 and _are_alike([values[at] for at in likely]):
         advice = f"If these are the scores, give --score-column {columns.flag(likely)}."
-    shown = sorted({*columns.numeric, *found}) if found else range(len(columns.cells))
-    why = "cannot tell which columns are scores" if found else "no column holds scores"
-    raise columns.refusal(why, shown, advice, reasons | doubted)
+    if not found:
+        raise columns.refusal("no column holds scores", advice)
+    raise columns.refusal("cannot tell which columns are scores", advice, {*columns.numeric, *found}, reasons | doubts)
 
 
-def _reasons(values: dict[int, Values], count: int) -> dict[int, str]:
+def _without_grades(columns: Columns, subjects: list[int]) -> list[int]:
+    """A subject's grade is left out if its score is there too."""
+    scored = {at: stem_of(columns.header[at]) for at in subjects if "grade" not in fold(columns.header[at])}
+    return [at for at in subjects if at in scored or stem_of(columns.header[at]) not in scored.values()]
+
+
+def _doubts(columns: Columns, subjects: dict[int, list[float]], reasons: dict[int, str]) -> dict[int, str]:
+    """Why a column that is headed as a subject may be none."""
+    stems, doubts = [stem_of(columns.header[at]) for at in subjects], {}
+    level = max((median(numbers) for numbers in subjects.values() if numbers), default=0)
+    for (at, numbers), stem in zip(subjects.items(), stems, strict=True):
+        if stems.count(stem) > 1:
+            doubts[at] = "heads several columns"
+        elif {*words.PAPERS.get(stem, ())} & {*stems}:
+            doubts[at] = "may be the sum of others"
+        elif len(numbers) > 2 and 0 < 20 * max(numbers) < level:
+            doubts[at] = "far off the others' scale"
+        elif at in reasons and not (reasons[at] == CONSTANT and columns.sheet.choices.lists_ties):
+            doubts[at] = reasons[at]
+    return doubts
+
+
+def _reasons(values: dict[int, Values], students: int) -> dict[int, str]:
     """Why a column's values are no scores, for those of which that is sure."""
     numbers = {at: _numbers(each) for at, each in values.items()}
-    constant = [at for at, each in numbers.items() if min(count, len(each)) > 2 and len(set(each)) == 1]
+    constant = [at for at, each in numbers.items() if min(students, len(each)) > 2 and len(set(each)) == 1]
     reasons = dict.fromkeys(constant if len(constant) < len(values) else (), CONSTANT)
     reasons |= {at: RANK for at, each in numbers.items() if len(each) > 5 and _is_ranking(each)}
-    for at in values:
+    for at in (at for at in values if at not in reasons and len(set(numbers[at])) > 1):
         others = [each for each in values if each not in reasons and each != at and numbers[each]]
-        if at not in reasons and len(set(numbers[at])) > 1:
-            # A part may be constant: a test that everyone got full marks in.
-            pools = [others, [each for each in values if each != at]] if constant else [others]
-            runs = ([values[each] for each in run] for pool in pools for run in _runs(pool, len(values)))
-            reasons |= {at: reason for reason in islice(filter(None, (_derived(values[at], run) for run in runs)), 1)}
+        # A part may be constant: a test that everyone got full marks in.
+        pools = [others, sorted({*others, *constant})] if constant else [others]
+        runs = ([values[each] for each in run] for pool in pools for run in _runs(pool))
+        if reason := next(filter(None, (_derived(values[at], run) for run in runs)), ""):
+            reasons[at] = reason
     return reasons
 
 
-def _runs(positions: list[int], width: int) -> Iterator[list[int]]:
+def _runs(positions: list[int]) -> Iterator[list[int]]:
     yield from [positions] if len(positions) > 1 else []
-    for start in range(len(positions) if width <= LONGEST_RUN else 0):
+    for start in range(len(positions) if len(positions) <= LONGEST_RUN else 0):
         yield from (positions[start:end] for end in range(start + 2, len(positions) + 1))
 
 
@@ -134,16 +139,6 @@ def _are_alike(columns: list[Values]) -> bool:
         if lies_between or follows or (is_highest and len(full) > 2) or _is_ranking(list(column)):
             return False
     return True
-
-
-def _counted_twice(columns: Columns, subjects: Sequence[int]) -> dict[int, str]:
-    stems = {at: stem_of(columns.header[at]) for at in subjects}
-    twice = {at: "heads several columns" for at, stem in stems.items() if [*stems.values()].count(stem) > 1}
-    return twice | {
-        at: "may be the sum of others"
-        for at, stem in stems.items()
-        if {*words.PAPERS.get(stem, ())} & {*stems.values()}
-    }
 
 
 def _numbers(values: Sequence[float | None]) -> list[float]:

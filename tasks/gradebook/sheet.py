@@ -57,11 +57,10 @@ class Sheet:
                 end += 1
         self.above, self.header_rows, self.body = rows[:top], rows[top:end], rows[end:]
         self.header = whole_header(rows[top].cells, rows[end - 1].cells) if sample.header else []
-        width = max((at + 1 for at, heading in enumerate(self.header) if heading), default=sample.width)
-        # Past an empty column, whatever stands beside the table is no part of it.
+        # `self.width` is the table's own. Whatever stands past an empty column is beside it, and no part of it.
+        self.width = width = max((at + 1 for at, heading in enumerate(self.header) if heading), default=sample.width)
         has_gap = len(self.header) > width + 1 and not any(any(row.cells[width : width + 1]) for row in self.body)
-        self.width = width
-        if (head.is_sheet or has_gap) and rows:
+        if rows and (head.is_sheet or has_gap):
             width = max(width, len(rows[0].cells), len(self.header))
             self.width = self.width if has_gap or not self.header else width
         self.header = self.header and [*self.header, *[""] * width][:width]
@@ -80,6 +79,7 @@ class Sheet:
             cells = row.cells if len(row.cells) == shape.width else shape.cells(row.text)
             has_value = any(value(cell) is not None for cell in reversed(cells))
             may_head = not has_value or cells[0] == "".join(self.header[:1])
+            is_misfit = any(cells[shape.width :]) or (shape.dialect.runs and len(cells) < shape.width)
             if headers and may_head and (_folded(cells) in headers or self._is_like_header(row)):
                 self.headers.append(row)
                 section += 1
@@ -87,10 +87,9 @@ class Sheet:
                 self.titles += [each for each in before if _is_lone_text(each.cells) or each.cells[0] in openers]
             elif cells[0] in openers or self._is_title(at, cells):
                 self.titles.append(row)
-            elif not (_is_lone_text(cells) or any(cells[shape.width :])):
-                if len(cells) >= shape.width or not shape.dialect.runs:
-                    follows_gap, previous = row.number > previous + 1, row.number
-                    self.entries.append(Entry(row, cells + [""] * (shape.width - len(cells)), section, follows_gap))
+            elif not (_is_lone_text(cells) or is_misfit):
+                follows_gap, previous = row.number > previous + 1, row.number
+                self.entries.append(Entry(row, cells + [""] * (shape.width - len(cells)), section, follows_gap))
 
     def _is_like_header(self, row: Row) -> bool:
         """Whether a row is the header in other words. Any other header stops the run: its rows would be misread."""
@@ -123,11 +122,10 @@ class Sheet:
         is_known = fold(label) in TITLE_WORDS
         if self.choices.skips(label) or (is_known and (is_apart or not self.shape.fits(cells))):
             return True
-        is_alone = len(scores) == len(below) > 1
-        is_typed_apart = is_alone and all(("\t" in each.text) != ("\t" in row.text) for each in below)
-        if self.shape.width == 2 == len(cells) and not self.header:
-            if (is_known and number <= 20) or (is_alone and is_apart) or (is_typed_apart and number < min(scores)):
-                raise self.doubt(row, label, "a title")
+        is_typed_apart = all(("\t" in each.text) != ("\t" in row.text) for each in below)
+        stands_out = len(scores) == len(below) > 1 and (is_apart or (is_typed_apart and number < min(scores)))
+        if self.shape.width == len(cells) == 2 and ((is_known and number <= 20) or (stands_out and not self.header)):
+            raise self.doubt(row, label, "a title")
         return False
 
     def doubt(self, row: Row, label: str, other: str) -> Exception:
@@ -137,11 +135,15 @@ class Sheet:
 
 def either(text: str, label: str, other: str) -> str:
     """Says that a row may be a student or `other`, and what settles it."""
-    quoted = "'" + label.replace("'", "'\\''") + "'"
     return (
         f"{text[:200]!r} may be a student, or {other}.\n"
-        f"If it is a student, give --keep-names {quoted}. If not, give --skip-names {quoted}."
+        f"If it is a student, give --keep-names {quoted(label)}. If not, give --skip-names {quoted(label)}."
     )
+
+
+def quoted(text: str) -> str:
+    """For pasting into a shell."""
+    return "'" + text.replace("'", "'\\''") + "'"
 
 
 def _lists(names: str, labels: Collection[str]) -> bool:

@@ -76,3 +76,11 @@ ABSENT = (
         缺考, 缺, 缺席, 未考, 免考, 免修, 缓考, 请假, 病假, 旷考, 无
     """),
 )
+# The result's own headings in a workbook, if the input's are Chinese.
+RESULT_IN_CHINESE = dict(
+    zip(
+        _words("course, score, average, count, lowest, highest, rank, pass_rate"),
+        _words("科目, 分数, 平均分, 个数, 最低分, 最高分, 名次, 及格率(%)"),
+        strict=True,
+    )
+)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from harness import build, result, write
-from reading_kit import fails, read, refusal, succeeds
+from reading_kit import fails, read, read_at, refusal, succeeds
 from xopen import xopen
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.formats import records
-from tasks import AverageScore, Lines, WordCount
+from tasks import AverageScore, Lines, Table, WordCount
 
 
 def zstd(data):
@@ -48,6 +48,24 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd]
 )
 def test_encodings_are_told_apart(text, encoding):
     assert read(Lines(), text.encode(encoding)).rows == text.splitlines()
+
+
+@pytest.mark.parametrize("above", [0, MB // 3])
+def test_a_damaged_line_of_utf8_is_a_bad_record_and_garbles_no_other(above):
+    data = b"x\xff\n" + b"ok\n" * above + "café\n".encode() + b"caf\xc3\r\n" + "né\nnée\n".encode()
+    found = read_at(MB, Lines(), data)
+    assert (found.rows[above:], list(found.rejected)) == (["café", "né", "née"], [1, above + 3])
+
+
+def test_damage_within_quotes_takes_its_record_and_keeps_later_line_numbers():
+    data = 'user,note\n张三,"a\n'.encode() + b'\xff\nb"\n' + "李四,x\nbad\n".encode()
+    found = read(Table(), data)
+    assert (found.rows, list(found.rejected)) == ([("李四", "x")], [2, 6])
+
+
+def test_a_file_in_two_encodings_is_not_garbled():
+    found = read(Lines(), "张三 80\n".encode() + "李四 70\n王五 60\n赵六 50\n".encode("gbk"))
+    assert (found.rows, list(found.rejected)) == (["张三 80"], [2, 3, 4])
 
 
 def test_another_encoding_is_read_by_name():

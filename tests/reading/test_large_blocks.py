@@ -1,6 +1,5 @@
 """The quick ways to read a block, which must change nothing."""
 
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

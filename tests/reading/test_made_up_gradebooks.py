@@ -78,11 +78,15 @@ class Gradebook:
         kinds = chance.sample(["sum", "mean"], chance.randint(0, 2))
         kinds += chance.sample(["highest", "lowest", "median", "spread"], chance.randint(0, 2) if kinds else 0)
         labels = {kind: self.word() for kind in chance.sample(kinds, len(kinds))}
-        for group in [range(size)] if size < 12 or chance.random() < 0.7 else [range(size // 2), range(size // 2, size)]:
+        for group in (
+            [range(size)] if size < 12 or chance.random() < 0.7 else [range(size // 2), range(size // 2, size)]
+        ):
             yield from ([cells[at] for _, cells in self.columns] for at in group)
             for kind, label in labels.items():
                 yield [
-                    STATISTICS[kind]([cells[at] for at in group]) if heading in self.summed else label * (cells is self.names)
+                    STATISTICS[kind]([cells[at] for at in group])
+                    if heading in self.summed
+                    else label * (cells is self.names)
                     for heading, cells in self.columns
                 ]
 
@@ -96,7 +100,7 @@ class Gradebook:
 
     def answer(self, stop):
         """The flag that a teacher would give: one that is offered, or else the true columns."""
-        if either := re.search(r"--keep-names ('.*?')", stop):
+        if either := re.search(r"--skip-names ('.*?')", stop):
             (label,) = shlex.split(either[1])
             return "keep_names" if label in self.names else "skip_names", label
         if offered := re.search(r"--score-column ('.*?')", stop):

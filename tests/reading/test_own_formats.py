@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading_kit import read, read_at, refusal, succeeds
 
+from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.source import Source
 from tasks import FrameTask, JsonLines, Lines, MapReduceTask, Number, Table, Text
 
 SALES = Table(user=Text(), amount=Number())
@@ -30,6 +32,36 @@ SALES = Table(user=Text(), amount=Number())
 )
 def test_a_table_with_no_columns_named_is_text_under_its_header(text, rows):
     assert read(Table(), text)[:2] == (rows, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (",legs\nant,6\n", [{"": "ant", "legs": "6"}]),
+        ('"","legs"\n"ant",6\n', [{"": "ant", "legs": "6"}]),
+        ('"legs"\t"wings"\n"ant"\t6\t0\n', [{"": "ant", "legs": "6", "wings": "0"}]),
+        ("full name\nAmy Lee\n\nBob Ray\n", [{"full name": "Amy Lee"}, {"full name": "Bob Ray"}]),
+        ('id,note\r\n1,"a\rb"\r\n2,"a\r\n"\r\n', [{"id": "1", "note": "a\rb"}, {"id": "2", "note": "a\r\n"}]),
+        ("a,,c\n1,2,\n", [{"a": "1", "column_2": "2", "c": ""}]),
+    ],
+)
+def test_ordinary_csv_is_read_exactly(text, rows):
+    source = Source.open(io.BytesIO(text.encode()), "a.csv", Table(), Hints())
+    source.survey("a.csv")
+    block = Block([b"".join(source.piece(1000))], source.layout)
+    assert [row for _, row in Table().records(block, Tally())] == rows
+
+
+@pytest.mark.parametrize("cell", ["{}", '"{},"'])
+def test_a_table_of_thousands_of_columns(cell):
+    rows = [[cell.format(f"r{row}c{column}") for column in range(2000)] for row in range(4)]
+    found = read_at(1 << 20, Table(), "".join(",".join(row) + "\n" for row in rows))
+    assert found[:2] == ([tuple(each.strip('"') for each in row) for row in rows[1:]], {})
+
+
+def test_a_file_whose_every_row_fails_has_the_wrong_layout():
+    said = refusal(SALES, "user,amount\n1.5,amy\n2,bob\n")
+    assert "the layout is wrong" in said and "--max-bad-records" not in said
 
 
 def test_named_columns_are_found_by_heading_or_by_order():

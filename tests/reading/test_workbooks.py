@@ -1,12 +1,17 @@
-"""Workbooks as input."""
+"""Workbooks as input, and the look of an exported one."""
 
 import io
+import re
+import zipfile
+from datetime import datetime
 from pathlib import Path
 
+import pytest
 import xlsxwriter
-from reading_kit import read, refusal
+from harness import build, write
+from reading_kit import read, read_at, refusal
 
-from tasks import AverageScore, MissingCards, Table
+from tasks import AverageScore, MissingCards, Number, Table, Text
 
 SCORES = AverageScore().input_format
 
@@ -79,3 +84,77 @@ def test_several_sheets_must_have_the_same_columns():
 
 def test_a_truncated_workbook_is_refused():
     assert "cannot be opened as a workbook" in refusal(SCORES, workbook(one=[["amy", 1]])[:-200])
+
+
+def one_sheet(fill):
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data, {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["name", "score"])
+        sheet.write_column(1, 0, ["amy", "bob"])
+        sheet.write_column(1, 1, [80, 70])
+        fill(sheet, lambda code: book.add_format({"num_format": code}))
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(("code", "shown"), [("0%", 85), ("0.00%", 85), ("[Red]0.0 %", 85), ('0.00"%"', 0.85)])
+def test_a_score_is_the_percentage_that_the_teacher_sees(code, shown):
+    data = one_sheet(lambda sheet, style: sheet.write(1, 1, 0.85, style(code)))
+    assert float(read(SCORES, data).rows[0][1]) == shown
+    assert float(read(Table(name=Text(), score=Number()), data).rows[0][1]) == 0.85
+
+
+@pytest.mark.parametrize(
+    ("moment", "text"), [(datetime(2024, 3, 1), "2024-03-01"), (datetime(2024, 3, 1, 9, 30), "2024-03-01 09:30:00")]
+)
+def test_a_date_is_written_out(moment, text):
+    data = one_sheet(lambda sheet, style: sheet.write_datetime(1, 1, moment, style("d mmm yyyy")))
+    assert read(Table(), data).rows[0] == ("amy", text)
+
+
+@pytest.mark.parametrize("saved", [0, ""])
+def test_a_formula_with_no_saved_value_stops_the_run(saved):
+    data = one_sheet(lambda sheet, _: sheet.write_formula(2, 1, "=30+40", None, saved))
+    assert "a.txt:3: the formula in column 2" in refusal(SCORES, data)
+
+
+@pytest.mark.parametrize(("cell", "stray"), [("XFD200000", "x"), ("XFD2", 5), ("Z900", 5)])
+def test_a_stray_cell_far_away_changes_nothing(cell, stray):
+    data = one_sheet(lambda sheet, _: sheet.write(cell, stray))
+    assert read_at(1 << 20, SCORES, data)[:2] == ([("amy", 80), ("bob", 70)], {})
+
+
+def test_an_opendocument_sheet():
+    def text(words, more=""):
+        return f'<t:table-cell o:value-type="string" {more}><x:p>{words}</x:p></t:table-cell>'
+
+    def number(kind, value):
+        return f'<t:table-cell o:value-type="{kind}" o:value="{value}"><x:p>shown</x:p></t:table-cell>'
+
+    rows = [
+        text("name") + text("score"),
+        text("Amy<x:s/>Lee", 't:number-rows-spanned="2"') + number("percentage", 0.85),
+        "<t:covered-table-cell/>" + number("float", 70.5) + '<t:table-cell t:number-columns-repeated="16000"/>',
+    ]
+    table = "".join(f"<t:table-row>{row}</t:table-row>" for row in rows)
+    table += '<t:table-row t:number-rows-repeated="1048000"><t:table-cell/></t:table-row>'
+    spaces = " ".join(
+        f'xmlns:{short}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for short, name in [("o", "office"), ("t", "table"), ("x", "text")]
+    )
+    body = f'<o:body><o:spreadsheet><t:table t:name="one">{table}</t:table></o:spreadsheet></o:body>'
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("content.xml", f"<o:document-content {spaces}>{body}</o:document-content>")
+    assert read(SCORES, data.getvalue()).rows == [("Amy Lee", 85), ("Amy Lee", 70.5)]
+
+
+def test_an_export_has_the_files_headings_even_decimals_and_fitting_widths():
+    path = write("a.csv", "班级,学生姓名,语文\n高一年级实验二班,甲,80\n高一年级实验二班,乙,85\n")
+    assert build(AverageScore(input_path=path, output_path="out", by="班级,name", decimals=2, format="xlsx"))
+    assert read(Table(), Path("out/result.xlsx").read_bytes()).rows[0] == ("高一年级实验二班", "乙", "85")
+    with zipfile.ZipFile("out/result.xlsx") as archive:
+        sheet, styles = (archive.read(f"xl/{part}.xml").decode() for part in ("worksheets/sheet1", "styles"))
+    assert re.findall("<t>(.*?)</t>", sheet)[:3] == ["班级", "学生姓名", "平均分"]
+    assert re.search(r'numFmtId="2"|formatCode="0.00"', styles) and re.search('<c r="C2" s="[1-9]', sheet)
+    assert [int(float(width)) for width in re.findall(r' width="([\d.]+)"', sheet)] == [18, 10, 8]

@@ -56,7 +56,7 @@ class Dialect(msgspec.Struct, frozen=True):
         return [c[1:-1].replace('""', '"').strip(PADDING) if QUOTED.fullmatch(c.encode()) else c for c in cells]
 
     def retyped(self, record: str, width: int, has_header: bool) -> list[str] | None:
-        """The `width` cells of a record in which someone typed a like separator: a full-width one, or spaces for a tab."""
+        """The `width` cells of a record typed with a like separator: a full-width one, or spaces for a tab."""
         if twins := next((plain + wide for plain, wide in FULL_WIDTH.items() if self.separators in (plain, wide)), ""):
             readings = [each.cells(record) for each in (Dialect("", twins.strip(self.separators)), Dialect("", twins))]
         elif self in (TAB, WHITESPACE, ALIGNED):

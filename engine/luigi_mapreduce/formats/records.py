@@ -11,7 +11,7 @@ from luigi_mapreduce.formats.text import Unreadable
 LONGEST_RECORD = 256 * MB
 STRIDE = 256 * KB
 WINDOW = 32 * KB
-SURVEYED = 16 * MB
+SURVEYED = 4 * MB
 """A survey sees this much of a file, and so the whole of a smaller one."""
 TAIL = 8 * KB
 

@@ -32,7 +32,7 @@ class Table(Format):
 
     dialects: Sequence[Dialect] = DIALECTS
     sees_whole_file = False
-    """Whether `lay_out` gets a file's first 16 MB, and not 64 KB."""
+    """Whether `lay_out` gets a file's first 4 MB, and not 64 KB."""
     shows_percent = False
     """Whether a workbook's cell that shows 85% is read so, and not as 0.85."""
 
@@ -113,7 +113,7 @@ class Table(Format):
         free = [at for at in range(width) if at not in taken and any(any(row.cells[at : at + 1]) for row in body)]
         missing = [name for name in self.columns if name not in known]
         if missing and len(free) > len(missing):
-            why = f"there is no header, and {len(free) + len(taken)} columns where {', '.join(self.columns)} were expected"
+            why = f"there is no header, and {len(free) + len(taken)} columns, not just {', '.join(self.columns)}"
             raise head.refusal(f"{why}. {self.advice(missing)}\nIts first row is {excerpt(body[0].text)}")
         if len(free) < len(missing):  # Each short row is then a bad record, with its line.
             free = [at for at in range(len(self.columns) + len(taken)) if at not in taken]
