@@ -59,7 +59,7 @@ class AverageScore(ScoreOptions, FrameTask):
         return bool(self.stats) or self.pass_mark is not None
 
     @property
-    def input_format(self) -> ScoreSheet:  # type: ignore[override]
+    def input_format(self) -> ScoreSheet:
         choices = self.choices(*["course"] * ("course" in self.key), "name", "score", *self.key)
         return ScoreSheet(choices._replace(tells_students_apart="name" in self.key))
 
@@ -78,7 +78,7 @@ class AverageScore(ScoreOptions, FrameTask):
         return [pl.sum("sum", "count"), *extremes]
 
     @property
-    def from_totals(self) -> Any:  # type: ignore[override]
+    def from_totals(self) -> Any:
         is_plain = self.key == ("name",) and not self.has_stats
         return (lambda totals: totals.rename({"key": "name"})) if is_plain else None
 
@@ -94,7 +94,7 @@ class AverageScore(ScoreOptions, FrameTask):
         return pairs.group_by(self.key).agg(self.totals()).select(*self.key, **columns)
 
     @property
-    def finish(self) -> Any:  # type: ignore[override]
+    def finish(self) -> Any:
         """A rank needs every row. Until here its column holds the unrounded average."""
         rank = pl.col("rank").rank("min", descending=True).cast(pl.Int64)
         rank = rank.over("course") if "course" in self.key and self.key[1:] else rank
@@ -117,5 +117,5 @@ class AverageScore(ScoreOptions, FrameTask):
 def quotient(total: pl.Expr, places: int, rounds: bool = True) -> pl.Expr:
     """`total`, in units of 10^-18, over the count. A half goes away from zero or, unless it `rounds`, is dropped."""
     divisor = count.cast(pl.Int128) * 10 ** (18 - places)
-    units = (total.abs() + (divisor // 2 if rounds else 0)) // divisor * total.sign()
-    return units.cast(pl.Decimal(38, places)) / 10**places
+    units: pl.Expr = (total.abs() + (divisor // 2 if rounds else 0)) // divisor * total.sign()
+    return units.cast(pl.Decimal(38, places)) / int(10**places)

@@ -18,7 +18,7 @@ class SameScore(ScoreOptions, FrameTask):
     columns = ("course", "score", "count", "names")
 
     @property
-    def input_format(self) -> ScoreSheet:  # type: ignore[override]
+    def input_format(self) -> ScoreSheet:
         return ScoreSheet(self.choices("course", "name", "score")._replace(lists_ties=True))
 
     def fault(self) -> pl.Expr:

@@ -56,7 +56,7 @@ def typed_cells(rows: pl.LazyFrame, layout: Layout, numbers: Collection[int]) ->
         text = _as_text(layout.header[at], schema)
         cells[str(at)] = text if at in numbers else _composed(text.str.strip_chars(PADDING))
     text = as_record(schema) if layout.skipped else pl.lit(None, pl.String)
-    return rows.select(LINE_INDEX, **cells, **{RECORD: text, MISFIT: False}).collect()
+    return rows.select(LINE_INDEX, text.alias(RECORD), pl.lit(False).alias(MISFIT), **cells).collect()
 
 
 def as_record(schema: pl.Schema) -> pl.Expr:
@@ -108,7 +108,9 @@ def _split_regular(data: bytes, layout: Layout, marks: set[str], numbers: Collec
         if 2 * sum(cells.select(is_quoted.sum()).row(0)) != data.count(b'"'):
             return None
         cells = cells.with_columns(texts.str.strip_chars('"'))
-    return cells.with_row_index(LINE_INDEX).with_columns(**{RECORD: pl.lit(None, pl.String), MISFIT: False})
+    return cells.with_row_index(LINE_INDEX).with_columns(
+        pl.lit(None, pl.String).alias(RECORD), pl.lit(False).alias(MISFIT)
+    )
 
 
 def _split_any(data: bytes, layout: Layout) -> pl.DataFrame:
@@ -141,8 +143,8 @@ def _split_quoted(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     text = pl.element().str.strip_chars_end(dialect.separators).str.strip_chars(" ")
     inside = text.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
     # A quote that opens and never closes hides where the record ends, so its cell counts as missing.
-    unquoted = pl.when(text.str.contains(r'^"(?:[^"]|"")*"$')).then(inside)
-    unquoted = unquoted.when(~text.str.contains(r'^"[^"]*$')).then(text)
+    is_closed, is_unclosed = text.str.contains(r'^"(?:[^"]|"")*"$'), text.str.contains(r'^"[^"]*$')
+    unquoted = pl.when(is_closed).then(inside).when(~is_unclosed).then(text)
     whole = (record.str.strip_chars(SPACES) if dialect.runs else record) + dialect.separator
     lines = lines.with_columns(found=whole.str.extract_all(dialect.cell_pattern).list.eval(unquoted))
     overflows = found.list.slice(layout.width).list.join("").str.strip_chars(PADDING) != ""

@@ -150,7 +150,7 @@ def _xls(file: IO[bytes], shows_percent: bool) -> Sheets:
                 sheet.put(row, column, str(bool(text)) if cell.ctype == xlrd.XL_CELL_BOOLEAN else text)
         return sheet
 
-    return ((each.name, not each.visibility, lambda each=each: load(each)) for each in book.sheets())  # type: ignore[misc]
+    return ((each.name, not each.visibility, lambda each=each: load(each)) for each in book.sheets())
 
 
 def _shown(value: float, code: str, shows_percent: bool, is_1904: bool = False) -> str:

@@ -77,8 +77,10 @@ class Text:
             return "utf-8"
         from chardetng_py import EncodingDetector
 
+        # Each word once, or one that fills a column would outvote the rest.
+        words = dict.fromkeys(word for word in re.split(rb"[\s,;]", b"".join(lines)[:MB]) if not word.isascii())
         detector = EncodingDetector()
-        detector.feed(b"".join(lines)[:MB], last=False)
+        detector.feed(b" ".join(words) + b" " * lines[-1][-1:].isspace(), last=False)
         name = detector.guess(tld=None, allow_utf8=False)
         return codecs.lookup(CODECS.get(name.lower(), name)).name
 
