@@ -9,7 +9,6 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.kernels.frame import FrameKernel
 
 
 class FrameTask(Job):
@@ -53,6 +52,8 @@ class FrameTask(Job):
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         """What runs this job's methods in the stages."""
+        from luigi_mapreduce.kernels.frame import FrameKernel  # Late: only a run needs it.
+
         return FrameKernel(self, TypedRows() if typed_rows else self.input_format, budget)
 
     def _has_one_pass(self) -> bool:

@@ -9,7 +9,6 @@ from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel
 
 
 class MapReduceTask(JobTaskMethods, Job):
@@ -66,6 +65,8 @@ class MapReduceTask(JobTaskMethods, Job):
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         """What runs this job's methods in the stages."""
+
+        from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel  # Late: only a run needs them.
 
         check_not_mrjob(self, MapReduceTask, mapper_gets_lines=not (typed_rows or callable(self.reader)))
         passes_rows_on = typed_rows and type(self).mapper is MapReduceTask.mapper

@@ -1,7 +1,6 @@
 """Counting words, or summing a number for each name, in one pass over a block's bytes."""
 
 import string
-from decimal import Decimal
 from functools import partial
 
 import polars as pl
@@ -52,7 +51,7 @@ class OnePass:
         keys, sums, counts = self._sums.columns()
         self._sums, self._key_bytes = core.Sums(self._most_keys), 0
         totals = pl.DataFrame({"key": read_lines(keys), "sum": _integers(sums), "count": _integers(counts)})
-        return totals.with_columns((pl.col("sum") * Decimal(10) ** -PLACES).cast(NUMBER))
+        return totals.with_columns(pl.col("sum").cast(NUMBER) / 10**PLACES)
 
     def _accepts(self, block: Block, separator: str, keys: bytes) -> bool:
         """Names that are not just letters and digits go through the table's own reader, and must come back alike."""
