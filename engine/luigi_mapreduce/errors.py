@@ -46,6 +46,7 @@ class RecordError(Exception):
         self.place, self.text, self.method, self.detail = place, text, method, detail
 
     def at(self, where: str) -> RunError:
+        """The error, told with its file and line."""
         return RunError(f"{self.method} failed on {where}: {excerpt(self.text)}\n{self.detail}")
 
 

@@ -18,6 +18,7 @@ class Draft:
         self.file = self.temporary.open("xb")
 
     def write(self, data: bytes) -> None:
+        """Append to the draft."""
         self.file.write(data)
 
     def seal(self) -> None:
@@ -28,11 +29,13 @@ class Draft:
             self.file.close()
 
     def commit(self) -> None:
+        """Put the file in its place, for good."""
         self.seal()
         os.replace(self.temporary, self.path)
         sync_folder(self.path.parent)
 
     def discard(self) -> None:
+        """Delete the draft, unless it was committed."""
         with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             self.file.close()
         self.temporary.unlink(missing_ok=True)
@@ -50,6 +53,7 @@ def committed(path: Path) -> Iterator[Draft]:
 
 
 def sync_folder(folder: Path) -> None:
+    """Make a rename in a folder outlast a crash."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -11,6 +11,8 @@ STAGES = ("split", "map", "shuffle", "reduce", "merge")
 
 
 class StageCount(msgspec.Struct):
+    """How many tasks of a stage ran, and how many were reused."""
+
     ran: int = 0
     reused: int = 0
 
@@ -36,6 +38,8 @@ class InputRecord(msgspec.Struct):
 
 
 class RejectedRecord(msgspec.Struct):
+    """A bad record, with where it is and why it is bad."""
+
     file: str
     line: str
     reason: str
@@ -43,6 +47,8 @@ class RejectedRecord(msgspec.Struct):
 
 
 class ResultRecord(msgspec.Struct):
+    """Where the result is, and enough of it to show."""
+
     path: str
     rows: int = 0
     columns: list[str] = []
@@ -51,6 +57,8 @@ class ResultRecord(msgspec.Struct):
 
 
 class RunRecord(msgspec.Struct, kw_only=True):
+    """All of run.json."""
+
     generator: str
     version: str
     job: str
@@ -72,4 +80,5 @@ class RunRecord(msgspec.Struct, kw_only=True):
 
 
 def load(path: Path) -> RunRecord:
+    """Read a run.json."""
     return msgspec.json.decode(path.read_bytes(), type=RunRecord)

@@ -61,8 +61,11 @@ Stages = dict[str, StageProgress]
 class Display(Protocol):
     """Is shown the stages again and again, then closed."""
 
-    def show(self, stages: Stages) -> None: ...
-    def close(self) -> None: ...
+    def show(self, stages: Stages) -> None:
+        """Take the latest figures."""
+
+    def close(self) -> None:
+        """Clear away what should not stay."""
 
 
 def percent(stages: Stages) -> int:
@@ -85,6 +88,7 @@ class PlainLines:
         self._ended: set[str] = set()
 
     def show(self, stages: Stages) -> None:
+        """Print the lines that are due."""
         now = time.monotonic()
         for name, stage in stages.items():
             detail = stage.describe()
@@ -95,7 +99,7 @@ class PlainLines:
                 self._ended.update([name] if stage.is_finished else [])
 
     def close(self) -> None:
-        pass
+        """The lines stay."""
 
 
 class Bars:
@@ -106,6 +110,7 @@ class Bars:
         self._live: Live | None = None
 
     def show(self, stages: Stages) -> None:
+        """Draw the bars."""
         if time.monotonic() - self._started < QUIET_IN_TERMINAL:
             return
         from rich.console import Console
@@ -130,5 +135,6 @@ class Bars:
         self._live.update(table, refresh=True)
 
     def close(self) -> None:
+        """Wipe them."""
         if self._live:
             self._live.stop()
