@@ -22,11 +22,12 @@ def _compiled() -> ModuleType | None:
     return module if zlib.crc32(sources) == module.SOURCES else None
 
 
-IS_COMPILED = _compiled() is not None
+__all__ = ["Collector", "Rows", "Sums", "Values", "order", "pack", "unpack"]
 
-if IS_COMPILED and not TYPE_CHECKING:
-    from luigi_mapreduce.kernels.core.compiled import Collector, Rows, Sums, Values, order, pack, unpack
-else:
+_built = _compiled()
+IS_COMPILED = _built is not None
+
+if TYPE_CHECKING or not IS_COMPILED:
     from luigi_mapreduce.kernels.core.plain import Collector, Rows, Sums, Values, order, pack, unpack
-
-__all__ = ["IS_COMPILED", "Collector", "Rows", "Sums", "Values", "order", "pack", "unpack"]
+else:
+    globals().update({name: getattr(_built, name) for name in __all__})
