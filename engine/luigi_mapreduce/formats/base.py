@@ -112,9 +112,11 @@ class Lines(Format):
     """Each line as text, without its line end. A frame has the column `line`."""
 
     def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        """The column `line`."""
         return read_lines(block.data).to_frame("line").with_row_index(LINE_INDEX)
 
     def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, str]]:
+        """Each line, blank ones too."""
         return enumerate(block.lines())
 
 
@@ -126,9 +128,11 @@ class JsonLines(Format):
 
     @property
     def reads_folders(self) -> bool:
+        """Only for the fields that a frame job names."""
         return bool(self.schema)
 
     def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        """The named fields. Blank lines are skipped."""
         if not self.schema:
             raise RunError("A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64).")
         lines = Lines().frame(block, tally).filter(pl.col("line").str.strip_chars() != "")
@@ -143,6 +147,7 @@ class JsonLines(Format):
         return rows
 
     def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
+        """Each value as Python objects. Blank lines are skipped."""
         for index, line in enumerate(block.lines()):
             if not line.strip():
                 continue
@@ -175,10 +180,12 @@ class TypedRows(Format):
     """The rows of an upstream job, with the types that it gave them."""
 
     def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        """The stored frames as one."""
         parts = [typed_frame(frames.from_line(line)) for line in block.data.splitlines()]
         return frames.joined(parts).with_row_index(LINE_INDEX) if parts else pl.DataFrame()
 
     def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, tuple[Any, ...]]]:
+        """Each row as a tuple."""
         for index, line in enumerate(block.data.splitlines()):
             yield from ((index, row) for row in typed_rows(frames.from_line(line)))
 

@@ -60,9 +60,11 @@ class TypedBlock(Block):
         return _scan(columns.schema, lambda names: _pick(columns.read(names), lines))
 
     def place(self, line: int) -> Place:
+        """Where the row with this index is in the split."""
         return Place(self.start.piece, self.start.line + line)
 
     def text(self, line: int, count: int = 1) -> str:
+        """A row for a message, with only the columns that have been read."""
         names = [name for name in self._columns.schema if name in self.used]
         return ", ".join(f"{name}={column[line]!s}" for name, column in self._columns.read(names).to_dict().items())
 

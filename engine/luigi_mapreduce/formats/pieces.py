@@ -50,6 +50,7 @@ class Piece(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def copy(self) -> str:
+        """The name of its unpacked text in the store."""
         return f"text-{self.digest}"
 
 
@@ -74,9 +75,11 @@ class RawBlock(Block):
     """Bytes for a program that takes them in any encoding."""
 
     def screen(self, tally: Tally) -> Block:
+        """No bytes are bad."""
         return self
 
     def text(self, line: int, count: int = 1) -> str:
+        """Some lines for a message, with escapes for what is not UTF-8."""
         return b"\n".join(self.data.split(b"\n", line + count)[line : line + count]).decode(errors="backslashreplace")
 
 

@@ -52,6 +52,7 @@ class FileType(NamedTuple):
 
     @property
     def suffix(self) -> str:
+        """How the name of such a file ends."""
         return f".{self.form}.{self.compression}".removesuffix(".")
 
 

@@ -222,13 +222,16 @@ class RemoteFile(io.RawIOBase):
         return filled
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move, without a request."""
         self._position = offset + (0, self._position, self.version.size)[whence]
         return self._position
 
     def readable(self) -> bool:
+        """Always."""
         return True
 
     def seekable(self) -> bool:
+        """Always."""
         return True
 
     def _from_held(self, start: int, size: int) -> bytes:
