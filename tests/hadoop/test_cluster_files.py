@@ -24,6 +24,8 @@ from luigi_mapreduce.hadoop.staging import Staging
 
 pytestmark = pytest.mark.usefixtures("mounted")
 DAY = 86_400
+# The local runner cuts a file no finer than its blocks.
+SMALL_BLOCKS = ["--hadoop-properties", "fs.local.block.size=16"]
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def test_any_file_is_read_in_place_as_a_local_run_reads_it(on_hadoop, wrap):
     write("one/in/empty", "")
     flags = ["--split-size", 230, "--max-bad-records", 1]
     log = wrap()
-    run("AverageScore", "--input", "viewfs://one/in", "--output", "out", *flags, *on_hadoop)
+    run("AverageScore", "--input", "viewfs://one/in", "--output", "out", *flags, *SMALL_BLOCKS, *on_hadoop)
     assert verbs(log).count("-text") == 1 and "-cat" not in verbs(log)
 
     Path("one/in/half._COPYING_").unlink()
@@ -68,7 +70,7 @@ def test_equal_paths_on_two_file_systems_are_two_files(on_hadoop):
     write("two/in/x", "b\n" * 11)
     write("two/in/y.deflate", zlib.compress(b"c\n"))
     flags = ["--input", "viewfs://one/in", "--input", "viewfs://two/in", "--input", write("here", "d\n")]
-    run("WordCount", *flags, "--split-size", 16, "--output", "viewfs://two/counts", *on_hadoop)
+    run("WordCount", *flags, "--split-size", 16, "--output", "viewfs://two/counts", *SMALL_BLOCKS, *on_hadoop)
     assert parts("two/counts") == "a\t10\nb\t11\nc\t1\nd\t1\n"
 
 

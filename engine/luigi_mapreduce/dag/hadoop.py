@@ -1,6 +1,7 @@
 """Sending a job to Hadoop: its settings, what is shipped to the nodes, and how the job is set up there."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 from luigi.configuration import get_config
+from luigi.task import flatten
 
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.dag import command, settings
@@ -19,7 +21,7 @@ from luigi_mapreduce.dag.parcel import Parcel, Prepared
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hadoop import archives, wire
 from luigi_mapreduce.hadoop.client import Hadoop
-from luigi_mapreduce.hadoop.paths import goes_to_hadoop
+from luigi_mapreduce.hadoop.paths import goes_to_hadoop, scheme_of
 from luigi_mapreduce.hadoop.remote import Remote, RemoteFile
 from luigi_mapreduce.hadoop.request import Shipment
 from luigi_mapreduce.hadoop.stage import HadoopPipeline
@@ -35,6 +37,8 @@ from luigi_mapreduce.views.terminal import say
 SUBMISSIONS = 5
 LARGEST_UNDECLARED = 256 * MB
 PATH_KINDS = ("file", "path", "folder", "pattern")
+# By the link in a task's folder, or by where Hadoop unpacked it.
+IN_AN_ARCHIVE = re.compile(rf"({wire.CODE}|{wire.LIBRARIES}|(code|libraries)-[0-9a-f]{{32}}\.zip)/")
 
 
 def remote_for(job: Any, inputs: list[str], result: str) -> Remote:
@@ -48,8 +52,13 @@ def remote_for(job: Any, inputs: list[str], result: str) -> Remote:
         properties["mapreduce.job.queuename"] = queue
     if counts := properties.keys() & {"mapreduce.job.reduces", "mapred.reduce.tasks"}:
         raise RunError(f"Set the number of reducers with --partitions, not with {counts.pop()}.")
+    hadoop = Hadoop(setting("command"), setting("streaming-jar"), properties)
+    # An HdfsTarget with no host is on the default file system, even the local disk. A URL that was typed never is.
+    for path in map(str, flatten([job.input_path, job.output_path])):
+        if goes_to_hadoop(path) and scheme_of(hadoop.resolve(path)) == "file":
+            raise RunError(f"{path} is on HDFS, but this Hadoop has only local files. Name a NameNode: hdfs://HOST/...")
     return Remote(
-        Hadoop(setting("command"), setting("streaming-jar"), properties),
+        hadoop,
         [path.rstrip("/") for path in inputs if goes_to_hadoop(path)],
         result.rstrip("/") if goes_to_hadoop(result) else None,
         job.node_python or setting("python-executable") or "python{}.{}".format(*sys.version_info),
@@ -74,7 +83,7 @@ def on_hadoop(
         **vars(local),
         name=assignment.name,
         remote=assignment.remote,
-        files=[RemoteFile.of(path, version) for path, version in inputs.items() if goes_to_hadoop(path)],
+        files=[RemoteFile.of(path, version) for path, version in inputs.items() if _is_listed_by_hadoop(path)],
         pack=packer.pack,
         review=packer.review,
         presentation=presentation,
@@ -107,6 +116,8 @@ class Packer:
     parcel: Parcel
     _wanted: set[str] = field(default_factory=set)
     _submissions: int = 0
+    # The path here of each file that was shipped, by its place in the archive.
+    _shipped: dict[str, str] = field(default_factory=dict)
 
     def pack(self) -> Shipment:
         """What the last run read is shipped from the start."""
@@ -119,6 +130,7 @@ class Packer:
             path: f"side-files/{at}/{Path(path).name}"
             for at, path in enumerate(dict.fromkeys([*assignment.side_files, *seen]))
         }
+        self._shipped = {at: path for path, at in places.items() if path not in assignment.side_files}
         others = {
             inside: file
             for path, at in places.items()
@@ -167,6 +179,9 @@ class Packer:
         for key in [key for key in found if _is_nodes_own(key, found[key])]:
             del found[key]
             found.update({key: reads.current(key)} if reads.kind_of(key) in ("variable", "variables") else {})
+            if (place := re.search(r"/(side-files/\d+/[^/]+)(.*)", key)) and place[1] in self._shipped:
+                here = f"{reads.kind_of(key)}:{self._shipped[place[1]]}{place[2]}"
+                found[here] = reads.current(here)
         if not (lacking := set(reads.changed(found))):
             found |= {key: reads.current(key) for key in (f"package:{name}" for name in self.parcel.packages)}
             return False
@@ -209,6 +224,10 @@ class OnNode:
             yield job.kernel(bool(self.upstream_results), budget), found
 
 
+def _is_listed_by_hadoop(path: str) -> bool:
+    return goes_to_hadoop(path) or scheme_of(path) == "file"
+
+
 def _place(side_files: Mapping[str, str], path: str) -> str:
     return side_files.get(path, path)
 
@@ -231,5 +250,5 @@ def _can_ship(key: str) -> bool:
 def _is_nodes_own(key: str, value: str) -> bool:
     kind, name = reads.kind_of(key), reads.name_of(key)
     if kind in (*PATH_KINDS, "status"):
-        return any(f"{part}/" in f"{name}/" for part in (wire.CODE, wire.LIBRARIES))
+        return bool(IN_AN_ARCHIVE.search(f"{name}/"))
     return kind in ("package", "variables") or (kind == "variable" and value != reads.MISSING)

@@ -33,8 +33,11 @@ LISTED = re.compile(r"^(application_\d+_\d+)\s.*\s(\w+)\s+([\d.]+)%\s+(\S+)\s*$"
 class Watcher(Protocol):
     """Whoever shows the job to the user."""
 
-    def track(self, application: str, url: str) -> None: ...
-    def advance(self, mapped: float, reduced: float) -> None: ...
+    def track(self, application: str, url: str) -> None:
+        """The job has this id, and perhaps a web page."""
+
+    def advance(self, mapped: float, reduced: float) -> None:
+        """These shares of it are done."""
 
 
 class JobFailed(RunError):

@@ -30,6 +30,8 @@ class Note(msgspec.Struct):
 
 
 class Attempt:
+    """A job that has been submitted, or is about to be. `path` is where its note is kept."""
+
     def __init__(self, hadoop: Hadoop, note: Note, path: Path, watcher: Watcher) -> None:
         self.note, self.application = note, Application(hadoop, note.tag, watcher, note.client)
         self._hadoop, self._path = hadoop, path
@@ -44,6 +46,7 @@ class Attempt:
 
     @property
     def spec(self) -> Spec:
+        """What its tasks were told."""
         assert self.note.spec
         return self.note.spec
 

@@ -25,6 +25,8 @@ SEPARATOR = "file:///dev/null"
 
 
 class Listed(NamedTuple):
+    """A line of `hadoop fs -ls`."""
+
     path: str
     is_folder: bool
     size: int
@@ -33,6 +35,8 @@ class Listed(NamedTuple):
 
 
 class Setting(NamedTuple):
+    """A property in a site file. A job cannot change a final one."""
+
     value: str
     is_final: bool
 
@@ -47,6 +51,7 @@ class Hadoop:
 
     @cached_property
     def command(self) -> list[str]:
+        """The words that start `hadoop`."""
         first, *rest = shlex.split(self.given_command or "hadoop")
         home = os.environ.get("HADOOP_HOME")
         found = shutil.which(first) or (home and shutil.which(first, path=os.path.join(home, "bin")))
@@ -84,6 +89,7 @@ class Hadoop:
 
     @property
     def uses_yarn(self) -> bool:
+        """Otherwise the local runner runs jobs, in the client's JVM."""
         return self.setting("mapreduce.framework.name", "local") != "local"
 
     @cached_property
@@ -94,7 +100,7 @@ class Hadoop:
     def resolve(self, path: str) -> str:
         """`hdfs:///x` names no host, so it means the default file system, even if that is not HDFS itself."""
         host, rest = split_host(path)
-        if host == "hdfs://" and not self.default_file_system.startswith(("hdfs:", "file:")):
+        if host == "hdfs://" and not self.default_file_system.startswith("hdfs:"):
             return self.default_file_system + rest
         return path
 

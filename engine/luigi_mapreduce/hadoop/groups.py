@@ -40,12 +40,14 @@ class Kept(msgspec.Struct):
 
     @classmethod
     def load(cls, path: Path) -> "Kept":
+        """An index that is missing or damaged is empty."""
         try:
             return msgspec.json.decode(path.read_bytes(), type=cls)
         except (OSError, ValueError):
             return cls()
 
     def save(self, path: Path) -> None:
+        """Whole or not at all."""
         with committed(path) as draft:
             draft.write(msgspec.json.encode(self))
 

@@ -13,10 +13,9 @@ import xxhash
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import InputChanged, RunError
 from luigi_mapreduce.formats.block import Block, Layout, Part, Rejection
-from luigi_mapreduce.formats.columnar import TypedFile
+from luigi_mapreduce.formats.columnar import TYPED_BLOCKS, TypedFile
 from luigi_mapreduce.formats.containers import TYPED, chunks, container_of
 from luigi_mapreduce.formats.pieces import (
-    TYPED_BLOCKS,
     WHOLE_FILE,
     Cutter,
     RawBlock,

@@ -22,6 +22,8 @@ MOST_GLOBS = 500
 
 
 class RemoteFile(NamedTuple):
+    """An input file on the cluster, as it was listed."""
+
     path: str
     size: int
     version: str
@@ -33,11 +35,14 @@ class RemoteFile(NamedTuple):
 
 
 class Stat(NamedTuple):
+    """A line of `hadoop fs -stat`."""
+
     size: int
     milliseconds: int
 
     @property
     def minute(self) -> str:
+        """The time as `-ls` shows it."""
         return time.strftime("%Y-%m-%d %H:%M", time.gmtime(self.milliseconds // 1000))
 
 

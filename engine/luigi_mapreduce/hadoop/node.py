@@ -68,11 +68,15 @@ def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
 
 
 class Failed(Exception):
+    """Ends a task that has more to tell than a message."""
+
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 class Task:
+    """What a mapper and a reducer both have."""
+
     def __init__(self, spec: Spec, stdin: IO[bytes], stdout: IO[bytes], scratch: Path) -> None:
         self.spec, self.stdin, self.stdout, self.scratch = spec, stdin, stdout, scratch
         self.number = int(_hadoops("task.partition"))
@@ -84,6 +88,7 @@ class Mapper(Task):
     """Maps a group, or a part of one. Its report and its rejected records go to the first reducer."""
 
     def run(self, kernel: Kernel) -> None:
+        """Do all the work that needs the job's code."""
         spec, self._sent = self.spec, count()
         self._position = self._find_group()
         group = spec.groups[self._position]
@@ -113,6 +118,7 @@ class Mapper(Task):
             raise Failed(Failure("", error.method, list(map(reader.remark, error.records)))) from None
 
     def finish(self, reads: dict[str, str]) -> None:
+        """Send the task's report."""
         name = self.spec.groups[self._position].name
         self._send(0, MapReport(name, grouped(self.counters), reads, self._reader.readings()))
 
@@ -141,6 +147,7 @@ class Reducer(Task):
     """Reduces new map output together with what an earlier job kept, and keeps all of it for the next."""
 
     def run(self, kernel: Kernel) -> None:
+        """Do all the work that needs the job's code."""
         self._load, self._kept, self._shapes = Load(self.counters), "", set[str]()
         with ThreadPoolExecutor() as self._uploads:
             self._upload = self._uploads.submit(lambda: None)
@@ -157,6 +164,7 @@ class Reducer(Task):
             self._upload.result()
 
     def finish(self, reads: dict[str, str]) -> None:
+        """Send the task's report."""
         counters, heavy_keys = grouped(self.counters), self._load.heavy_keys
         self._send(ReduceReport(_hadoops("job.id"), counters, reads, heavy_keys, self._kept, self._shapes))
 

@@ -17,16 +17,19 @@ from luigi_mapreduce.hashing import digest
 MARK, NEW, SUCCESS, TYPED_ROWS = "_luigi-mapreduce", "_new-result", "_SUCCESS", "_rows"
 OUR_FILES = re.compile(rf"part-\d+(\.\w+)*|{SUCCESS}|{MARK}(-\w+)?")
 # On any other, such as an object store, a rename is a copy of file after file.
-RENAMING_AT_ONCE = ("hdfs", "viewfs", "webhdfs", "swebhdfs", "ofs")
+RENAMING_AT_ONCE = ("hdfs", "viewfs", "webhdfs", "swebhdfs", "ofs", "file")
 
 
 @dataclass(frozen=True)
 class RemoteResult:
+    """The folder that is a job's output."""
+
     hadoop: Hadoop
     path: str
 
     @property
     def renames_at_once(self) -> bool:
+        """If not, `_SUCCESS` is written after the rename."""
         return scheme_of(self.path) in RENAMING_AT_ONCE
 
     def job_folder(self, attempt: str) -> str:

@@ -68,10 +68,12 @@ class HadoopPipeline(Pipeline):
         return "hadoop-" + digest(self.fingerprints, self.maps, self.files, shape, finish)
 
     def rounds(self) -> Iterator[list[Step]]:
+        """Split, then the Hadoop job."""
         yield [self.split_step]
         yield [Step("hadoop", 0, self.target, self.input_size + sum(file.size for file in self.files))]
 
     def is_done(self, step: Step) -> bool:
+        """A result on the cluster must also be as the job left it."""
         if not super().is_done(step):
             return False
         if step.stage == "split" or not self.remote.output or self.store.entry(self.target).run_id == self.store.run_id:
@@ -79,6 +81,7 @@ class HadoopPipeline(Pipeline):
         return self._outcome().output_version == self._output_version
 
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
+        """Pick up the job that an earlier run left, or else submit one."""
         if step.stage == "split":
             return super().execute(step, advance)
         self.store.remove([self.target])
@@ -90,9 +93,11 @@ class HadoopPipeline(Pipeline):
                 return self._complete(self._submit())
 
     def targets(self) -> set[str]:
+        """What is worth keeping in the store after a success."""
         return {self.split_step.target, self.target}
 
     def work(self) -> merge.Work:
+        """What Merge needs of the finished job."""
         store, outcome, entry = self.store, self._outcome(), self.store.entry(self.target)
         counters = summed([entry.counters])
         if counters[names.REJECTED] > self.settings.max_bad_records:

@@ -155,8 +155,7 @@ class Planner:
     def _staged_name(self, split: int) -> str:
         """By its content and how it is read, so that an edit of the job uploads nothing."""
         kernel = self.pipeline.kernel
-        parts = kernel.knows_files and self.pipeline.plan.parts(split)
-        read_as = (kernel.form.hints(self.pipeline.settings.hints), kernel.budget.block, parts)
+        read_as = (kernel.form.hints(self.pipeline.settings.hints), kernel.budget.block)
         return f"input-{digest(__version__, read_as, self.pipeline.reader.identity(split))}"
 
     def _uploads(self, shipment: Shipment, groups: list[Group]) -> dict[str, Writer]:

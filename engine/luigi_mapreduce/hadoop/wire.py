@@ -98,6 +98,8 @@ class Remark(msgspec.Struct, array_like=True):
 
 
 class Remarks(msgspec.Struct, tag=True):
+    """Rejected records, in input order."""
+
     rejected: list[Remark]
 
 
