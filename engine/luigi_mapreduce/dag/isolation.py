@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
+from threading import Thread
 from typing import Any, Generic, NoReturn, TypeVar
 
 import polars as pl
@@ -80,7 +81,8 @@ class Call(Generic[T]):
             raise failure(explain(error)) from None
 
     def _here(self, kind: Any) -> T:
-        with Reach(kind if isinstance(self.job, Parcel) else self.job).undoing_changes(), _without_exit():
+        reach = self.job.reach(kind) if isinstance(self.job, Parcel) else Reach(self.job)
+        with reach.undoing_changes(), _without_exit():
             return self._do(kind, self.reporters, is_forked=False)
 
     def _in_fork(self, kind: Any) -> T:
@@ -143,13 +145,16 @@ class Call(Generic[T]):
                     if name == "error":
                         raise content
                     if name == "result":
+                        _reap(child, status)
                         return content  # type: ignore[no-any-return]
                     self.reporters[name](*content)
         except KeyboardInterrupt:
-            status = _stop(child, self.patience) if status is None else status
+            _reap(child, _stop(child, self.patience) if status is None else status)
             raise
-        finally:
-            status = _status(child) if status is None else status
+        except BaseException:
+            _reap(child, status)
+            raise
+        status = _status(child) if status is None else status
         how = f"signal {-status}" if status and status < 0 else f"exit code {status}"
         raise PassingError(f"A worker died ({how}). If it ran out of memory, lower --memory or --workers.")
 
@@ -180,6 +185,12 @@ def _set_threads(threads: int | None) -> None:
 def _status(child: int, options: int = 0) -> int | None:
     pid, status = os.waitpid(child, options)
     return os.waitstatus_to_exitcode(status) if pid else None
+
+
+def _reap(child: int, status: int | None) -> None:
+    """A large process takes a while to end, which need not hold up the next task."""
+    if status is None:
+        Thread(target=_status, args=[child]).start()
 
 
 def _stop(child: int, patience: float) -> int | None:

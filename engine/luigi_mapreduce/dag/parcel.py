@@ -57,12 +57,13 @@ class Parcel:
     """Of what those modules do as they are imported."""
     packages: list[str]
     calls_hash: bool
+    typed_settings: settings.Settings
     path: list[str] = field(default_factory=lambda: list(map(str, sys.path)))
     folder: str = field(default_factory=os.getcwd)
-    typed_settings: settings.Settings = field(default_factory=settings.typed)
     variables: dict[str, str] = field(default_factory=dict)
     """Those that `init_local` has set."""
     _loaded: dict[Slot, Any] = field(default_factory=dict)
+    _reach: Reach | None = None
 
     @classmethod
     def of(cls, reach: Reach, needed: set[Slot], class_digest: str, changed: dict[Slot, Any] | None = None) -> "Parcel":
@@ -78,6 +79,7 @@ class Parcel:
                 if (slot[0] or SELF, slot[1]) in needed:
                     raise _cannot_send(f"{slot[0] or SELF}.{slot[1]}", error) from None
         states = list(reach.states.values())
+        origin = vars(job).get("_parcel")  # A job that came from another interpreter knows what that one saw.
         functions = [each for state in states for each in state.functions]
         defined: list[Any] = [*functions, *(each for state in states for each in state.classes)]
         return cls(
@@ -88,9 +90,10 @@ class Parcel:
             values,
             reach.modules(),
             sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
-            vars(job)["_effects"] if "_effects" in vars(job) else effects(reach.modules(), reach.code),
+            origin.effects if origin else effects(reach.modules(), reach.code),
             sorted({name.partition(".")[0] for state in states for name in state.packages}),
             any(map(_calls_hash, functions)),
+            origin.typed_settings if origin else settings.typed(),
         )
 
     def live_class(self) -> Any:
@@ -145,6 +148,11 @@ class Parcel:
             setattr(sys.modules.setdefault(module, ModuleType(module)), name, value)
         return kind
 
+    def reach(self, kind: type) -> Reach:
+        """What the class reaches, which is the same for each task that this process runs."""
+        self._reach = self._reach or Reach(kind)
+        return self._reach
+
     def preload(self) -> None:
         """Unpickle the large values here, so that forks share them. Polars' are left, lest it run before a fork."""
         for slot, data in self.values.items():
@@ -156,7 +164,8 @@ class Parcel:
         """A job of its own for one task. This also sets the globals and variables that `init_local` set."""
         job = object.__new__(kind)
         large = frozenset(name for (_, name), data in self.values.items() if len(data) > LARGE)
-        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large, _effects=self.effects)
+        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large, _parcel=self)
+        settings.apply(self.typed_settings)
         sys.path += [each for each in self.path if each not in sys.path]
         values = {
             slot: self._loaded[slot] if is_forked and slot in self._loaded else _Unpickler(data, job).load()
@@ -197,7 +206,7 @@ class Parcel:
                 del reads[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loaded": {}}
+        return vars(self) | {"_loaded": {}, "_reach": None}
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
 LUIGIS = frozenset({*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS})
 OURS = frozenset(
     {
-        "_effects",
+        "_parcel",
         "_identity",
         "_feeds_typed_rows",
         "_pinned_command",

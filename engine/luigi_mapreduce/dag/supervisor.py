@@ -2,6 +2,7 @@
 
 import atexit
 import fcntl
+import importlib
 import os
 import socket
 import threading
@@ -50,7 +51,10 @@ class Supervisor(threading.Thread):
             self._locks.append(path.open("a"))
         fcntl.flock(self._locks[0], fcntl.LOCK_EX)
         self._take_output()
+        # What is loaded here, every forked task has for nothing.
         self._run.prepared.parcel.preload()
+        for name in ("kernels.frame", "kernels.record", "views.report"):
+            importlib.import_module(f"luigi_mapreduce.{name}")
         _KeepAlive.update()
         self.start()
 

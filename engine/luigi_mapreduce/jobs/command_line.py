@@ -29,8 +29,9 @@ from luigi_mapreduce.jobs.options import Option, is_luigi_command
 from luigi_mapreduce.stages.pipeline import count_cores
 from luigi_mapreduce.views.terminal import say
 
-# Luigi's own exit code for each of these is 0. The last two are also what it makes of a task that an assistant ran.
-EXIT_CODES = ("task_failed", "missing_data", "scheduling_error", "not_run", "already_running")
+# Luigi's own exit code for each of these is 0. The first are also what it makes of tasks that an assistant ran.
+UNFINISHED = ("missing_data", "not_run", "already_running")
+EXIT_CODES = (*UNFINISHED, "task_failed", "scheduling_error")
 # Luigi's lock would turn a second run away; ours makes it wait.
 CORE = {"log_level": "WARNING", "no_lock": "true"}
 SMALL_INPUT, FEW_FILES = MB, 32
@@ -89,7 +90,7 @@ class Adoption:
         if outcome and outcome.summary:
             here.notes.pending.discard(result)
             if result == self._result or not (self._result or here.notes.pending):
-                for name in set(EXIT_CODES[-2:]).intersection(self._defaulted):
+                for name in set(UNFINISHED).intersection(self._defaulted):
                     setattr(self._exit_codes, name, 0)
 
     def _say_plainly(self, record: logging.LogRecord) -> bool:

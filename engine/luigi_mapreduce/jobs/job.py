@@ -181,7 +181,7 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     def copy_for_task(self) -> Self:
         """A second copy within one task. It shares only those attributes that are large."""
         job = copy.copy(self)
-        kept = {*self._shared_attributes, "_side_file_places", "_upstream_results"}
+        kept = {*self._shared_attributes, "_parcel", "_side_file_places", "_upstream_results"}
         vars(job).update(copy.deepcopy({n: v for n, v in vars(self).items() if n not in kept}, {id(self): job}))
         return job
 

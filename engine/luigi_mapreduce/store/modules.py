@@ -106,8 +106,9 @@ def is_library_class(kind: type) -> bool:
 
 def imported_packages() -> Iterator[str]:
     """The installed top-level packages that this process has imported."""
-    for name, module in list(sys.modules.items()):
-        file = (isinstance(module, ModuleType) and "." not in name and vars(module).get("__file__")) or ""
+    for name in [name for name in sys.modules.keys() - sys.stdlib_module_names if "." not in name]:
+        module = sys.modules[name]
+        file = (isinstance(module, ModuleType) and vars(module).get("__file__")) or ""
         if any(part in file for part in INSTALLED) and name == module.__name__ != "__main__":
             yield name
 
