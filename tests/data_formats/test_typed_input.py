@@ -16,13 +16,14 @@ import duckdb
 import polars as pl
 import pyarrow.parquet
 import pytest
-from harness import build, ran, result, write
+from harness import build, counters, ran, result, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 from luigi_mapreduce import FrameTask, JsonLines, MapReduceTask, Number, Table, Text
 from luigi_mapreduce.formats import parquet
 from luigi_mapreduce.formats.base import DEEPEST_JSON
+from luigi_mapreduce.stages import batch
 from tasks import AverageScore, WordCount
 
 WRITERS = {
@@ -144,6 +145,37 @@ def test_a_split_is_a_run_of_row_groups_and_a_new_file_maps_only_itself():
     assert succeeds(Sums, split_size=1) == "north\t17\nsouth\t14\n" and ran()["map"] == 1
     os.utime("in/b")
     assert succeeds(Sums, split_size=1) == "north\t17\nsouth\t14\n" and ran()["map"] == 0
+
+
+class Logged(Sums):
+    file_column = "path"
+
+    def mapper(self, rows):
+        with open("mapped", "a") as log:
+            print(*rows.select("path").unique().collect().to_series(), file=log)
+        # Read once a task, so the later splits of a batch depend on a file that they never open.
+        self.factor = getattr(self, "factor", 0) or int(Path("factor").read_text())
+        return rows.select("shop", pl.col("cents") * self.factor)
+
+
+@pytest.mark.parametrize("memory", ["1GB", "32KB"])
+def test_of_many_files_mapped_in_batches_a_new_one_maps_only_itself(memory, monkeypatch):
+    def run(days, factor):
+        write("mapped", "")
+        write("factor", str(factor))
+        assert (
+            succeeds(Logged, split_size=1, memory=memory) == f"north\t{6 * days * factor}\nsouth\t{7 * days * factor}\n"
+        )
+        assert counters()["Map input records"] == 3 * days
+        return set(Path("mapped").read_text().split())
+
+    monkeypatch.setattr(batch, "MOST_TASKS", 3)
+    for day in range(9):
+        save(SALES, f"in/{day}")
+    assert len(run(9, 1)) == 9 and ran()["map"] < 9
+    save(SALES, "in/9")
+    assert run(10, 1) == {os.path.abspath("in/9")} and ran()["map"] == 1
+    assert len(run(10, 2)) == 10
 
 
 def test_folders_give_typed_columns_and_a_renamed_folder_is_a_change():

@@ -116,11 +116,11 @@ def opened(files: Sequence[InputFile]) -> Iterator[IO[bytes]]:
 
 
 class Cutter:
-    """Cuts one job's files. `piece_size` is for text, and `split_size` for typed files, which are cut again later."""
+    """Cuts one job's files. Text pieces are of `piece_size`, and runs of row groups of at least `run_size`."""
 
-    def __init__(self, form: Format, hints: Hints, piece_size: int, split_size: int) -> None:
+    def __init__(self, form: Format, hints: Hints, piece_size: int, run_size: int) -> None:
         self.form, self.hints = form, form.hints(hints)
-        self._piece_size, self._split_size = piece_size, split_size
+        self._piece_size, self._run_size = piece_size, run_size
 
     def cut(self, file: InputFile, stream: IO[bytes], folders: Folders, keep: Keep) -> PlannedFile:
         """Settle how a file is read, and cut it. `keep` gets each piece, with its text if that has been unpacked."""
@@ -173,7 +173,7 @@ class Cutter:
         # A local row group is known by its bytes, so it outlives a copy of its file or a change to another group.
         by_bytes = typed.container == PARQUET and not isinstance(stream, RemoteFile)
         version = "" if by_bytes else _version(file, stream)
-        for groups in _runs(typed.groups, self._split_size):
+        for groups in _runs(typed.groups, self._run_size):
             first, rows = groups[0].first, sum(group.rows for group in groups)
             content = _hash_of_chunks(stream, groups) if by_bytes else (version, first)
             yield Piece(first, sum(map(size_as_text, groups)), digest(content, rows, str(typed.schema)), rows)

@@ -13,8 +13,8 @@ from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.paths import InputFile
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.stages import batch, merge, reduce, shuffle, split
 from luigi_mapreduce.stages import map as mapping
-from luigi_mapreduce.stages import merge, reduce, shuffle, split
 from luigi_mapreduce.stages.plan import Plan, PlanReader
 from luigi_mapreduce.store.work import Store, Writer
 
@@ -41,6 +41,8 @@ class Settings(NamedTuple):
     split_size: int | None
     partitions: int | None
     max_bad_records: int
+    cores: int = count_cores()
+    """Those of the command's machine. An assistant with more must still make the same partitions."""
 
 
 class Step(NamedTuple):
@@ -67,9 +69,9 @@ class Pipeline:
     def rounds(self) -> Iterator[list[Step]]:
         """The steps in order. Ask for the next round only when the one before is done."""
         yield [self.split_step]
-        yield [Step("map", number, name, self.plan.size(number)) for number, name in enumerate(self.maps)]
+        yield self.map_steps
         mapping.check_allowance(self.reader, self.maps, self.settings.max_bad_records)
-        share = sum(map(self.store.size, self.maps)) // len(self.shuffles)
+        share = sum(map(self.store.size, self.mapped)) // len(self.shuffles)
         yield [
             Step(stage, number, name, share)
             for stage, targets in (("shuffle", self.shuffles), ("reduce", self.reduces))
@@ -80,14 +82,23 @@ class Pipeline:
         """Whether the step's target can be reused."""
         if step.stage == "reduce" and self.store.is_outdated(self.shuffles[step.number]):
             return False
-        return self.store.holds(step.target)
+        return self.store.holds(step.target) and all(map(self.is_done, self._within(step)))
 
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
+        within, found = self._within(step), dict[str, str]()
+        for number, each in enumerate(within):
+            if not self.is_done(each):
+                self._commit(each, partial(_advance_within, advance, number, len(within)), found)
+        self._commit(step, advance, found)
+
+    def _commit(self, step: Step, advance: Advance, found: dict[str, str]) -> None:
+        """`found` gathers what the task has read. The job may keep that in memory, so it counts from then on."""
         with self.store.writing(step.target) as writer:
             with self.recording() as reads:
                 self.write(step, writer, advance)
-            writer.entry.reads |= reads
+            found |= reads | found
+            writer.entry.reads |= found
 
     def write(self, step: Step, writer: Writer, advance: Advance) -> None:
         """Call the step's stage."""
@@ -95,10 +106,15 @@ class Pipeline:
         match step.stage:
             case "split":
                 split.split(self.inputs, self.cutting, self.store, writer, advance)
+            case "map" if within := self._within(step):
+                batch.combine(kernel, self.store, [each.target for each in within], writer)
             case "map":
+                split_number = self.batches[number].start
+                mapping.map_split(kernel, self.reader, split_number, self.settings.max_bad_records, writer, advance)
+            case "batched map":
                 mapping.map_split(kernel, self.reader, number, self.settings.max_bad_records, writer, advance)
             case "shuffle":
-                shuffle.shuffle(kernel, self.store, self.maps, self.partitions[number], writer, advance)
+                shuffle.shuffle(kernel, self.store, self.mapped, self.partitions[number], writer, advance)
             case "reduce":
                 reduce.reduce(kernel, self.store, self.shuffles[number], writer, advance)
 
@@ -110,15 +126,21 @@ class Pipeline:
 
     def targets(self) -> set[str]:
         """What is worth keeping in the store after a success. Unpacked copies of the input are not."""
-        return {self.split_step.target, *self.maps, *self.shuffles, *self.reduces}
+        return {
+            self.split_step.target,
+            *self.maps,
+            *(step.target for step in self.map_steps),
+            *self.shuffles,
+            *self.reduces,
+        }
 
     def work(self) -> merge.Work:
         """What Merge needs of the finished steps."""
         store, plan = self.store, self.plan
         steps = [step for steps in self.rounds() for step in steps]
-        counters = summed(store.entry(step.target).counters for step in steps)
+        counters = summed(store.entry(each.target).counters for step in steps for each in (step, *self._within(step)))
         counters[names.BYTES_READ] = sum(file.stamp.size for file in plan.files)
-        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = len(self.maps), len(self.reduces)
+        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = len(self.batches), len(self.reduces)
         return merge.Work(
             counters,
             merge.describe_inputs(self.kernel, ((file.path, file.stamp.size, file.reading) for file in plan.files)),
@@ -159,25 +181,56 @@ class Pipeline:
 
     @cached_property
     def maps(self) -> list[str]:
-        """The targets of Map, each named by its split's content and the code that maps it."""
+        """Each split's pairs, named by its content and the code that maps it."""
         memory = self.kernel.budget.memory  # It sets how much is combined at once, and so the counters.
         splits = range(len(self.plan.splits))
         return ["map-" + digest(self.fingerprints.map, memory, self.reader.identity(each)) for each in splits]
 
     @cached_property
+    def batches(self) -> list[range]:
+        """The splits of each map task. For most jobs that is one."""
+        return list(batch.batches(self.kernel, self.maps))
+
+    @cached_property
+    def map_steps(self) -> list[Step]:
+        """The steps of the second round."""
+        steps = []
+        for number, splits in enumerate(self.batches):
+            maps = self.maps[splits.start : splits.stop]
+            target = maps[0] if len(maps) == 1 else "map-" + digest(maps)
+            steps.append(Step("map", number, target, sum(map(self.plan.size, splits))))
+        return steps
+
+    @cached_property
+    def mapped(self) -> list[str]:
+        """The targets that Shuffle gathers: a batch's own or, if it stored nothing, those of its splits."""
+        parts = (self._within(step) if not self.store.size(step.target) else [] for step in self.map_steps)
+        return [each.target for step, within in zip(self.map_steps, parts, strict=True) for each in within or [step]]
+
+    def _within(self, step: Step) -> list[Step]:
+        """The maps that a step does first, if it is a batch of several."""
+        splits = self.batches[step.number] if step.stage == "map" else range(0)
+        return [Step("batched map", each, self.maps[each], 0) for each in splits if len(splits) > 1]
+
+    @cached_property
     def partitions(self) -> list[range]:
         """The hash buckets of each partition."""
-        size = sum(map(self.store.size, self.maps))
-        return shuffle.partitions(self.kernel, size, self.settings.partitions, count_cores())
+        size = sum(map(self.store.size, self.mapped))
+        return shuffle.partitions(self.kernel, size, self.settings.partitions, self.settings.cores)
 
     @cached_property
     def shuffles(self) -> list[str]:
         """The targets of Shuffle."""
         return [
-            shuffle.target(self.kernel, self.store, self.maps, each, self.fingerprints.map) for each in self.partitions
+            shuffle.target(self.kernel, self.store, self.mapped, each, self.fingerprints.map)
+            for each in self.partitions
         ]
 
     @cached_property
     def reduces(self) -> list[str]:
         """The targets of Reduce."""
         return [reduce.target(name, self.fingerprints.reduce) for name in self.shuffles]
+
+
+def _advance_within(advance: Advance, number: int, count: int, share: float) -> None:
+    advance((number + share) / count)

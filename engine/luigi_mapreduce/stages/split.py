@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import xxhash
 
+from luigi_mapreduce.budget import MB
 from luigi_mapreduce.formats.base import Format, Hints
 from luigi_mapreduce.formats.paths import InputFile, folder_columns
 from luigi_mapreduce.formats.pieces import Cutter, Piece, PlannedFile, changed, opened
@@ -24,6 +25,7 @@ from luigi_mapreduce.store.work import Store, Writer
 # Luigi's scheduler is quadratic, so pieces and files are packed once there would be more splits than these.
 MOST_SPLITS = 256
 MOST_FILE_SPLITS = 32
+LARGE_FILE = 8 * MB
 
 Advance = Callable[[float], None]
 
@@ -45,12 +47,12 @@ class Cutting(NamedTuple):
     @property
     def digest(self) -> str:
         """Equal for two cuttings that give a file the same pieces."""
-        return digest(self.fingerprint, self.hints, self.split_size, self.piece_size)
+        return digest(self.fingerprint, self.hints, self.piece_size, min(self.split_size, self.block_size))
 
 
 def target(inputs: list[InputFile], cutting: Cutting) -> str:
     """The plan's name in the store."""
-    return "split-" + digest(cutting.digest, inputs)
+    return "split-" + digest(cutting.digest, cutting.split_size, inputs)
 
 
 def load(store: Store, name: str) -> Plan:
@@ -69,7 +71,7 @@ def make_plan(inputs: list[InputFile], cutting: Cutting, store: Store, advance: 
     settle(file.stamp for file in local)
     known = {InputFile(file.path, file.stamp): file for file in _earlier_files(store, cutting)}
     new = [file for file in inputs if file not in known]
-    cutter = Cutter(cutting.form, cutting.hints, cutting.piece_size, cutting.split_size)
+    cutter = Cutter(cutting.form, cutting.hints, cutting.piece_size, min(cutting.split_size, cutting.block_size))
     folders = folder_columns(file.path for file in inputs)
     total, done = sum(file.stamp.size for file in new) or 1, 0
 
@@ -87,9 +89,7 @@ def make_plan(inputs: list[InputFile], cutting: Cutting, store: Store, advance: 
         if stamp(file.path) != file.stamp:
             raise changed(file.path)
     files = [known[file] for file in inputs]
-    return Plan(
-        cutting.digest, cutting.hints, cutting.piece_size, files, list(_pack(files, cutting.split_size)) or [[]]
-    )
+    return Plan(cutting.digest, cutting.hints, cutting.piece_size, files, list(_pack(files, cutting)) or [[]])
 
 
 def _earlier_files(store: Store, cutting: Cutting) -> Iterator[PlannedFile]:
@@ -99,19 +99,21 @@ def _earlier_files(store: Store, cutting: Cutting) -> Iterator[PlannedFile]:
             yield from plan.files if plan.cut_by == cutting.digest else ()
 
 
-def _pack(files: list[PlannedFile], split_size: int) -> Iterator[Split]:
+def _pack(files: list[PlannedFile], cutting: Cutting) -> Iterator[Split]:
     """A split ends when it is full, or at a file whose name draws the lot, so a new file disturbs only its own.
 
     A large file shares a split with no other.
     """
     total = sum(piece.size for file in files for piece in file.pieces)
-    full = split_size * _power_of_two(total / (MOST_SPLITS * split_size)) * 3 // 4
-    files_in_split = _power_of_two(len(files) / MOST_FILE_SPLITS)
+    aim = cutting.split_size * power_of_two(total / (MOST_SPLITS * cutting.split_size))
+    full = max(aim * 3 // 4, aim - cutting.piece_size // 2)
+    large = min(full // 2, LARGE_FILE * power_of_two(total / (MOST_SPLITS * LARGE_FILE)))
+    files_in_split = power_of_two(len(files) / MOST_FILE_SPLITS)
     held: Split = []
     size = 0
     for file_index, file in enumerate(files):
         draws_lot = xxhash.xxh3_64_intdigest(os.fsencode(file.path)) % files_in_split == 0
-        stands_alone = sum(piece.size for piece in file.pieces) >= full // 2
+        stands_alone = sum(piece.size for piece in file.pieces) >= large
         if stands_alone and held:
             yield held
             held, size = [], 0
@@ -125,5 +127,6 @@ def _pack(files: list[PlannedFile], split_size: int) -> Iterator[Split]:
         yield held
 
 
-def _power_of_two(at_least: float) -> int:
+def power_of_two(at_least: float) -> int:
+    """A size that follows a growing input in few steps."""
     return 1 << max(0, math.ceil(at_least) - 1).bit_length()
