@@ -1,4 +1,4 @@
-"""What a Streaming command names: the files that travel with it, and the programs that stay where they are."""
+"""What a Streaming command depends on: the files that travel with it, the programs that stay, and its environment."""
 
 import os
 import re
@@ -12,7 +12,10 @@ from pathlib import Path
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.paths import absolute
-from luigi_mapreduce.hashing import file_digest
+from luigi_mapreduce.hashing import digest, file_digest
+from luigi_mapreduce.kernels import contract
+from luigi_mapreduce.kernels.contract import Contract
+from luigi_mapreduce.kernels.programs import LOCALE_VARIABLES, MACHINE_VARIABLES, POSITION_VARIABLE
 
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 # In a line for a shell, what follows one of these is a program.
@@ -63,10 +66,6 @@ class Command:
         command._check_line_ends()
         return command
 
-    def installed_digests(self) -> dict[str, str]:
-        """The hash of each installed file, by its path."""
-        return {path: _digest(path) for path in self.installed}
-
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
         """Whether the pattern is in the command, or in a file that it gets or names."""
         paths = (*self.files.values(), *self.installed)
@@ -87,6 +86,36 @@ class Command:
                         f"The script {os.path.basename(path)} has Windows line ends (CRLF), so it cannot run. "
                         "Save it with Unix line ends (LF), as dos2unix does."
                     )
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What all of a job's programs run under."""
+
+    contract: Contract
+    variables: dict[str, str]
+    knows_positions: bool
+
+    @classmethod
+    def of(
+        cls, properties: Mapping[str, str], reducers: int | None, cmdenv: dict[str, str], of_map: Iterable[Command]
+    ) -> "Environment":
+        """`reducers` is --partitions, and `of_map` is what runs in a map task."""
+        properties = contract.with_new_names(properties) | ({contract.REDUCERS: str(reducers)} if reducers else {})
+        locale = {name: os.environ[name] for name in LOCALE_VARIABLES if name in os.environ}
+        return cls(
+            Contract.of(properties),
+            locale | contract.as_variables({contract.REDUCERS: "1"} | properties) | cmdenv,
+            # Otherwise a new file would renumber the splits after it, and they would all be mapped again.
+            knows_positions=any(each.mentions(POSITION_VARIABLE) for each in of_map),
+        )
+
+
+def outside_state(commands: list[Command]) -> dict[str, str]:
+    """The hash of each variable of the caller's that the commands get, and of each installed file that they name."""
+    names = (*LOCALE_VARIABLES, *(MACHINE_VARIABLES if commands else ()))
+    variables = {f"${name}": digest(os.fsencode(os.environ[name])) for name in names if name in os.environ}
+    return variables | {path: _digest(path) for command in commands for path in command.installed}
 
 
 def named_files(entries: Iterable[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import ALWAYS_SHOWN, Counters, summed
@@ -16,14 +16,13 @@ from luigi_mapreduce.dag import command
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hadoop.paths import needs_hadoop
 from luigi_mapreduce.jobs import places
-from luigi_mapreduce.jobs.commands import Command
-from luigi_mapreduce.jobs.mrjob_plan import Plan, Step, read_plan
 from luigi_mapreduce.jobs.options import Option, whole_number
 from luigi_mapreduce.jobs.streaming_job import ContractJob
-from luigi_mapreduce.kernels import contract
-from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.kernels.programs import Filter, Program, Workspace
 from luigi_mapreduce.store.output import COUNTERS
+
+if TYPE_CHECKING:
+    from luigi_mapreduce.jobs.mrjob_plan import Plan
+    from luigi_mapreduce.kernels.base import Kernel
 
 STEPS = "_steps"
 STEPS_OWN_GROUPS = {group for group, _ in ALWAYS_SHOWN}
@@ -36,8 +35,10 @@ def _arguments(text: str) -> str:
 
 
 @lru_cache
-def _plan_in(_command: object, _folder: str, script: str, arguments: str) -> Plan:
+def _plan_in(_command: object, _folder: str, script: str, arguments: str) -> "Plan":
     """A script may be slow to load, so it is asked once in each command."""
+    from luigi_mapreduce.jobs.mrjob_plan import read_plan
+
     return read_plan(script, shlex.split(arguments))
 
 
@@ -49,6 +50,7 @@ class MrJob(ContractJob):
     step = Option[int | None](whole_number(1), None, "Stop after this step. Default: the last.")
 
     def feeders(self) -> list[Any]:
+        """The step before or, for the first, what the job requires."""
         try:
             number = self._number(self._read())
         except RunError:
@@ -56,33 +58,41 @@ class MrJob(ContractJob):
         return [self._earlier(number - 1)] if number > 1 else super().feeders()
 
     def result_path(self) -> str:
-        # A subclass's own target is for the last step.
+        """A subclass's own target is for the last step."""
         return places.default_result(self) if self.step else super().result_path()
 
     def init_local(self) -> None:
+        """Settle this step's filters and their environment."""
+        from luigi_mapreduce.jobs.commands import Command, Environment
+
         plan = self._read()
         self._index = self._number(plan) - 1
         step = plan.steps[self._index]
         self._plan, self._step = replace(plan, steps=[], libraries=[]), step
-        self._map_commands = self._find_commands(plan, step)
+        self._map_commands = step.commands(plan.files, self._cmdenv().get("PATH"))
         self._reduce_command = self._map_commands.pop("reducer", None)
         self._earlier_folder = places.output(self._earlier(self._index)).folder if self._index else None
         if plan.java_formats and self.backend == "hadoop":
             raise RunError(f"MrJob cannot use the Java class {plan.java_formats[0]}. It reads and writes lines.")
-        scripts = Command([], plan.files, [])
-        self._environment = self._environment_for(self.properties(), [scripts, *self._map_commands.values()])
+        of_map = [Command([], plan.files, []), *self._map_commands.values()]
+        self._environment = Environment.of(self.properties(), self.partitions, self._cmdenv(), of_map)
 
     def properties(self) -> dict[str, str]:
+        """The script's jobconf for this step, under --hadoop-properties."""
+        from luigi_mapreduce.kernels.contract import with_new_names
+
         plan = self._read()
-        return plan.steps[self._number(plan) - 1].properties | contract.with_new_names(super().properties())
+        return plan.steps[self._number(plan) - 1].properties | with_new_names(super().properties())
 
     def extra_files(self) -> list[str]:
+        """The script, and all that it asks for."""
         plan = self._read()
-        commands = self._find_commands(plan, plan.steps[self._number(plan) - 1]).values()
+        commands = plan.steps[self._number(plan) - 1].commands(plan.files, None).values()
         named = (path for each in commands for path in each.files.values())
         return sorted({*plan.files.values(), *plan.archives.values(), *named})
 
     def extra_modules(self) -> list[ModuleType]:
+        """mrjob, and what the script imports."""
         plan = self._read()
         names = {"mrjob", *plan.libraries, *(name.partition(".")[0] for name in plan.modules)}
         # From Python 3.12, mrjob needs these in place of modules that the standard library dropped.
@@ -90,19 +100,24 @@ class MrJob(ContractJob):
         return list(map(import_module, sorted(names)))
 
     def earlier_counters(self) -> Counters:
+        """The script's own counters, up to the step before."""
         if not self._earlier_folder:
             return Counters()
         groups = json.loads((self._earlier_folder / COUNTERS).read_bytes())
         return summed([{group: counts for group, counts in groups.items() if group not in STEPS_OWN_GROUPS}])
 
     def notes(self, counters: Counters) -> list[str]:
+        """A word on each Java class that the script names."""
         ignored = [
             f"The Java class {name} was ignored, as mrjob's local runner does." for name in self._plan.java_formats
         ]
         return [*super().notes(counters), *ignored]
 
-    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
+    def kernel(self, typed_rows: bool, budget: Budget) -> "Kernel":
+        """Runs this step."""
+        from luigi_mapreduce.kernels.contract import Contract
         from luigi_mapreduce.kernels.mrjob_step import MrJobKernel, Script, ScriptFilter
+        from luigi_mapreduce.kernels.programs import Filter, Program, Workspace
         from luigi_mapreduce.kernels.streaming import Filters
 
         plan, step, environment = self._plan, self._step, self._environment
@@ -128,16 +143,16 @@ class MrJob(ContractJob):
         script = Script(path, plan.arguments, self._index, workspace(plan.files), plan.search_path)
         filters = Filters(*map(filter_for, Filters._fields))
         asked = replace(environment.contract, mappers=None, least_split=0)
-        is_free = step.reduces_each_key_alone and asked == contract.Contract.of({})
+        is_free = step.reduces_each_key_alone and asked == Contract.of({})
         return MrJobKernel(
             filters, environment.contract, environment.knows_positions, budget, self._index, plan.sorts_values, is_free
         )
 
-    def _read(self) -> Plan:
+    def _read(self) -> "Plan":
         here = command.current()
         return _plan_in(here.id if here else object(), os.getcwd(), self.script, self.script_args)
 
-    def _number(self, plan: Plan) -> int:
+    def _number(self, plan: "Plan") -> int:
         if self.step and self.step > len(plan.steps):
             raise RunError(f"--step {self.step}: {self.script} has only {len(plan.steps)}.")
         return self.step or len(plan.steps)
@@ -153,14 +168,3 @@ class MrJob(ContractJob):
         else:
             folder = os.path.join(places.output(self).folder, STEPS)
         return self.clone(step=number, output_path=f"{folder}/{number}", **changes)  # type: ignore[no-any-return]
-
-    def _find_commands(self, plan: Plan, step: Step) -> dict[str, Command]:
-        """Each role's `*_cmd` or `*_pre_filter`."""
-        commands = {}
-        for role, described in step.filters.items():
-            text = described.get("command") or (
-                "pre_filter" in described and shlex.join(["sh", "-c", described["pre_filter"]])
-            )
-            if text:
-                commands[role] = Command.of(text, plan.files, self._cmdenv().get("PATH"))
-        return commands

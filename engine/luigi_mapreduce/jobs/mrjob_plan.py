@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from shlex import quote
 from typing import Any
 
 from luigi_mapreduce.errors import RunError, explain
 from luigi_mapreduce.hashing import file_digest
-from luigi_mapreduce.jobs.commands import add_file, named_files
+from luigi_mapreduce.jobs.commands import Command, add_file, named_files
 from luigi_mapreduce.kernels import contract
 from luigi_mapreduce.kernels.mrjob_script import forget_modules, is_mrjobs_own, is_overridden, loaded, own_modules
 from luigi_mapreduce.store.modules import UserCode
@@ -33,6 +34,14 @@ class Step:
     properties: dict[str, str]
     opens_files: bool
     reduces_each_key_alone: bool
+
+    def commands(self, files: dict[str, str], search_path: str | None) -> dict[str, Command]:
+        """Each role's `*_cmd` or `*_pre_filter`."""
+        texts = {role: each["command"] for role, each in self.filters.items() if "command" in each}
+        texts |= {
+            role: f"sh -c {quote(each['pre_filter'])}" for role, each in self.filters.items() if "pre_filter" in each
+        }
+        return {role: Command.of(text, files, search_path) for role, text in texts.items()}
 
 
 @dataclass(frozen=True)

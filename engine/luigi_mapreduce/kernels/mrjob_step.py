@@ -37,6 +37,7 @@ class StepLines(RawLines):
     """The lines of the step before. What the user said of the input's form is for the first step alone."""
 
     def hints(self, given: Hints) -> Hints:
+        """None but that the bytes are raw."""
         return super().hints(Hints())
 
 
@@ -199,6 +200,7 @@ class MrJobKernel(StreamingKernel):
             self.group_by, self.result_order, self.default_partitions = ("key",), ("_order",), None
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """A lone reducer runs even on no input."""
         pairs = filter(len, pairs)
         if (first := next(pairs, None)) is not None:
             yield from super().reduce(chain([first], pairs), load)

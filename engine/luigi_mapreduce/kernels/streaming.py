@@ -35,6 +35,7 @@ class RawLines(Lines):
     """Lines of the file's own bytes, unless --encoding asks for them in UTF-8."""
 
     def hints(self, given: Hints) -> Hints:
+        """No decoding by default."""
         return given._replace(encoding=given.encoding or RAW)
 
 
@@ -68,11 +69,13 @@ class StreamingKernel(Kernel):
         return max(super().split_size(input_size), 2 << wanted.bit_length())
 
     def bucket(self, buckets: int) -> pl.Expr:
+        """Hadoop's partitions in their order, spread over the buckets."""
         if self._reducers == 1:
             return super().bucket(buckets)
         return (pl.col("reducer").cast(pl.UInt64) * buckets // self._reducers).cast(pl.UInt32)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """Run a mapper on each file, and one combiner on all that they print."""
         counters = tally.counters
         blocks = iter(blocks)
         # A mapper runs even on no input.
@@ -84,6 +87,7 @@ class StreamingKernel(Kernel):
         return frames.batches(_counted(pairs, counters, names.REDUCE_INPUT), self.budget.groups)
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """Run a reducer on each of Hadoop's partitions that has any pairs."""
         if self.filters.reducer is None:
             yield from (as_rows(joined(frame["line"])) for frame in pairs if frame.height)
             return
@@ -91,16 +95,20 @@ class StreamingKernel(Kernel):
             yield from self._reduce(self.filters.reducer, map(itemgetter(1), own), load.counters, Task(False, number))
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        """The fields that choose the reducer, with commas between."""
         group = KEY
         if self.contract.partitioner:
             group = self.contract.partitioner[0].of(KEY, self.contract.field_separator).fill_null("")
         return pl.Series(list(map(_key_text, pairs.select(group).to_series())), dtype=pl.String)
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Those fields, and the rest of the line."""
         for text, line in zip(self.key_text(pairs), map(_readable, pairs["line"]), strict=True):
             yield text, excerpt(line[len(text) + 1 :], 80)
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        """A program does not say which line made what, so it is run on halves until one line is left."""
+
         def search(first: int, lines: list[bytes]) -> Iterator[tuple[int, list[tuple[str, str]]]]:
             mapped = self._map_file(iter([Block([b"".join(lines)], file=block.file)]), Counters())
             kept = [pairs if key is None else pairs.filter(self.key_text(pairs) == key) for pairs in mapped]

@@ -21,9 +21,11 @@ class WriterKernel(RecordKernel):
     group_by = result_order = ()
 
     def finish(self, result: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
+        """What the writer printed is final."""
         return result()
 
     def finishes_apart(self, shapes: Sequence[set[str]]) -> bool:
+        """There is nothing to finish."""
         return True
 
     def _copy(self, counters: Counters) -> Any:
