@@ -16,7 +16,8 @@ from xml.etree import ElementInclude, ElementTree
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hadoop.paths import command_lines, split_host
 
-LISTED = re.compile(r"([-d])\S{9,10} +\S+ +\S+ +.*? +(\d+) (\d{4}-\d\d-\d\d \d\d:\d\d) (.+)")
+# An object store may leave the owner and the group blank.
+LISTED = re.compile(r"([-d])\S{9,10} .*? (\d+) (\d{4}-\d\d-\d\d \d\d:\d\d) (.+)")
 JAR_PLACES = ("share/hadoop/tools/lib", "libexec/share/hadoop/tools/lib", "../hadoop-mapreduce")
 SHOWN_LOG_LINES = 15
 MISSING, EXISTS = "No such file|does not exist", "File exists"

@@ -30,7 +30,7 @@ from luigi_mapreduce.hadoop.wire import File, Group, Remark, Spec
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.kernels.base import Kernel
 
-HEAD = SURVEYED + 2 * MB
+HEAD, LAST_PIECE = SURVEYED + 2 * MB, MB
 LENGTH_SIZE = 8
 
 
@@ -150,7 +150,9 @@ class GroupReader:
     def _pieces_of(self, file: File, source: Source, start: int, lines: int, has_end: bool) -> Iterator[_Text]:
         while source.has_more():
             data = b"".join(source.piece(self._kernel.budget.block))
-            if has_end and not source.has_more():
+            # All the rows that the end's verdict may bear on go in the last piece.
+            if has_end and len(source.records.peek(LAST_PIECE)) < LAST_PIECE:
+                data += source.records.take(LAST_PIECE)
                 source.finish(file.path)
             yield _Text(data, source.layout, file, self._add_piece(file, start, lines), self._part_of(file))
             lines += count_line_ends([data])
