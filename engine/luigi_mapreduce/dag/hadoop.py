@@ -175,6 +175,8 @@ class Packer:
     def review(self, found: reads.Reads) -> bool:
         """Whether the nodes lacked something that is now to be shipped. Otherwise their reads are made to hold here."""
         self._submissions += 1
+        for key in list(found):
+            found[self._unlinked(key)] = found.pop(key)
         # A node has its own packages and modules, and may have its own value of a variable such as HOME.
         for key in [key for key in found if _is_nodes_own(key, found[key])]:
             del found[key]
@@ -194,6 +196,14 @@ class Packer:
         self._wanted |= lacking
         say(f"The job reads {', '.join(map(reads.label, sorted(lacking)[:5]))}. Shipping that too.", error=True)
         return True
+
+    def _unlinked(self, key: str) -> str:
+        """A node opens a side file by the name that `extra_files()` gave it. Here it has only its own."""
+        kind, name = reads.kind_of(key), Path(reads.name_of(key))
+        for path, link in self.assignment.links if kind in PATH_KINDS else ():
+            if name.is_relative_to(link):
+                return f"{kind}:{Path(path, name.relative_to(link))}"
+        return key
 
 
 @dataclass
