@@ -47,10 +47,12 @@ class AverageScore(ScoreOptions, FrameTask):
 
     @property
     def key(self) -> tuple[str, ...]:  # type: ignore[override]
+        """What the scores are averaged by."""
         return tuple(self.by.split(","))
 
     @property
     def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The key, the average, and any statistics."""
         return (*self.key, "average", *STATISTICS * self.has_stats, *["pass_rate"] * (self.pass_mark is not None))
 
     @property
@@ -60,16 +62,19 @@ class AverageScore(ScoreOptions, FrameTask):
 
     @property
     def input_format(self) -> ScoreSheet:
+        """Namesakes matter only where names are averaged."""
         choices = self.choices(*["course"] * ("course" in self.key), "name", "score", *self.key)
         return ScoreSheet(choices._replace(tells_students_apart="name" in self.key))
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Each score, as the totals of one."""
         more = {"lowest": score, "highest": score} if self.has_stats else {}
         if self.pass_mark is not None:
             more["passed"] = (score >= self.pass_mark).cast(pl.Int64)
         return rows.select(*self.key, student_id, sum=score, count=pl.lit(1, pl.Int64), **more)
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        """The totals of each key. IDs stay apart, for the reducer to compare."""
         return pairs.group_by(*self.key, student_id).agg(self.totals())
 
     def totals(self) -> list[pl.Expr]:
@@ -79,10 +84,12 @@ class AverageScore(ScoreOptions, FrameTask):
 
     @property
     def from_totals(self) -> Any:
+        """The compiled sum gives all that a plain average needs."""
         is_plain = self.key == ("name",) and not self.has_stats
         return (lambda totals: totals.rename({"key": "name"})) if is_plain else None
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        """The exact average, and any statistics."""
         refuse_namesakes(pairs)
         # Whole numbers keep this exact: a score counts in units of 10^-18.
         total = pl.col("sum").to_physical()
@@ -101,6 +108,7 @@ class AverageScore(ScoreOptions, FrameTask):
         return (lambda result: result.with_columns(rank)) if self.has_stats else None
 
     def chart(self, result: pl.LazyFrame) -> Chart:
+        """How many students fall in each band, or the highest averages of any other key."""
         average = pl.col("average").cast(pl.Float64)
         if self.key != ("name",):
             best = result.select(pl.concat_str(self.key, separator=" "), average).sort(

@@ -29,9 +29,11 @@ class Cards(Table):
     dialects = (Dialect("dash, comma, colon or space", "-–—－,，:：;| \t\u3000\xa0", runs=True),)
 
     def advice(self, names: Sequence[str]) -> str:
+        """The one layout that is read."""
         return "MissingCards reads one card a line, as in Club-11."
 
     def select(self, cells: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
+        """Without a last line that counts the cards."""
         rows = super().select(cells, block, tally)
         totals = [each for each in rows["suit"].unique() if each.lower() in ("total", "count", "合计", "总计")]
         cards = rows.filter(~suit.is_in(totals)) if totals else rows
@@ -58,9 +60,11 @@ class MissingCards(FrameTask):
     )
 
     def fault(self) -> pl.Expr:
+        """A rank that no deck has."""
         return pl.when((rank != rank.floor()) | ~rank.is_between(1, 13)).then(pl.lit("a rank is from 1 to 13"))
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Each card that is checked, under its suit."""
         cards = rows.select(spelling=suit, rank=rank.cast(pl.Int8))
         # Every suit also goes on without a rank, or one that has only low cards would never be missed.
         named = pl.LazyFrame({"spelling": self.suits.replace("，", ",").split(",")}).select(spelling.str.strip_chars())
@@ -71,6 +75,7 @@ class MissingCards(FrameTask):
         return pairs.with_columns(suit=folded.str.replace(r"(club|diamond|heart|spade)s?\.?$", "$1"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        """The ranks that a suit lacks, if it lacks any."""
         # Of Club, CLUB and club, the first is shown.
         shown = spelling.sort_by(spelling != spelling.str.to_titlecase(), spelling).first()
         wanted = pl.int_ranges(self.min_rank, 14, dtype=pl.Int8)
@@ -80,6 +85,7 @@ class MissingCards(FrameTask):
         return lacking.with_columns(missing="_missing") if self.show_cards else lacking
 
     def notes(self, counters: Counters) -> list[str]:
+        """Warn of more or fewer suits than four."""
         seen = counters["Map-Reduce Framework", "Reduce input groups"]
         if seen > 4:
             return [f"{seen} suits appear, where a deck has four. One may be misspelt, or a title."]
@@ -88,6 +94,7 @@ class MissingCards(FrameTask):
         return [f"Only {seen} of four suits appear. To have an absent suit reported, name all four with --suits."]
 
     def chart(self, result: pl.LazyFrame) -> Chart:
+        """A grid of the cards that are there and missing."""
         faces = {1: "A", 11: "J", 12: "Q", 13: "K"}
         grid = [
             (name, [(faces.get(each, str(each)), each not in missing) for each in range(self.min_rank, 14)])

@@ -48,11 +48,12 @@ class Line(NamedTuple):
 
 
 class Match(NamedTuple):
-    """The chance that a student's row would look as much like a footer. `is_odd` if no student has such a number."""
+    """A statistic of so many `rows`, and the chance that a student's is too. `is_odd` if none has such a number."""
 
     chance: float
     statistic: str = ""
     is_odd: bool = False
+    rows: int = 0
 
     @property
     def counts_all(self) -> bool:
@@ -80,14 +81,20 @@ def match(line: Line, above: Sequence[Line]) -> Match | None:
             if any(row.marks == line.marks for row in above):  # Two students may well have the same marks.
                 chance = max(chance, UNLIKELY / 2)
             is_odd = any(n > max(100, *rest) or (n % 1 and not any(x % 1 for x in rest)) for n, rest in agreeing)
-            found.append(Match(min(chance, 1), name, is_odd))
+            varies = any(min(others) < max(others) for _, others in agreeing)
+            found.append(Match(min(chance, 0.5 if varies else 1), name, is_odd, len(above)))
     return min(found, key=lambda each: each.chance / (2 if each.counts_all else 1), default=None)
 
 
 def _chance(number: float, others: Sequence[float]) -> float:
     if len(others) > 2 and is_beyond(number, others):
         return 1e-9
-    return (others.count(number) + 1) / (len(others) + max(others) - min(others) + 1)
+    spread = max(others) - min(others)
+    if (
+        spread <= 6 and not number % 1 and number <= max(others)
+    ):  # On so short a scale, nearly every mark is some statistic.
+        return 1
+    return (others.count(number) + 1) / (len(others) + spread + 1)
 
 
 class Footers:
@@ -163,6 +170,8 @@ class Footers:
         is_labelled = may_be_total(line.name) and self._is_new(line)
         is_open = self._is_new(line) or (line.has_label_beside and not self._choices.keeps(line.name))
         is_sure = self._is_skipped(line) or (line.is_summary and not self._choices.keeps(line.name, line.course))
+        if line.course in self._labels:
+            bases = [[each for each in base if each.course == line.course] for base in bases]
         found = min(filter(None, (match(line, base) for base in bases if is_open or is_sure)), default=None)
         if is_sure or (is_labelled and is_total(line.name) and (found or self._is_full_marks(line))):
             return (found or Match(0))._replace(chance=0)
@@ -182,7 +191,7 @@ class Footers:
         odds = 1 if is_last or is_labelled else len(self._lines)
         together = math.prod({each.statistic or at: each.chance for at, each in enumerate(run)}.values()) * odds
         # Of two students, a third is too often the mean.
-        is_few = len(self.students) - self._start < 3 and not (is_labelled or first.chance == 0 or not line.name)
+        is_few = first.rows < 3 and not (is_labelled or first.chance == 0 or not line.name)
         if is_few or together >= RULED_OUT:
             if self._is_doubtful(line, first, is_last and not is_few, together) and (
                 len(self.students) > 1 or not first.statistic
@@ -220,11 +229,13 @@ class Footers:
         """Whether a match that chance may explain should yet stop the run. A list with no header seldom has footers."""
         if not found.statistic or (found.is_odd and found.statistic == "sum" and (is_last or bool(self._sheet.header))):
             return True
-        if may_be_total(line.name) or line.has_label_beside or self._is_unlike(line):
+        if may_be_total(line.name) or line.has_label_beside:
             return is_last or (found.counts_all and bool(self._sheet.header))
-        is_mean = found.counts_all and len(self.students) - self._start <= LONG_LIST
+        if is_last and self._is_unlike(line):
+            return True
+        is_mean = found.counts_all and found.rows <= LONG_LIST and (together < 0.5 or len(line.marks) == 1)
         is_telling = together < UNLIKELY / 2 or (is_last and (is_mean or together < UNLIKELY))
-        has_grounds = bool(self._sheet.header) and len(self.students) - self._start > 2 and not line.is_complete
+        has_grounds = bool(self._sheet.header) and found.rows > 2 and not line.is_complete
         return (is_telling and has_grounds) or (found.is_odd and found.counts_all and line is self._lines[-1])
 
     def _check_unmatched(self, rows: Sequence[Line], matches: Sequence[Match | None]) -> None:

@@ -75,6 +75,7 @@ def known_headings(cells: Sequence[str], named: Collection[str] = ()) -> int:
     kinds = set(map(kind_of, known))
     # Rows such as `Mark,B`, `math,Mark,9o` and `# note` hold known words too.
     is_doubtful = known == list(cells[:1]) or cells[0] == "#" or any(cell[:1].isdecimal() for cell in cells)
+    is_doubtful |= len(known) == 1 and kinds == {"subject"}
     if sum(map(bool, cells)) < 2 or (is_doubtful and not kinds & {*NAMING, None}):
         return 0
     # Headings may be numbers, as in `name,1,2,3`, but a student called Name has one score.
@@ -121,7 +122,7 @@ def is_one_header(upper: Sequence[str], lower: Sequence[str]) -> bool:
     if any(map(is_mark, filter(None, (*upper, *lower)))) or min(sum(map(bool, upper)), sum(map(bool, lower))) < 2:
         return bool(not lower[0] and any(lower) and known_headings(upper) and all(map(kind_of, filter(None, lower))))
     fills_gap = any(below and not above for above, below in zip(upper[1:], lower[1:], strict=False))
-    are_known = known_headings(upper) and known_headings(lower) and len(upper) == len(lower)
+    are_known = known_headings(upper) and len(upper) == len(lower) and {*map(kind_of, lower)} & {*NAMING}
     return bool(are_known or (fills_gap and (lower[0] in ("", upper[0]) or not upper[0])))
 
 

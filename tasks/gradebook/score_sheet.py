@@ -37,6 +37,7 @@ class ScoreSheet(Table):
         self.choices = choices
 
     def lay_out(self, head: Head) -> tuple[Layout, int]:
+        """Judge every row, unless the file is regular at both ends or too large."""
         is_long = not head.is_whole or head.data.count(b"\n", 0, 64 * END_BYTES) > LONG_LIST
         regular = self._regular(head) if is_long else None
         if not head.is_whole:
@@ -58,6 +59,7 @@ class ScoreSheet(Table):
         return None
 
     def review(self, layout: Layout | None, tail: bytes, name: str) -> Layout | None:
+        """Skip the footers of a file that was too large to judge, or stop at a row that may be one."""
         if not (layout and SEEN_IN_PART in layout.facts and (rows := last_rows(layout, self.choices, tail))):
             return layout
         for row in rows:
@@ -80,29 +82,36 @@ class ScoreSheet(Table):
         return replace(layout, header=tuple(schema))
 
     def find_header(self, rows: Sequence[list[str]]) -> int | None:
+        """By known headings, or else as the text above the numbers."""
         named = (part for each in self.choices.columns.values() for part in (each, *re.split("[,，]", each)))
         return find_header(rows, {fold(each) for each in named if not each.isdecimal()} - {""})
 
     def has_value(self, cells: Sequence[str]) -> bool:
+        """Whether a row has a score, or a mark of absence."""
         return any(value(cell) is not None for cell in reversed(cells)) or super().has_value(cells)
 
     def is_label(self, text: str) -> bool:
+        """Headings such as `Class` open a title too."""
         return is_label(text)
 
     def is_aside(self, layout: Layout, cells: Sequence[str]) -> bool:
+        """Notes are, and so are footers that hold no scores."""
         label = next(filter(None, cells), "")
         has_name = layout.fits(cells) and any(cells[at] not in ("", label) for at in dict(layout.fields)["name"])
         is_footer = self.choices.skips(label) or (is_total(label) and not (has_name or self.choices.keeps(label)))
         return is_footer or (bool(layout.header) and is_note(cells)) or super().is_aside(layout, cells)
 
     def is_other_header(self, cells: Sequence[str]) -> bool:
+        """Two known headings make one."""
         return known_headings(cells) > 1 and not is_label(cells[0])
 
     def advice(self, names: Sequence[str]) -> str:
+        """The flags that name these columns."""
         flags = " ".join(f"--{name}-column N" for name in names if name in ("name", "course", "score"))
         return f"Say which column is what, by heading or by position from 1: {flags}."
 
     def select(self, cells: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
+        """A row for each score. A name of several columns is joined."""
         assert block.layout
         fields, header = dict(block.layout.fields), block.layout.header
         for at in fields.pop("_empty", ()):
@@ -128,9 +137,11 @@ class ScoreSheet(Table):
         return rows
 
     def plain_separator(self, layout: Layout | None) -> str | None:
+        """None if some names are to be skipped."""
         return None if self.choices.skip_names else super().plain_separator(layout)
 
     def headings(self, layouts: Iterable[Layout | None]) -> Mapping[str, str]:
+        """Those of the first file that has a header."""
         layout = next((each for each in layouts if each and each.header), None)
         own = {name: " ".join(layout.header[at] for at in at_).strip() for name, at_ in layout.fields} if layout else {}
         own = {name: text for name, text in own.items() if text and (name != "score" or own.get("course"))}
@@ -138,9 +149,11 @@ class ScoreSheet(Table):
         return ours | own | {"names": own.get("name", "names")}
 
     def notes(self, layouts: Iterable[Layout | None]) -> list[str]:
+        """Courses and names that a list of ties kept apart by their spelling."""
         return spellings(text for each in layouts if each for fact, text in each.facts if fact == "spelling")
 
     def result_notes(self, rows: pl.LazyFrame) -> list[str]:
+        """Keys of the result that differ only by case or width."""
         if self.choices.lists_ties:
             return []
         keys = rows.select(pl.col(pl.String)).head(100_000).collect()  # A longer list is no school's.

@@ -85,9 +85,10 @@ def test_a_file_may_show_its_encoding_only_far_down():
         ("张三\n李四\n".encode("gbk") * 100 + b"\xd5,1\n", "a.txt:201: the bytes d5 are not GBK"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)) * 4, "binary"),
         (b"abc\n" * 5000 + b"\0\0\0", "a.txt:5001: a zero byte"),
+        (b"name,note\namy\0,late\nbob,x\n", "a.txt:2: a zero byte"),
         (b"PK\x03\x04abc", "zip archive"),
     ],
-    ids=["stray byte", "cut letter", "cut GBK letter", "image", "zeroed end", "zip"],
+    ids=["stray byte", "cut letter", "cut GBK letter", "image", "zeroed end", "one zero", "zip"],
 )
 def test_what_is_not_text_is_refused_with_its_line(data, words, capsys):
     assert words in fails(WordCount, data, capsys)

@@ -120,6 +120,18 @@ def test_when_unsure_the_columns_are_listed_and_nothing_is_offered(text):
     assert "--score-column HEADING" in said and ": 80, 30, 71" in said
 
 
+def test_a_first_row_with_a_subject_and_no_number_is_no_half_of_the_header():
+    assert read(SCORES, "Name,Subject,Score\nAmy,Math,NaN\nBob,Math,80\n").rejected == {
+        2: "the score 'NaN' is not a number"
+    }
+
+
+def test_one_students_courses_are_no_footers_of_the_others():
+    marks = {"Amy": (85, 80, 90), "Bob": (85, "", 90), "Cat": (85, 80, 90)}
+    rows = (f"{name},{course},{mark}\n" for name in marks for course, mark in zip("xyz", marks[name], strict=True))
+    assert names("Name,Subject,Score\n" + "".join(rows)) == STUDENTS
+
+
 def test_a_column_of_numbers_is_no_course():
     said = refusal(SameScore().input_format, "姓名,科目,成绩\n甲,30,80\n乙,31,80\n")
     assert "科目: 30, 31" in said and "--course-column" in said

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from reading_kit import read, read_at, refusal, succeeds
 
 from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, Tally
 from luigi_mapreduce.formats.source import Source
 from tasks import FrameTask, JsonLines, Lines, MapReduceTask, Number, Table, Text
 
@@ -42,6 +42,7 @@ def test_a_table_with_no_columns_named_is_text_under_its_header(text, rows):
         ('"legs"\t"wings"\n"ant"\t6\t0\n', [{"": "ant", "legs": "6", "wings": "0"}]),
         ("full name\nAmy Lee\n\nBob Ray\n", [{"full name": "Amy Lee"}, {"full name": "Bob Ray"}]),
         ('id,note\r\n1,"a\rb"\r\n2,"a\r\n"\r\n', [{"id": "1", "note": "a\rb"}, {"id": "2", "note": "a\r\n"}]),
+        ("_line,b\n7,8\n", [{"_line": "7", "b": "8"}]),
         ("a,,c\n1,2,\n", [{"a": "1", "column_2": "2", "c": ""}]),
     ],
 )
@@ -90,7 +91,7 @@ def test_json_lines():
 def test_a_frame_of_json_lines_rejects_what_does_not_fit(bad):
     tally = Tally()
     frame = JsonLines(n=pl.Int64).frame(Block([f'{{"n": 1}}\n{bad}\n\n{{"n": 2, "m": 0}}\n{{}}\n'.encode()]), tally)
-    assert frame.rows(named=True) == [{"n": 1, "_line": 0}, {"n": 2, "_line": 3}, {"n": None, "_line": 4}]
+    assert frame.rows(named=True) == [{"n": n, LINE_INDEX: line} for n, line in [(1, 0), (2, 3), (None, 4)]]
     assert [each.place.line for each in tally.rejections] == [1]
 
 

@@ -17,7 +17,7 @@ from luigi_mapreduce.formats.dialect import Dialect
 from luigi_mapreduce.formats.records import Records, count_line_ends, with_line_feeds
 from luigi_mapreduce.formats.text import damage
 
-LINE_INDEX = "_line"
+LINE_INDEX = "_line index"
 LINES_AT_ONCE = 64 * KB
 SKIPPED = INPUT, "Rows skipped"
 KEPT_TEXT = 10_000
@@ -153,11 +153,14 @@ class Block:
 
 
 class Rejection(NamedTuple):
+    """A bad record."""
+
     place: Place
     reason: str
     text: str
 
     def at(self, where: str) -> str:
+        """For a message, given its file and line."""
         return f"{where}: {self.reason}: {excerpt(self.text)}"
 
 

@@ -42,9 +42,11 @@ class Table(Format):
 
     @property
     def keeps_types(self) -> bool:
+        """Only with no columns named, since each of those has a type of its own."""
         return not self.columns
 
     def survey(self, records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout, int]:
+        """Find the dialects that the file may be in, and leave the rest to `lay_out`."""
         size = SURVEYED if self.sees_whole_file else SAMPLE
         data = records.peek(size)
         if MARKUP.match(top := data[:SAMPLE]):
@@ -60,6 +62,7 @@ class Table(Format):
         return self.lay_out(Head(name, data, len(data) < size, dialects, is_sheet, hints.skip_rows + 1))
 
     def survey_frame(self, rows: pl.LazyFrame, name: str) -> Layout:
+        """A typed file's columns are found by name, and nothing is read."""
         header = rows.collect_schema().names()
         head = Head(name, b"", False, [TAB], is_sheet=True)
         fields = self._by_heading(head, header) if self.columns else {each: (at,) for at, each in enumerate(header)}
@@ -145,6 +148,7 @@ class Table(Format):
         return text.endswith((":", "："))
 
     def describe(self, layout: Layout | None) -> str:
+        """The separator, and where each column was found."""
         assert layout
         said = [] if layout.is_sheet else [f"separated by {layout.dialect.name}"]
         for name, positions in layout.fields if self.columns else ():
@@ -155,6 +159,7 @@ class Table(Format):
         return "; ".join([*said, *([] if self.columns else [", ".join(layout.header)]), *layout.notes])
 
     def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+        """Every cell is read vectorised. Only the few odd rows are looked at one by one."""
         layout = block.layout
         assert layout
         cells = self._cells(block, layout, tally)
@@ -191,6 +196,7 @@ class Table(Format):
         return cells.select(LINE_INDEX, *(column.alias(name) for name, column in fields.items()))
 
     def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, dict[str, Any]]]:
+        """A dict for each row."""
         rows = block.frame.collect() if block.frame is not None and self.keeps_types else self.frame(block, tally)
         rows = rows.sort(LINE_INDEX, maintain_order=True)
         return zip(rows[LINE_INDEX], rows.drop(LINE_INDEX).iter_rows(named=True), strict=True)

@@ -132,8 +132,9 @@ def _wide_encoding(head: bytes) -> str:
         return "utf-16"
     encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
     text = head[: 8 * KB].decode(encoding, errors="ignore")
+    is_text = re.search(r"[\t\n\r ,]", text) and not re.search(r"[\0-\x08]", text)
     # Anything else is left to be refused for its zero byte.
-    return encoding if re.search(r"[\t\n\r ,]", text) and not re.search(r"[\0-\x08]", text) else "utf-8"
+    return encoding if is_text and 2 * text.count("\n") >= head.count(b"\n", 0, 8 * KB) else "utf-8"
 
 
 def _is_mostly_utf8(lines: list[bytes]) -> bool:
