@@ -95,17 +95,17 @@ class AverageScore(ScoreOptions, FrameTask):
         total = pl.col("sum").to_physical()
         columns = {"average": quotient(total, self.decimals or 0, rounds=self.decimals is not None)}
         if self.has_stats:
-            columns |= {name: pl.col(name) for name in STATISTICS[:-1]} | {"rank": total // count}
+            columns |= {name: pl.col(name) for name in STATISTICS[:-1]} | {"_unrounded": total // count}
         if self.pass_mark is not None:
             columns["pass_rate"] = quotient(pl.col("passed").cast(pl.Int128) * 10**18 * 100, self.decimals or 1)
         return pairs.group_by(self.key).agg(self.totals()).select(*self.key, **columns)
 
     @property
     def finish(self) -> Any:
-        """A rank needs every row. Until here its column holds the unrounded average."""
-        rank = pl.col("rank").rank("min", descending=True).cast(pl.Int64)
+        """A rank needs every row."""
+        rank = pl.col("_unrounded").rank("min", descending=True).cast(pl.Int64)
         rank = rank.over("course") if "course" in self.key and self.key[1:] else rank
-        return (lambda result: result.with_columns(rank)) if self.has_stats else None
+        return (lambda result: result.with_columns(rank=rank).select(self.columns)) if self.has_stats else None
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         """How many students fall in each band, or the highest averages of any other key."""

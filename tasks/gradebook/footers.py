@@ -135,7 +135,11 @@ class Footers:
         if not self._is_new(line):
             return False
         last = min(at + MOST_FOOTERS, len(lines) - 1)
-        if not at or last == len(lines) - 1 or lines[last].entry.section != line.entry.section:
+        if (
+            not at
+            or (last == len(lines) - 1 and self._sheet.is_whole)
+            or lines[last].entry.section != line.entry.section
+        ):
             return True
         total, mean = self._total, self._total / max(1, self._count)
         ahead = [number for each in lines[at : at + 4] if (number := value(each.marks[0])) is not None]

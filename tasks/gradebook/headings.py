@@ -119,11 +119,13 @@ def _text_above_numbers(rows: Sequence[list[str]]) -> int | None:
 
 def is_one_header(upper: Sequence[str], lower: Sequence[str]) -> bool:
     """Whether two rows are halves of one header, in which a heading spans several that stand below it."""
-    if any(map(is_mark, filter(None, (*upper, *lower)))) or min(sum(map(bool, upper)), sum(map(bool, lower))) < 2:
-        return bool(not lower[0] and any(lower) and known_headings(upper) and all(map(kind_of, filter(None, lower))))
+    if any(map(is_mark, filter(None, (*upper, *lower)))) or sum(map(bool, upper)) < 2:
+        return False
+    kinds = {kind_of(cell) for cell in lower if cell}
+    is_known = bool(kinds & {*NAMING}) or not (lower[0] or None in kinds)
     fills_gap = any(below and not above for above, below in zip(upper[1:], lower[1:], strict=False))
-    are_known = known_headings(upper) and len(upper) == len(lower) and {*map(kind_of, lower)} & {*NAMING}
-    return bool(are_known or (fills_gap and (lower[0] in ("", upper[0]) or not upper[0])))
+    shares_corner = lower[0] in ("", upper[0]) or not upper[0]
+    return (fills_gap and shares_corner) or (is_known and len(upper) == len(lower) and known_headings(upper) > 0)
 
 
 def whole_header(upper: Sequence[str], lower: Sequence[str]) -> list[str]:

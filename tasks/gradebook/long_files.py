@@ -1,16 +1,17 @@
 """Sparing a long, regular file the judging of every row. Titles come first and footers last, so its ends tell."""
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from luigi_mapreduce import Head, Layout
-from tasks.gradebook.cells import is_total, may_be_total, value
-from tasks.gradebook.footers import MOST_FOOTERS, is_beyond
+from tasks.gradebook.cells import TOTALS, TOTALS_OR_NAMES, is_total, may_be_total, value
+from tasks.gradebook.footers import LONG_LIST, MOST_FOOTERS, STATISTICS, is_beyond
 from tasks.gradebook.headings import kind_of
-from tasks.gradebook.sheet import Choices
+from tasks.gradebook.sheet import TITLE_WORDS, Choices
 
-FIRST_ROWS, END_BYTES = 50, 1024
-BARE_ROW = re.compile(r"[^\W\d]\w*+([ ,\t])(?:[^\W\d]\w*+\1)?(\d{1,3})\r?\n")
+FIRST_ROWS, END_BYTES = 50, 512
+LABELS = TOTALS | TOTALS_OR_NAMES | TITLE_WORDS
 
 
 class LastRow(NamedTuple):
@@ -21,19 +22,37 @@ class LastRow(NamedTuple):
     is_sure: bool
 
 
-def bare_list(head: Head, choices: Choices) -> Layout | None:
-    """The job's own layout, with no header. Such files come by the thousand, so one pattern knows them."""
-    lines = head.data[:END_BYTES].decode(errors="replace").splitlines(keepends=True)[:-1]
-    first = BARE_ROW.fullmatch(lines[0]) if lines and not any(choices.columns.values()) else None
-    if not first:
+def plain_list(head: Head, choices: Choices) -> Layout | None:
+    """The job's own layout, with nothing to judge at either end. Such files come by the thousand, so it is quick."""
+    is_short = head.is_whole and len(head.data) <= 8 * END_BYTES
+    top = head.data if is_short else head.data[:END_BYTES].rpartition(b"\n")[0] + b"\n"
+    end = head.data[-END_BYTES:].partition(b"\n")[2] if head.is_whole and not is_short else b""
+    text, roles = (top + end).decode(errors="replace"), tuple(choices.columns)
+    dialect = next((each for each in head.dialects if any(mark in text for mark in each.separators)), None)
+    if not dialect or any(choices.columns.values()) or choices.skip_names or (is_short and choices.lists_ties):
         return None
-    separator, width, name = first[1], len(choices.columns), lines[0].split(first[1])[-2]
-    may_be_title = int(first[2]) <= 20 or kind_of(name) or may_be_total(name)
-    dialects = [each for each in head.dialects if separator in each.separators]
-    if may_be_title or not dialects or not all(line.count(separator) == width - 1 for line in lines):
+    first, _, rest = text.partition("\n")
+    header = tuple(dialect.cells(first.strip()))
+    header = header if tuple(map(kind_of, header)) == roles and head.data.count(b"\n") > 2 * LONG_LIST else ()
+    rows = _plain_rows(dialect.separator, len(roles)).findall(rest if header else text)
+    if not rows or len(rows) + bool(header) != text.count("\n") or not text.endswith("\n"):
         return None
-    fields = tuple((role, (at,)) for at, role in enumerate(choices.columns))
-    return Layout(dialects[0], (), width, fields, width) if all(map(BARE_ROW.fullmatch, lines)) else None
+    names, numbers = [name for name, _ in rows], [int(number) for _, number in rows]
+    has_label = not LABELS.isdisjoint(map(str.lower, names)) or any(map(is_total, () if text.isascii() else names))
+    may_be_title = numbers[0] <= 12 and min(numbers[1:21], default=0) >= 30
+    may_be_footer = (
+        is_short and numbers[1:] and any(abs(each(numbers[:-1]) - numbers[-1]) <= 0.5 for each in STATISTICS.values())
+    )
+    if has_label or may_be_title or may_be_footer or max(numbers) > 150 or kind_of(names[0]):
+        return None
+    return Layout(dialect, header, len(roles), tuple((role, (at,)) for at, role in enumerate(roles)), len(roles))
+
+
+@cache
+def _plain_rows(separator: str, width: int) -> re.Pattern[str]:
+    """Finds the name and the score of each line that is words and then a small whole number."""
+    word, gap = r"[^\W\d][^\W_]*+", re.escape(separator)
+    return re.compile(rf"^(?:{word}{gap}){{{width - 2}}}({word}){gap}([0-9]{{1,3}})\r?\n", re.MULTILINE)
 
 
 def last_rows(layout: Layout, choices: Choices, tail: bytes, whole: bytes = b"") -> list[LastRow]:

@@ -16,7 +16,7 @@ from tasks.gradebook import words
 from tasks.gradebook.cells import PADDED_NAME, SCORE, is_note, is_total, value
 from tasks.gradebook.footers import LONG_LIST
 from tasks.gradebook.headings import find_header, is_label, known_headings
-from tasks.gradebook.long_files import END_BYTES, FIRST_ROWS, bare_list, last_rows
+from tasks.gradebook.long_files import END_BYTES, FIRST_ROWS, last_rows, plain_list
 from tasks.gradebook.namesakes import listed, spellings
 from tasks.gradebook.sheet import Choices, either
 from tasks.gradebook.verdict import Verdict
@@ -38,21 +38,19 @@ class ScoreSheet(Table):
 
     def lay_out(self, head: Head) -> tuple[Layout, int]:
         """Judge every row, unless the file is regular at both ends or too large."""
-        is_long = not head.is_whole or head.data.count(b"\n", 0, 64 * END_BYTES) > LONG_LIST
-        regular = self._regular(head) if is_long else None
+        plain = plain_list(head, self.choices)
+        regular = (plain, int(bool(plain.header))) if plain else self._regular(head)
         if not head.is_whole:
             layout, above = regular or Verdict(self, self.choices, head, JUDGED_ROWS).layout()
             return replace(layout, facts=(*layout.facts, SEEN_IN_PART)), above
-        if regular and not last_rows(
-            regular[0], self.choices, head.data[-END_BYTES // 2 * regular[0].width :], head.data
-        ):
+        if regular and (plain or not last_rows(regular[0], self.choices, head.data[-4 * END_BYTES :], head.data)):
             return regular
         return Verdict(self, self.choices, head).layout()
 
     def _regular(self, head: Head) -> tuple[Layout, int] | None:
-        """The layout that the first rows give, if no others could change it."""
-        if layout := bare_list(head, self.choices):
-            return layout, 0
+        """The layout that the first rows of a long file give, if no others could change it."""
+        if head.is_whole and head.data.count(b"\n") <= 2 * LONG_LIST:
+            return None
         with suppress(RunError):  # More rows may settle it.
             verdict = Verdict(self, self.choices, head, FIRST_ROWS)
             return verdict.layout() if verdict.is_settled else None

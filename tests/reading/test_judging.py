@@ -5,12 +5,15 @@ import io
 import polars as pl
 import pytest
 from harness import build, result, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from reading_kit import fails, read, read_at, refusal, succeeds
 
 from luigi_mapreduce.formats import table
 from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.source import Source
 from tasks import AverageScore, RunError, SameScore, run_job
+from tasks.gradebook import score_sheet
 
 SCORES = AverageScore().input_format
 THREE = "Name,Math,English\nAmy,81,70\nBob,60,93\nCat,74,85\n"
@@ -182,6 +185,30 @@ def test_spellings_that_differ_only_by_case_or_width_get_a_line(capsys):
     )
     said = capsys.readouterr().out
     assert "kept apart: Math and math." in said and "kept apart: Amy and ＡＭＹ." in said
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["amy", "Bob", "张三", "Max", "Class", "年级平均分", "Durchschnitt", "x1"]),
+            st.integers(0, 160),
+        ),
+        max_size=6,
+    ),
+    st.sampled_from(" ,\t;"),
+)
+def test_the_quick_look_at_a_plain_list_gives_what_judging_it_would(rows, separator):
+    def outcome():
+        try:
+            return read_at(1000, SCORES, "".join(f"{name}{separator}{score}\n" for name, score in rows))
+        except RunError as error:
+            return str(error)
+
+    quick = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(score_sheet, "plain_list", lambda *_: None)
+        assert quick == outcome()
 
 
 def long_file(header, separator, width):
