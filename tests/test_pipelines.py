@@ -283,3 +283,19 @@ class Alone(MapReduceTask):
 assert luigi.build([Alone(input_path="in", split_size=2, cores=1)], workers=3, local_scheduler=True)
 """
     assert subprocess.run([sys.executable, "-c", job], env=environment(), capture_output=True).returncode == 0
+
+
+def test_a_run_of_the_jobs_own_must_yield_the_stages():
+    class Forgets(Counting):
+        def run(self):
+            super().run()
+
+    class Follows(Counting):
+        def run(self):
+            yield from super().run()
+            shutil.copy(self.output().path, "copy")
+
+    with pytest.raises(luigi.parameter.ParameterException, match="yield from"):
+        Forgets()
+    assert build(Follows(input_path="in"))
+    assert Path("copy").read_text() == "a\t2\nb\t1\n"

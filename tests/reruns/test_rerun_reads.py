@@ -139,7 +139,7 @@ def test_a_file_that_one_split_reads_maps_that_split():
         {"head": "import threading; LOCK = threading.Lock()", "value": "LOCK.locked()"},
         {"head": "from random import random", "value": "random() < 2"},
         {"head": "import time", "body": "def init_local(self): self.started = time.time()"},
-        {"head": "import sqlite3; DB = sqlite3.connect(':memory:')", "body": "def on_success(self): DB.commit()"},
+        {"head": "NUMBERS = (n for n in [1])", "body": "def on_success(self): next(NUMBERS)"},
     ],
     ids=["a log", "logging", "a temporary file", "a cache", "a lock", "random", "unused state", "a hook of Luigi's"],
 )  # fmt: skip
@@ -170,11 +170,11 @@ def port():
     [
         ("subprocess.check_output(['echo'])", "starts a program"),
         ("socket.create_connection(('127.0.0.1', {port})).close()", "opens a connection"),
-        ("DB.execute('select 1').fetchone()", "edited.DB, which cannot be hashed"),
+        ("SOCKET.fileno() > 0", "edited.SOCKET, which cannot be hashed"),
     ],
 )
 def test_what_cannot_be_seen_is_redone_unless_a_version_pins_it(value, reason, port):
-    head = "import socket, sqlite3; DB = sqlite3.connect(':memory:')"
+    head = "import socket; SOCKET = socket.socket()"
     define(value.format(port=port), head)
     assert rerun() == rerun()
     assert reason in why() and ran()["map"] == 2

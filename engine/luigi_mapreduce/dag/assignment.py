@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 SHOWN_REASONS = 10
 # Options that leave the result as it is.
 TUNING = ("split_size", "partitions", "memory", "backend", "queue", "hadoop_properties", "node_python")
+CHECKED = "checked.by"
 FORCED = "--force was given"
 
 
@@ -121,10 +122,21 @@ class Assignment:
         has_rows = self.output.name(self.output.typed_rows) in manifest.stamps or manifest.typed_rows_on_cluster
         return found + ["another job needs its rows"] * (self.keeps_typed_rows and not has_rows)
 
-    def is_made_by(self, command: str) -> bool:
-        """In the command that made it a result stands, or an input that keeps growing would starve its dependents."""
+    def is_settled_in(self, command: str) -> bool:
+        """A result stands in the command that made or checked it, or a growing input would starve its dependents."""
         manifest = self.output.manifest()
-        return manifest is not None and manifest.command == command and not self.damage(manifest)
+        is_ours = manifest is not None and (manifest.command == command or self._checked_by() == command)
+        return manifest is not None and is_ours and not self.damage(manifest)
+
+    def mark_checked(self, command: str) -> None:
+        """Tell the command's other processes that the result has been found up to date."""
+        with suppress(OSError):
+            (self.output.work / CHECKED).write_text(command)
+
+    def _checked_by(self) -> str:
+        with suppress(OSError):
+            return (self.output.work / CHECKED).read_text()
+        return ""
 
     def has_whole_result(self) -> bool:
         """Whether this very job has left a result, whatever has changed since."""

@@ -13,7 +13,8 @@ from luigi_mapreduce.dag import settings
 from luigi_mapreduce.dag.assignment import Assignment
 from luigi_mapreduce.dag.command import Command
 from luigi_mapreduce.dag.isolation import Call
-from luigi_mapreduce.dag.parcel import Prepared, prepare
+from luigi_mapreduce.dag.parcel import Prepared
+from luigi_mapreduce.dag.prepare import prepare
 from luigi_mapreduce.dag.run import Run, RunFolder
 from luigi_mapreduce.dag.stages import ATTEMPTS, show_progress
 from luigi_mapreduce.errors import JobFailed, PassingError, RunError
@@ -57,8 +58,10 @@ def next_run(job: Any, assignment: Assignment, command: Command) -> RunFolder | 
             raise RunError(f"{outcome.input_change} That happened {ATTEMPTS} times: run again when it is written.")
         if outcome.input_change:
             say(f"{outcome.input_change} Starting over.", error=True)
-    run = None if assignment.is_made_by(command.id) else plan_run(job, assignment, command)
+    run = None if assignment.is_settled_in(command.id) else plan_run(job, assignment, command)
     if not (run and run.reasons):
+        if not (job.trace or job.trace_key):
+            assignment.mark_checked(command.id)
         say(f"{assignment.name} is up to date: {assignment.result}")
         return None
     run.attempt, run.cores, run.reporters = attempt, job.cores, _line_to_luigid(job)

@@ -21,7 +21,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 import polars as pl
 
 from luigi_mapreduce.dag import command, processes, settings
-from luigi_mapreduce.dag.parcel import NeedsFixedSeed, OtherCode, Parcel, has_fixed_seed, pack
+from luigi_mapreduce.dag.parcel import OtherCode, Parcel, pack
+from luigi_mapreduce.dag.prepare import NeedsFixedSeed, has_fixed_seed
 from luigi_mapreduce.dag.processes import Polars
 from luigi_mapreduce.dag.reach import Reach
 from luigi_mapreduce.errors import InputChanged, PassingError, RunError, explain, is_passing

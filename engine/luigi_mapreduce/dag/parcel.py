@@ -1,6 +1,5 @@
-"""A job made ready to run: `init_local` is done, its state is hashed, and it can be set up again in any process."""
+"""A job packed so that any process can set it up again: a fork, a new interpreter, an assistant or a Hadoop node."""
 
-import copy
 import functools
 import importlib
 import io
@@ -10,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -18,20 +17,15 @@ import luigi
 
 from luigi_mapreduce.budget import KB
 from luigi_mapreduce.dag import settings
-from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach, effects
+from luigi_mapreduce.dag.reach import REPORTERS, SELF, Reach, effects
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import UserCode, is_library_class, product, source_digest
+from luigi_mapreduce.store.modules import UserCode, is_library_class
 from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of
 from luigi_mapreduce.store.recorder import Recorder
-from luigi_mapreduce.store.state import Slot, instructions
+from luigi_mapreduce.store.state import Slot
 
 LARGE = 64 * KB
 CACHED_FUNCTION = type(functools.cache(len))
-
-
-class NeedsFixedSeed(Exception):
-    """The job calls `hash()`, whose answers differ between interpreters unless they are started with one seed."""
 
 
 class OtherCode(RunError):
@@ -92,7 +86,7 @@ class Parcel:
             sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
             origin.effects if origin else effects(reach.modules(), reach.code),
             sorted({name.partition(".")[0] for state in states for name in state.packages}),
-            any(map(_calls_hash, functions)),
+            reach.calls_hash(),
             origin.typed_settings if origin else settings.typed(),
         )
 
@@ -105,7 +99,7 @@ class Parcel:
             waiting += type.__subclasses__(kind)
         with suppress(AttributeError, KeyError):
             kind = operator.attrgetter(self.name)(sys.modules[self.module])
-            if class_digest(kind) == self.class_digest:
+            if Reach(kind).class_digest() == self.class_digest:
                 return kind
         return None
 
@@ -221,80 +215,10 @@ class Prepared:
     has_reducer: bool
 
 
-def prepare(job: Any, command: str) -> Prepared:
-    """Run `init_local` on a copy of the job, and hash and pack the outcome. Call it in isolation."""
-    job = copy.copy(job)
-    before, variables = Reach(job), dict(os.environ)
-    before.follow_all()
-    if not has_fixed_seed() and any(_calls_hash(each) for state in before.states.values() for each in state.functions):
-        raise NeedsFixedSeed
-    of_class = _class_digest(before)
-    job.init_local()
-    reach = before if job.init_local.__qualname__ == "Job.init_local" else Reach(job)
-    stages = reach.stages(job.common_options(), job.reducer_only())
-    changed = {
-        slot: getattr(type(job), slot[1]) if slot[0] == SELF else reach.namespaces[slot][slot[1]]
-        for slot in stages[-1] & before.states.keys()
-        if before.states[slot].digest != reach.states[slot].digest and not (slot[0] == SELF and slot[1] in vars(job))
-    }
-    needed = set() if (SELF, EVERYTHING) in stages[-1] else stages[-1]
-    parcel = Parcel.of(reach, needed | changed.keys(), of_class, changed)
-    parcel = replace(parcel, variables=dict(os.environ.items() - variables.items()))
-    for name in parcel.variables:
-        os.environ.pop(name)
-    os.environ.update(variables)
-    of_map, of_reduce, of_merge = (
-        _digests(reach, slots, parcel, command) | job.outside_state(of_map=slots is stages[0]) for slots in stages
-    )
-    return Prepared(parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None)))
-
-
 def pack(job: Any) -> Parcel:
     """A job that has not been prepared, to be prepared in another interpreter."""
     (reach := Reach(job)).follow_all()
-    return Parcel.of(reach, reach.follow(["init_local"]), _class_digest(reach))
-
-
-def class_digest(kind: type) -> str:
-    """Of all that a job's class reaches."""
-    return _class_digest(Reach(kind))
-
-
-def has_fixed_seed() -> bool:
-    """Whether `hash()` answers here as it would in another interpreter with this environment."""
-    return not sys.flags.hash_randomization or os.environ.get("PYTHONHASHSEED", "").isdecimal()
-
-
-def _class_digest(reach: Reach) -> str:
-    """A job's look spares hashing its globals a second time."""
-    of_class = Reach(reach.kind)
-    of_class.borrow(reach)
-    return digest(sorted((slot, of_class.states[slot].digest or "") for slot in of_class.follow_all()))
-
-
-def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> dict[str, str]:
-    job = reach.job
-    is_pinned = getattr(job, "version", None) is not None
-    found = {
-        "luigi-mapreduce": product(),
-        "the job's class": digest([each.__qualname__ for each in reach.kind.__mro__]),
-    }
-    for module, name in slots:
-        label, state = f"{reach.kind.__name__ if module == SELF else module}.{name}", reach.states[module, name]
-        if state.digest is None and (module != SELF or ("", name) in parcel.values or name not in vars(job)):
-            found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
-        elif state.digest and reach.holds((module, name)):
-            found[label] = state.digest
-    found |= {f"the top level of {name}": each for name, each in parcel.effects.items()}
-    found |= {f"${name}": digest(repr(value)) for name, value in parcel.variables.items()}
-    return found | ({"the seed of hash()": str(hash("seed"))} if parcel.calls_hash else {})
-
-
-def _calls_hash(function: Any) -> bool:
-    """In `__hash__` it only places an object in a dict."""
-    if function.__name__ == "__hash__" or "hash" in function.__globals__ or source_digest(function.__module__ or ""):
-        return False
-    return any(("LOAD_GLOBAL", "hash") in operations for _, operations in instructions(function.__code__))
+    return Parcel.of(reach, reach.follow(["init_local"]), reach.class_digest())
 
 
 def _cannot_send(name: str, error: Exception) -> RunError:

@@ -103,11 +103,23 @@ class Reach:
                 uses.update((SELF, name) for name in self._names - BEFORE_STAGES - set(self.kind.RUN_OPTIONS))
         return self.states[slot]
 
-    def borrow(self, other: "Reach") -> None:
-        """Take the globals that another look has hashed."""
-        self.namespaces |= other.namespaces
-        for slot in [slot for slot in other.states if slot[0] != SELF]:
-            self.states[slot], self._uses[slot] = other.states[slot], other._uses[slot]
+    def class_digest(self) -> str:
+        """A hash of all that the job's class reaches, whatever its attributes. No global is hashed a second time."""
+        of_class = Reach(self.kind)
+        of_class.namespaces |= self.namespaces
+        for slot in [slot for slot in self.states if slot[0] != SELF]:
+            of_class.states[slot], of_class._uses[slot] = self.states[slot], self._uses[slot]
+        return digest(sorted((slot, of_class.states[slot].digest or "") for slot in of_class.follow_all()))
+
+    def calls_hash(self) -> bool:
+        """Whether the code that has been reached calls `hash()`. In `__hash__` that only places an object in a dict."""
+        return any(
+            ("LOAD_GLOBAL", "hash") in operations
+            for state in self.states.values()
+            for function in state.functions
+            if function.__name__ != "__hash__" and not source_digest(function.__module__ or "")
+            for _, operations in instructions(function.__code__)
+        )
 
     def holds(self, slot: Slot) -> bool:
         """A name in the code may also be a built-in's, or one that is set only as a task runs."""

@@ -1,6 +1,7 @@
 """What every job has: its options and its hooks."""
 
 import copy
+import inspect
 import os
 import secrets
 import shlex
@@ -11,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import luigi
 import polars as pl
+from luigi.parameter import ParameterException
 from luigi.task import MixinNaiveBulkComplete, flatten
 
 from luigi_mapreduce.budget import GB, KB, Budget
@@ -197,6 +199,11 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._token = secrets.token_hex(8)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not inspect.isgeneratorfunction(self.run):
+            raise ParameterException(f"{type(self).__name__}.run must do `yield from super().run()`, or no stage runs.")
+        super().__init__(*args, **kwargs)
 
     @classmethod
     def get_task_family(cls) -> str:

@@ -70,8 +70,8 @@ def _has_fresh_result(job: Any, here: Command) -> bool:
     if waiting and not is_expired:
         return False
     assignment = places.assignment(job)
-    if assignment.is_made_by(here.id) or assignment.force:
-        return assignment.is_made_by(here.id)
+    if assignment.is_settled_in(here.id) or assignment.force:
+        return assignment.is_settled_in(here.id)
     try:
         if not is_expired:
             listing = assignment.listing()

@@ -10,7 +10,7 @@ from typing import Any
 from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.dag.command import Command
-from luigi_mapreduce.dag.parcel import prepare
+from luigi_mapreduce.dag.prepare import prepare
 from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.formats.rows import typed_rows
 from luigi_mapreduce.jobs import places

@@ -171,6 +171,10 @@ KINDS = {
     "file": Kind(_file),
     "path": Kind(_path),
     "status": Kind(_status, "the size or time of {}"),
+    "entries": Kind(lambda path: digest(sorted(_status(each.path) for each in os.scandir(path))), "a file in {}"),
+    "link": Kind(lambda path: _names([os.readlink(path)]), "the link {}"),
+    # SQLite makes an empty write-ahead log when it only reads.
+    "log": Kind(lambda path: file_digest(path) if os.path.getsize(path) else MISSING),
     "folder": Kind(lambda path: _names(os.listdir(path)), "the folder {}"),
     "pattern": Kind(lambda pattern: _names(matching(pattern))),
     "variable": Kind(lambda name: value_digest(name, os.environ.get(name)), "${}"),

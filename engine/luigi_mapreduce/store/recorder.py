@@ -8,10 +8,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from functools import cache, partial, wraps
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
@@ -24,7 +24,7 @@ from luigi_mapreduce.store.reads import MISSING, UNSEEN, WROTE, Reads
 from luigi_mapreduce.store.stamps import stamp
 
 # What these read on the job's behalf has no say in its result.
-BYSTANDERS = ("importlib", "logging", "tempfile", "linecache", "warnings", "pdb")
+BYSTANDERS = ("importlib", "logging", "tempfile", "traceback", "warnings", "inspect", "pdb")
 DEVICES = ("/dev/", "/proc/", "/sys/")
 STATUS_FIELDS = frozenset(f"st_{name}{unit}" for name in ("size", "mtime", "ctime") for unit in ("", "_ns"))
 
@@ -48,6 +48,7 @@ class Recorder:
         self._started = time.time_ns()
         self._variables = dict(os.environ)
         self._written: set[str] = set()
+        self._writable: set[str] = set()
         self._imports: set[str] = set()
 
     @contextmanager
@@ -69,29 +70,32 @@ class Recorder:
             raise InputChanged(f"{reads.label(key)} changed while it was being read.")
 
     def _note(self, kind: str, name: str, found: str | None = None) -> None:
-        """Record a read as the job's, if it is the job's and is the first of that thing."""
-        key = f"{kind}:{name}"
-        if key not in self.reads and name not in self._written and self._jobs_frames():
+        """Record a read, if it is the job's and is the first of that thing."""
+        if f"{kind}:{name}" not in self.reads and self._jobs_frames():
+            self._look(kind, name, found)
+
+    def _look(self, kind: str, name: str, found: str | None = None) -> None:
+        if name not in self._written:
             # The job may have moved, but names are from where it began.
             with _looking(), chdir(self._folder) if os.getcwd() != self._folder else nullcontext():
-                self.reads[key] = reads.current(key) if found is None else found
+                self.reads.setdefault(f"{kind}:{name}", reads.current(f"{kind}:{name}") if found is None else found)
 
     def _listeners(self) -> dict[str, Callable[..., None]]:
         """What to do with the arguments of each audit event."""
         return {
-            "open": lambda path, _mode, flags: self._opened(path, flags),
+            "open": self._opened,
             "os.mkdir": lambda path, *_: self._writes(path, is_new=True),
             "os.rename": lambda source, target, *_: self._moved(source, target),
             "sqlite3.connect": self._database,
             "import": lambda name, *_: self._imported(name),
-            **dict.fromkeys(("os.listdir", "os.scandir"), lambda path: self._at("folder", path or ".")),
+            **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
             **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate"), lambda path, *_: self._writes(path)),
             **dict.fromkeys(("socket.connect", "socket.sendto"), self._connects),
             **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), self._starts),
         }
 
-    def _jobs_frames(self, past_bystanders: bool = False) -> list[FrameType]:
-        """The calls from the job's code to here. There are none if the read is ours."""
+    def _jobs_frames(self, bystanders: Container[str] = BYSTANDERS) -> list[FrameType]:
+        """The calls from the job's code to here. There are none if the read is ours, or a bystander's."""
         frames: list[FrameType] = []
         # A thread that a library has started works for whoever is waiting in the task's.
         here = threading.get_ident()
@@ -103,8 +107,7 @@ class Recorder:
                     frames.append(frame)
                     if self._code.has_file(file):
                         return frames
-                    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-                    if file.startswith(OURS) or (package in BYSTANDERS and not past_bystanders):
+                    if file.startswith(OURS) or str(frame.f_globals.get("__name__")).partition(".")[0] in bystanders:
                         return []
                 frame = frame.f_back
         return []
@@ -117,7 +120,7 @@ class Recorder:
         if name and os.getcwd() != self._folder:
             with _looking():
                 name = os.path.realpath(name).removeprefix(self._folder + os.sep)
-        if (name + os.sep).startswith(tuple(reads.scratch_paths)):
+        if os.path.join(self._folder, name, "").startswith(tuple(reads.scratch_paths)):
             return ""
         return "" if name.startswith(DEVICES) and not name.startswith("/dev/shm") else _tidy(name)
 
@@ -125,16 +128,25 @@ class Recorder:
         if name := self._name(path):
             self._note(kind, name)
 
-    def _opened(self, path: Any, flags: int) -> None:
+    def _opened(self, path: Any, _mode: object, flags: int) -> None:
         if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._writes(path)
-        else:
-            self._at("file", path)
-            if flags & os.O_RDWR:
-                self._writes(path)
+        # importlib also loads modules and data by path. What an import statement loads is noted at the end.
+        elif (name := self._name(path)) and f"file:{name}" not in self.reads:
+            frames = self._jobs_frames(BYSTANDERS[1:])
+            if frames and not any(frame.f_code.co_name == "_find_and_load" for frame in frames):
+                with suppress(ValueError):
+                    name = importlib.util.source_from_cache(name)
+                self._look("file", name)
+                self._writable.update([name] if flags & os.O_RDWR else [])
+
+    def _listed(self, path: Any) -> None:
+        self._at("folder", path or ".")
+        if any("stat" in _names_in(frame.f_code) for frame in self._jobs_frames()[-1:]):
+            self._at("entries", path or ".")  # The status of an entry from `scandir` raises no event.
 
     def _writes(self, path: Any, is_new: bool = False) -> None:
-        if (name := self._name(path)) and name not in self._written and self._jobs_frames(past_bystanders=True):
+        if (name := self._name(path)) and name not in self._written and self._jobs_frames(bystanders=()):
             with _looking():
                 self._written.update(() if is_new and os.path.exists(name) else (name,))
 
@@ -155,8 +167,10 @@ class Recorder:
     def _database(self, database: Any) -> None:
         address = os.fsdecode(database)
         path = unquote(urlparse(address).path) if address.startswith("file:") else address
-        for file in (path, f"{path}-wal") if path not in ("", ":memory:") else ():
-            self._opened(file, os.O_RDWR)
+        if path not in ("", ":memory:"):
+            self._opened(path, None, os.O_RDWR)
+            self._at("log", f"{path}-wal")
+            self._writable.add(self._name(f"{path}-wal"))
 
     def _asked(self, path: Any = None, *_: Any, **options: Any) -> None:
         """Most callers of `stat` want to know only whether something is there."""
@@ -175,8 +189,8 @@ class Recorder:
                 for path in paths:
                     self._at("file", path)
 
-    def _variable(self, _environment: object, name: str) -> None:
-        if f"variable:{name}" not in self.reads and isinstance(name, str) and "LUIGI_MAPREDUCE" not in name:
+    def _variable(self, _environment: object, typed: str | bytes) -> None:
+        if f"variable:{(name := os.fsdecode(typed))}" not in self.reads and "LUIGI_MAPREDUCE" not in name:
             self._note("variable", name, reads.value_digest(name, self._variables.get(name)))
 
     def _imported(self, name: str, package: str | None = None) -> None:
@@ -188,6 +202,7 @@ class Recorder:
         return [
             *((os, name, self._asked) for name in ("stat", "lstat", "access")),
             *((pl, name, self._scanned) for name in readers),
+            (os, "readlink", lambda path, **_: self._at("link", path)),
             (pl, "read_database_uri", self._connects),
             (type(os.environ), "__getitem__", self._variable),
             (type(os.environ), "__iter__", lambda _: self._note("variables", "")),
@@ -215,6 +230,11 @@ class Recorder:
                 # What was imported is not known of a file that has been edited since the task began.
                 is_edited = (found := stamp(file)) and found.changed > self._started
                 self.reads.setdefault(key := f"file:{file}", "edited" if is_edited else reads.current(key))
+        for key in reads.changed({key: was for key, was in self.reads.items() if reads.name_of(key) in self._writable}):
+            # Nothing shows whether the job or another program changed a file that it had open for both.
+            if self.reads.get(f"file:{reads.name_of(key).removesuffix('-wal')}") != MISSING:
+                self.reads[f"{UNSEEN}:reads {reads.name_of(key)} while that changes"] = ""
+            self._written.add(reads.name_of(key))
         # A file that the job makes is no input. One that it had and also changes counts as the task left it.
         folders = {os.path.dirname(name) or "." for name in self._written}
         for key, was in list(self.reads.items()):
@@ -270,6 +290,10 @@ def _listen() -> None:
             _listeners[event](*arguments)
 
     sys.addaudithook(hear)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _source(module: ModuleType) -> str | None:

@@ -137,6 +137,8 @@ class _Hasher(pickle.Pickler):
         # Locks and logs have no say in a result, and variables are recorded as they are read.
         elif kind.__module__ == "_thread" or value is os.environ or _is_write_only(value):
             return (kind.__name__,)
+        elif (kind.__module__, kind.__name__) == ("sqlite3", "Connection"):
+            return (value.serialize() if value.execute("pragma page_count").fetchone()[0] else b"",)
         elif _is_module_method(value):
             return ("method", value.__name__)
         return None

@@ -1,0 +1,83 @@
+"""Making a job ready to run: `init_local`, then a hash of all that each stage reaches, and a parcel for the workers."""
+
+import copy
+import os
+import sys
+from typing import Any
+
+from luigi_mapreduce.dag.parcel import Parcel, Prepared
+from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.store.modules import product
+from luigi_mapreduce.store.state import Slot
+
+
+class NeedsFixedSeed(Exception):
+    """The job calls `hash()`, whose answers differ between interpreters unless they are started with one seed."""
+
+
+def prepare(job: Any, command: str) -> Prepared:
+    """Run `init_local` on a copy of the job, and hash and pack the outcome. Call it in isolation."""
+    job = copy.copy(job)
+    vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None))
+    before = Reach(job)
+    before.follow_all()
+    if before.calls_hash() and not has_fixed_seed():
+        raise NeedsFixedSeed
+    class_digest = before.class_digest()
+    variables = _init_local(job)
+    reach = before if job.init_local.__qualname__ == "Job.init_local" else Reach(job)
+    stages = reach.stages(job.common_options(), job.reducer_only())
+    changed = _set_outside_the_job(before, reach, stages[-1])
+    # Code that can reach everything may well use nothing that cannot be pickled.
+    needed = set() if (SELF, EVERYTHING) in stages[-1] else stages[-1]
+    parcel = Parcel.of(reach, needed | changed.keys(), class_digest, changed)
+    parcel.variables = variables
+    of_map, of_reduce, of_merge = (
+        _digests(reach, slots, parcel, command) | job.outside_state(of_map=slots is stages[0]) for slots in stages
+    )
+    return Prepared(parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None)))
+
+
+def has_fixed_seed() -> bool:
+    """Whether `hash()` answers here as it would in another interpreter with this environment."""
+    return not sys.flags.hash_randomization or os.environ.get("PYTHONHASHSEED", "").isdecimal()
+
+
+def _init_local(job: Any) -> dict[str, str]:
+    """The variables that it sets, which are taken back here and set again for each task."""
+    earlier = dict(os.environ)
+    job.init_local()
+    variables = dict(os.environ.items() - earlier.items())
+    for name in variables:
+        del os.environ[name]
+    os.environ.update(earlier.items() - os.environ.items())
+    return variables
+
+
+def _set_outside_the_job(before: Reach, after: Reach, slots: set[Slot]) -> dict[Slot, Any]:
+    """The globals and class attributes that `init_local` has changed."""
+    changed = (slot for slot in slots & before.states.keys() if before.states[slot].digest != after.states[slot].digest)
+    return {
+        (module, name): getattr(after.kind, name) if module == SELF else after.namespaces[module, name][name]
+        for module, name in changed
+        if module != SELF or name not in after.attributes
+    }
+
+
+def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> dict[str, str]:
+    job = reach.job
+    is_pinned = getattr(job, "version", None) is not None
+    found = {
+        "luigi-mapreduce": product(),
+        "the job's class": digest([each.__qualname__ for each in reach.kind.__mro__]),
+    }
+    for module, name in slots:
+        label, state = f"{reach.kind.__name__ if module == SELF else module}.{name}", reach.states[module, name]
+        if state.digest is None and (module != SELF or ("", name) in parcel.values or name not in vars(job)):
+            found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
+        elif state.digest and reach.holds((module, name)):
+            found[label] = state.digest
+    found |= {f"the top level of {name}": each for name, each in parcel.effects.items()}
+    found |= {f"${name}": digest(repr(value)) for name, value in parcel.variables.items()}
+    return found | ({"the seed of hash()": str(hash("seed"))} if parcel.calls_hash else {})
