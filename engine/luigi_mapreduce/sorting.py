@@ -1,7 +1,7 @@
 """A stable external sort of frames. Shuffle, reduce and merge all stream through it."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,20 +12,14 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 
 FAN_IN = 64
+TEXTS = pl.String, pl.Binary
 PREFIX = 16  # bytes
 
 
 def sort(
-    unsorted: Iterable[pl.DataFrame],
-    by: Sequence[str],
-    budget: Budget,
-    counters: Counters,
-    shrink: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
+    unsorted: Iterable[pl.DataFrame], by: Sequence[str], budget: Budget, counters: Counters
 ) -> Iterator[pl.DataFrame]:
-    """Sort in small frames, spilling what exceeds the budget. `shrink` is tried first, to spare a spill.
-
-    With no column to sort by, the rows pass through in their order.
-    """
+    """Sort in small frames, spilling what exceeds the budget. With no column to sort by, rows keep their order."""
     if not by:
         for batch in frames.batches(unsorted, budget.frame):
             yield from frames.slices(batch, budget.frame)
@@ -40,19 +34,14 @@ def sort(
         return spilled
 
     runs: list[frames.Spill] = []
-    held: list[pl.DataFrame] = []
-    total = 0
-    for frame in unsorted:
-        held.append(frame)
-        total += frames.size(frame)
-        if total > budget.sort:
-            held = [shrink(frames.joined(held))]
-            total = frames.size(held[0])
-            if total > budget.sort // 2:
-                runs.append(spill(ordered(held.pop())))
-                total = 0
-    last = ordered(shrink(frames.joined(held))) if held else iter(())
-    held.clear()
+    last: Iterable[pl.DataFrame] = ()
+    for held in frames.batched(unsorted, budget.sort):
+        is_full = sum(map(frames.size, held)) >= budget.sort
+        last = ordered(frames.joined(held))
+        held.clear()
+        if is_full:
+            runs.append(spill(last))
+            last = ()
     while len(runs) > FAN_IN:
         runs = [spill(merge(runs[at : at + FAN_IN], by, budget)) for at in range(0, len(runs), FAN_IN)]
     yield from merge([*runs, last], by, budget)
@@ -80,7 +69,7 @@ def merge(runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Bud
 def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """Polars sorts numbers several times as fast as text, so a text's first bytes go before it as a number."""
     first = pl.col(by[0])
-    if frame.schema[by[0]] not in (pl.String, pl.Binary) or frame.height < 1000:
+    if frame.schema[by[0]] not in TEXTS or frame.height < 1000:
         return frame.sort(by, maintain_order=True)
     start = (first.cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
     return frame.sort(start.bin.reinterpret(dtype=pl.UInt128, endianness="big"), *by, maintain_order=True)
@@ -116,7 +105,7 @@ class _Cursor:
     def _keys(self) -> list[pl.Series]:
         """An enum sorts by its number, and a time has more digits than Python's."""
         columns = (self.held[name] for name in self._by)
-        return [column if column.dtype.is_numeric() else column.to_physical() for column in columns]
+        return [each if each.dtype.is_numeric() or each.dtype in TEXTS else each.to_physical() for each in columns]
 
 
 def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:

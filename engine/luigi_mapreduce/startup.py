@@ -8,6 +8,7 @@ ALLOCATOR = "_RJEM_MALLOC_CONF"
 
 
 def import_polars() -> None:
+    """With settings that it reads only once, at import."""
     was_collecting, given = gc.isenabled(), os.environ.get(ALLOCATOR)
     # Few arenas that keep large blocks reuse their pages. Faulting in new ones can take a third of a worker's time.
     tuned = f"oversize_threshold:0,narenas:{max(1, (os.cpu_count() or 1) // 4)}"
@@ -23,3 +24,5 @@ def import_polars() -> None:
 
 
 import_polars()
+# Having freed so large a block, glibc keeps smaller ones for reuse, and does not fault in new pages for each.
+bytes(31 << 20)

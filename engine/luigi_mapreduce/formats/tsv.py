@@ -22,12 +22,16 @@ _ESCAPE_TABLE = str.maketrans(ESCAPES)
 
 def frame_bytes(frame: pl.DataFrame) -> bytes:
     """A frame job's rows as lines."""
-    fields = frame.select(as_text(name, dtype) for name, dtype in frame.schema.items())
-    data = unescaped_bytes(fields)
-    # Counting separators is far quicker than searching every field for them.
-    if b"\r" in data or data.count(b"\t") + data.count(b"\n") != frame.height * frame.width:
-        data = unescaped_bytes(fields.select(pl.all().cast(pl.String).str.replace_many(ESCAPES)))
-    return data
+    fields = frame.with_columns(*forms) if (forms := _text_forms(frame.schema)) else frame
+    texts = (pl.selectors.string(include_categorical=True) | pl.selectors.enum()).cast(pl.String)
+    if fields.select(pl.any_horizontal(False, texts.str.contains("[\t\r\n]").any())).item():
+        fields = fields.with_columns(texts.str.replace_many(ESCAPES))
+    return unescaped_bytes(fields)
+
+
+def _text_forms(schema: pl.Schema) -> list[pl.Expr]:
+    """For the columns that the CSV writer does not take as they are."""
+    return [as_text(name, dtype) for name, dtype in schema.items() if not (dtype == pl.String or dtype.is_integer())]
 
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:

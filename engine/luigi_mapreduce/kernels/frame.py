@@ -70,17 +70,30 @@ class FrameKernel(Kernel):
         return pairs.select(_by_value(pl.col(name), pairs.schema[name]) for name in self.group_by)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
-        mapped = self._map_blocks(blocks, tally)
-        for parts in frames.batched(mapped, 2 * self.budget.groups if self.has_combiner else 0):
-            pairs = self.shrink(frames.joined(parts)) if len(parts) > 1 else parts[0]
-            parts.clear()
+        for pairs in self.shrunk(self._map_blocks(blocks, tally)):
             count = self._count(pairs)
             tally.counters.update({names.REDUCE_INPUT: count, names.COMBINE_OUTPUT: count * self.has_combiner})
             yield pairs
             del pairs
 
-    def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
+    def shrunk(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Each frame has been combined by itself. Empty ones pass as they are, for their types."""
+        held: list[pl.DataFrame] = []
+        size, limit = 0, 2 * self.budget.groups
+        for frame in self.regroup(pairs):
+            if frame.is_empty() or not self.has_combiner:
+                yield frame
+                continue
+            held.append(frame)
+            size += frames.size(frame)
+            del frame
+            if size >= limit:
+                held = [self._combine(frames.joined(held))] if len(held) > 1 else held
+                if (size := frames.size(held[0])) >= limit // 2:
+                    size = 0
+                    yield held.pop()
+        if held:
+            yield self._combine(frames.joined(held)) if len(held) > 1 else held[0]
 
     def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         seen: dict[str, pl.DataType] = {}
@@ -158,7 +171,7 @@ class FrameKernel(Kernel):
                     if count and not is_checked:
                         self._check_combiner(pairs.head(SAMPLED))
                         is_checked = True
-                    yield (pairs := self.shrink(pairs))
+                    yield (pairs := self._combine(pairs))
                 del rows, part, pairs
             del block  # Or two would be held while the next is read.
             if one_pass and one_pass.is_full:
@@ -208,6 +221,9 @@ class FrameKernel(Kernel):
             line = rows[LINE_INDEX].item()
             raise RecordError(block.place(line), block.text(line), "mapper", explain(error)) from error
 
+    def _combine(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
+
     def _query(self, method: str, frame: pl.LazyFrame) -> pl.LazyFrame:
         with ordered_queries():
             made = getattr(self.job, method)(frame)
@@ -238,7 +254,7 @@ class FrameKernel(Kernel):
         # Uneven parts, since an average of averages is right on equal ones.
         is_first = pl.int_range(pl.len()).over(self.group_by) == 0
         combined = frames.joined(
-            filter(len, [self.shrink(pairs.filter(is_first)), self.shrink(pairs.filter(~is_first))])
+            filter(len, [self._combine(pairs.filter(is_first)), self._combine(pairs.filter(~is_first))])
         )
         inputs = (each.sort(self.group_by, maintain_order=True).lazy() for each in (pairs, combined))
         plain, with_combiner = (self._run("reducer", each).sort(self.group_by, maintain_order=True) for each in inputs)

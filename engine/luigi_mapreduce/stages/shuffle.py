@@ -1,6 +1,7 @@
 """Shuffle: one partition, gathered from every map output and sorted, so that it can be read group by group."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from luigi_mapreduce.store.work import Store, Writer
 # Map output for which a partition is worth its own two tasks, and for which it sorts without a spill.
 SMALLEST_PARTITION = 1 * MB
 PARTITION_SHARE_OF_SORT = 0.6
+COMBINED_AT_ONCE = 4 * MB
 
 
 def partitions(kernel: Kernel, size: int, wanted: int | None, cores: int) -> list[range]:
@@ -38,19 +40,30 @@ def target(kernel: Kernel, store: Store, maps: list[str], buckets: range, finger
 def shuffle(
     kernel: Kernel, store: Store, maps: list[str], buckets: range, writer: Writer, advance: Callable[[float], None]
 ) -> None:
-    """Gather some buckets from every map, and store them in order."""
+    """Gather some buckets from every map, and store them in order.
+
+    They are combined a few buckets at a time, whose keys fit the cache and whose memory the next few use again.
+    """
+    size = sum(each.size for name in maps for each in store.entry(name).segments if each.bucket in buckets)
+    step = max(1, len(buckets) * COMBINED_AT_ONCE // max(1, size))
 
     def gathered() -> Iterator[pl.DataFrame]:
         yield from map(frames.decode, dict.fromkeys(data for name in maps for data in store.read(name, [SCHEMAS])))
-        for index, name in enumerate(maps):
-            yield from store.frames(name, buckets)
-            advance((index + 1) / len(maps) / 2)
+        for at in range(0, len(buckets), step):
+            pairs = chain.from_iterable(store.frames(name, buckets[at : at + step]) for name in maps)
+            yield from kernel.shrunk(pairs) if len(maps) > 1 else pairs
+            advance(min(1, (at + step) / len(buckets)) / 2)
 
-    writer.add_frames(in_order(kernel, gathered(), writer.counters))
+    writer.add_frames(_sorted(kernel, gathered(), writer.counters))
 
 
 def in_order(kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters) -> Iterator[pl.DataFrame]:
-    """A partition's pairs as the reducer needs them. Empty frames among them give the types that all are cast to."""
+    """A partition's pairs as the reducer needs them, from all that the maps handed on for it."""
+    return _sorted(kernel, kernel.shrunk(pairs), counters)
+
+
+def _sorted(kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters) -> Iterator[pl.DataFrame]:
+    """Empty frames among the pairs give the types that all are cast to."""
     schemas: list[pl.DataFrame] = []
 
     def with_rows() -> Iterator[pl.DataFrame]:
@@ -61,7 +74,7 @@ def in_order(kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters) 
                 schemas[:] = [frames.joined([*schemas, frame])]
 
     is_empty = True
-    for frame in sorting.sort(with_rows(), kernel.shuffle_order, kernel.budget, counters, kernel.shrink):
+    for frame in sorting.sort(with_rows(), kernel.shuffle_order, kernel.budget, counters):
         yield frames.joined([*schemas, frame])
         is_empty = False
     yield from schemas if is_empty else ()
