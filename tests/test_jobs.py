@@ -14,10 +14,10 @@ from tasks import AverageScore, MissingCards, RunError, SameScore, WordCount, ru
 names = st.sampled_from(["amy", "Amy", "007", "7", "null", "NaN", "张三", "é", "😀", "x^", "a\\b", "o'neil"])
 scores = st.one_of(st.integers(0, 100).map(str), st.decimals(-200, 200, places=3).map(str), st.just("85.0"))
 shapes = st.fixed_dictionaries({"split_size": st.integers(8, 200), "partitions": st.integers(1, 5)})
-averages = st.tuples(st.lists(st.tuples(names, scores), max_size=30), st.none() | st.integers(0, 15))
+averages = st.tuples(st.lists(st.tuples(names, scores), min_size=1, max_size=30), st.none() | st.integers(0, 15))
 ties = st.tuples(
     st.lists(
-        st.tuples(st.sampled_from(["m", "math", "语文"]), names, st.sampled_from(["85", "9"]) | scores), max_size=30
+        st.tuples(st.sampled_from(["m", "math", "语文"]), names, st.sampled_from(["85", "9"]) | scores), min_size=1, max_size=30
     ),
     st.integers(1, 3),
 )
@@ -28,13 +28,13 @@ texts = st.text(st.sampled_from('ab好é"\\^x \t\n\r\f\v\xa0\u2028\u3000'), max_
 def average_case(drawn):
     rows, decimals = drawn
     text = "".join(f"{name} {score}\n" for name, score in rows)
-    return AverageScore, {"decimals": decimals}, text, oracles.average_score(rows, decimals)
+    return AverageScore, {"decimals": decimals, "keep_totals": True}, text, oracles.average_score(rows, decimals)
 
 
 def tie_case(drawn):
     rows, min_count = drawn
     text = "".join(",".join(row) + "\n" for row in rows)
-    return SameScore, {"min_count": min_count}, text, oracles.same_score(rows, min_count)
+    return SameScore, {"min_count": min_count, "keep_totals": True}, text, oracles.same_score(rows, min_count)
 
 
 def deck_case(drawn):

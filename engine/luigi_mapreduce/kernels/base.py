@@ -92,8 +92,12 @@ class Kernel(ABC):
         """From pairs as the maps hand them on, to pairs as they are sorted, shown and reduced."""
         return pairs
 
+    def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Make some pairs fewer, if the job can."""
+        return pairs
+
     def shrunk(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
-        """Make the pairs of several maps fewer, if the job can."""
+        """`shrink` for a stream of frames, as many at once as memory allows."""
         return pairs
 
     @abstractmethod

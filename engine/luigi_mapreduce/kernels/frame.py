@@ -76,6 +76,9 @@ class FrameKernel(Kernel):
             yield pairs
             del pairs
 
+    def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
+
     def shrunk(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Each frame has been combined by itself. Empty ones pass as they are, for their types."""
         held: list[pl.DataFrame] = []
@@ -88,12 +91,12 @@ class FrameKernel(Kernel):
             size += frames.size(frame)
             del frame
             if size >= limit:
-                held = [self._combine(frames.joined(held))] if len(held) > 1 else held
+                held = [self.shrink(frames.joined(held))] if len(held) > 1 else held
                 if (size := frames.size(held[0])) >= limit // 2:
                     size = 0
                     yield held.pop()
         if held:
-            yield self._combine(frames.joined(held)) if len(held) > 1 else held[0]
+            yield self.shrink(frames.joined(held)) if len(held) > 1 else held[0]
 
     def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         seen: dict[str, pl.DataType] = {}
@@ -171,7 +174,7 @@ class FrameKernel(Kernel):
                     if count and not is_checked:
                         self._check_combiner(pairs.head(SAMPLED))
                         is_checked = True
-                    yield (pairs := self._combine(pairs))
+                    yield (pairs := self.shrink(pairs))
                 del rows, part, pairs
             del block  # Or two would be held while the next is read.
             if one_pass and one_pass.is_full:
@@ -221,9 +224,6 @@ class FrameKernel(Kernel):
             line = rows[LINE_INDEX].item()
             raise RecordError(block.place(line), block.text(line), "mapper", explain(error)) from error
 
-    def _combine(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
-
     def _query(self, method: str, frame: pl.LazyFrame) -> pl.LazyFrame:
         with ordered_queries():
             made = getattr(self.job, method)(frame)
@@ -254,7 +254,7 @@ class FrameKernel(Kernel):
         # Uneven parts, since an average of averages is right on equal ones.
         is_first = pl.int_range(pl.len()).over(self.group_by) == 0
         combined = frames.joined(
-            filter(len, [self._combine(pairs.filter(is_first)), self._combine(pairs.filter(~is_first))])
+            filter(len, [self.shrink(pairs.filter(is_first)), self.shrink(pairs.filter(~is_first))])
         )
         inputs = (each.sort(self.group_by, maintain_order=True).lazy() for each in (pairs, combined))
         plain, with_combiner = (self._run("reducer", each).sort(self.group_by, maintain_order=True) for each in inputs)
