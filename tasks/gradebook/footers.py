@@ -197,9 +197,9 @@ class Footers:
         # Of two students, a third is too often the mean.
         is_few = first.rows < 3 and not (is_labelled or first.chance == 0 or not line.name)
         if is_few or together >= RULED_OUT:
-            if self._is_doubtful(line, first, is_last and not is_few, together) and (
-                len(self.students) > 1 or not first.statistic
-            ):
+            # Before footers that are labelled, an unlabelled row is the last student.
+            is_last &= not (is_few and any(may_be_total(each.name) for each in rows[1:]))
+            if (first.rows > 1 or not first.statistic) and self._is_doubtful(line, first, is_last, together):
                 raise self._doubt(line, first)
             return []
         # A sum or a mean of the rows above proves that those between are no students either.
@@ -209,50 +209,53 @@ class Footers:
             is_placed = (at < proved and found.statistic != "mean") or (at and is_last and not line.is_complete)
             is_repeat = any(line.name == each.name for each in self.footers[-MOST_FOOTERS:])
             if not (found.chance * odds < RULED_OUT or may_be_total(line.name) or is_placed or is_repeat):
-                if line.is_complete:
+                if line.is_complete and not found.counts_all:
                     return footers
                 raise self._doubt(line, found)
             footers.append(line)
-        for line in rest if ends and self.students and first.statistic and not is_last else ():
-            if (may_be_total(line.name) and self._is_new(line)) or line.is_complete is False:
-                footers.append(line)
-            elif self._is_new(line) and not line.is_complete and not self._is_summed_later(rest):
-                raise self._sheet.doubt(line.entry.row, line.name, "a footer, since it follows one")
-            else:
-                break
-        return footers
+        return footers + (self._after_last_footer(rest) if ends and first.statistic and not is_last else [])
 
-    def _is_summed_later(self, rest: Sequence[Line]) -> bool:
-        """Whether the rows after some footers are a group, with a sum or a mean of their own."""
-        pairs = (
-            (line, base) for at, line in enumerate(rest) for base in (rest[:at], [*self.students, *rest[:at]]) if at
-        )
-        return any((found := match(*each)) and found.counts_all for each in pairs)
+    def _after_last_footer(self, rows: Sequence[Line]) -> list[Line]:
+        """The footers among the table's last rows, unless those are a group with a sum or a mean of their own."""
+        for at, line in enumerate(rows[1:], 1):
+            found = [match(line, above) for above in (rows[:at], [*self.students, *rows[:at]])]
+            is_labelled = line.is_summary or line.has_label_beside or may_be_total(line.name)
+            if any(each and each.counts_all and (each.rows > 1 or is_labelled) for each in found):
+                return []
+        footers = list(takewhile(lambda each: is_total(each.name) or each.is_complete is False, rows))
+        for line in rows[len(footers) :][:1]:
+            if self._is_new(line) and not line.is_complete:
+                raise self._sheet.doubt(line.entry.row, line.name, "a footer, since it follows one")
+        return footers
 
     def _is_doubtful(self, line: Line, found: Match, is_last: bool, together: float) -> bool:
         """Whether a match that chance may explain should yet stop the run. A list with no header seldom has footers."""
-        if not found.statistic or (found.is_odd and found.statistic == "sum" and (is_last or bool(self._sheet.header))):
+        has_header, is_wide = bool(self._sheet.header), len(line.marks) > 1
+        if not found.statistic or (found.is_odd and found.statistic == "sum" and (is_last or has_header)):
             return True
         if may_be_total(line.name) or line.has_label_beside:
-            return is_last or (found.counts_all and bool(self._sheet.header))
-        if is_last and self._is_unlike(line):
+            return is_last or (found.counts_all and has_header)
+        if is_last and (self._is_unlike(line) or (found.counts_all and (found.is_odd or (is_wide and together < 0.1)))):
             return True
-        is_mean = found.counts_all and found.rows <= LONG_LIST and (together < 0.5 or len(line.marks) == 1)
+        is_mean = found.counts_all and found.rows <= LONG_LIST and not is_wide
         is_telling = together < UNLIKELY / 2 or (is_last and (is_mean or together < UNLIKELY))
-        has_grounds = bool(self._sheet.header) and found.rows > 2 and not line.is_complete
-        return (is_telling and has_grounds) or (found.is_odd and found.counts_all and line is self._lines[-1])
+        return is_telling and has_header and found.rows > 2 and (not line.is_complete or (is_wide and found.counts_all))
 
     def _check_unmatched(self, rows: Sequence[Line], matches: Sequence[Match | None]) -> None:
         """Stop at a last row that is no statistic, if it is labelled or sized as one, or a later one leaves it out."""
-        line = rows[0]
+        line, is_last = rows[0], not rows[1:]
         if not self._is_new(line) or line.is_complete:
             return
         is_left_out = any(each and each.counts_all and each.chance < RULED_OUT for each in matches[1:4])
-        columns = (
-            (value(cell), [value(row.marks[at]) or 0 for row in self.students]) for at, cell in enumerate(line.marks)
-        )
-        is_huge = not rows[1:] and self._sheet.header and any((n or 0) > max(150, 2 * max(rest)) for n, rest in columns)
-        if is_left_out or is_huge or (not rows[1:] and line.name.lower() in ("sum", "mean")):
+        columns = [
+            (number, [each for row in self.students if (each := value(row.marks[at])) is not None] or [number])
+            for at, number in enumerate(map(value, line.marks))
+            if number is not None and self._sheet.header
+        ]
+        is_huge = is_last and any(number > max(150, 2 * max(others)) for number, others in columns)
+        # Such as `80-89`, with the number of students in that band.
+        is_tally = columns and all(3 * number < min(others) for number, others in columns) and self._is_unlike(line)
+        if is_left_out or is_huge or is_tally or (is_last and line.name.lower() in ("sum", "mean")):
             raise self._doubt(line, Match(1))
 
     def _is_full_marks(self, line: Line) -> bool:

@@ -97,7 +97,8 @@ class ScoreSheet(Table):
         label = next(filter(None, cells), "")
         has_name = layout.fits(cells) and any(cells[at] not in ("", label) for at in dict(layout.fields)["name"])
         is_footer = self.choices.skips(label) or (is_total(label) and not (has_name or self.choices.keeps(label)))
-        return is_footer or (bool(layout.header) and is_note(cells)) or super().is_aside(layout, cells)
+        is_prose = is_note(cells) or (is_label(label) and not has_name and not self.has_value([*filter(None, cells)]))
+        return is_footer or (bool(layout.header) and is_prose) or super().is_aside(layout, cells)
 
     def is_other_header(self, cells: Sequence[str]) -> bool:
         """Two known headings make one."""

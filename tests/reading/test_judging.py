@@ -53,6 +53,7 @@ def described(text):
         ("Name,Score\nAmy,90\nBob,72\nCat,60\nDan,60\n", [*STUDENTS, "Dan"]),
         ("Class 1\nAmy 80\nBob 60\n\nClass 2\nCat 75\n", STUDENTS),
         ("Final exam results\nAmy,80\nBob,60\nCat,75\n", STUDENTS),
+        ("Name,Math,Art\nDate,3-Mar-24,9-Mar-24\nPoints,100,100\nAmy,81,70\nBob,60,93\nCat,74,85\n", STUDENTS),
         ("Vorname;Punkte\nAmy;12\nBob;9\nCat;14\n", STUDENTS),
         ("Name,Score,,,\nAmy,80,,Schnitt,71.7\nBob,60,,Beste,80\nCat,75,,,\n", STUDENTS),
     ],
@@ -71,6 +72,9 @@ def test_who_is_a_student(text, kept):
         (THREE + "Bestanden,2,3\nMittel,71.67,82.67\n", "Bestanden"),
         (THREE + "Mittel,71.67,82.67\nBestanden,2,1\n", "Bestanden"),
         ("Name,Math,English\nVoll,100,100\nAmy,81,70\nBob,60,93\nCat,74,85\n", "Voll"),
+        ("Name,Score\nAmy,80\nBob,60\nCat,71\nAverage,70.33\n80-89,1\n", "80-89"),
+        ("Name,Score\nAmy,80\nBob,60\nCat,71\n80-89,1\n", "80-89"),
+        ("Class,Name,Math,Art\nA,Amy,80,70\nA,Bob,60,90\nA,Cat,73,41\nA,Alle,71,67\n", "Alle"),
         ("Klasse 3\nAmy 80\nBob 60\nCat 75\n", "Klasse"),
     ],
 )
@@ -121,6 +125,10 @@ def test_what_is_offered_holds_only_scores(text, offer):
 def test_when_unsure_the_columns_are_listed_and_nothing_is_offered(text):
     said = refusal(SCORES, text)
     assert "--score-column HEADING" in said and ": 80, 30, 71" in said
+
+
+def test_the_mean_of_two_students_in_every_column_stops_the_run():
+    assert "--skip-names 'Alle'" in refusal(SCORES, "Name,Math,Art\nAmy,80,70\nBob,60,90\nAlle,70,80\n")
 
 
 def test_a_first_row_with_a_subject_and_no_number_is_no_half_of_the_header():
