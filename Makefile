@@ -1,10 +1,12 @@
 PYTHON ?= $(firstword $(foreach name,python3.13 python3.12 python3.11,$(shell $(name) -c 'print("$(name)")' 2>/dev/null)) python3)
 BIN := .venv/bin
 PORT ?= 8082
+EXAMPLES ?= 1000
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 # An install compiles the core, so it is redone when any of these changes.
 BUILD := pyproject.toml hatch_build.py build_core.py $(wildcard engine/luigi_mapreduce/kernels/core/*.p[xy][xi])
 
-.PHONY: run test quick lint bench scheduler hadoop hadoop-stop
+.PHONY: run test quick lint sanitize bench scheduler hadoop hadoop-stop
 
 run: .venv/ready
 	$(BIN)/luigi --module tasks AverageScore --local-scheduler
@@ -20,6 +22,13 @@ lint: .venv/ready-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Python is not built with the sanitizer, so its library is loaded first. The usual build is put back afterwards.
+sanitize: .venv/ready-dev
+	CXXFLAGS='$(SANITIZE)' CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)' $(BIN)/python build_core.py
+	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONMALLOC=malloc CORE_EXAMPLES=$(EXAMPLES) $(BIN)/pytest --capture=sys tests/test_core.py; \
+		status=$$?; $(BIN)/python build_core.py; exit $$status
 
 bench: .venv/ready-bench
 	$(BIN)/python -m benchmarks $(ARGS)

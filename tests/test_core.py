@@ -17,7 +17,7 @@ from luigi_mapreduce.kernels.core import plain
 from luigi_mapreduce.kernels.core.contract import CallFailed
 
 pytestmark = pytest.mark.skipif(not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py")
-# More under AddressSanitizer: see docs/design.md.
+# `make sanitize` asks for more.
 many = settings(max_examples=int(os.environ.get("CORE_EXAMPLES", 60)))
 
 Point = namedtuple("Point", "x y")
