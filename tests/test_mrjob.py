@@ -50,7 +50,9 @@ def theirs(script="job.py", arguments=""):
     inputs = sorted(Path("in").absolute().iterdir())
     runner = ["-r", "local", "--no-conf", "--no-bootstrap-mrjob", "--num-cores", "1", "--quiet"]
     command = [sys.executable, script, *runner, *shlex.split(arguments), *inputs]
-    return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    # Where Python has distutils, this spares each of mrjob's processes the import of setuptools.
+    quicker = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"} if sys.version_info < (3, 12) else {}
+    return subprocess.run(command, env=os.environ | quicker, stdout=subprocess.PIPE, check=True).stdout
 
 
 def assert_same_lines(script="job.py", arguments="", **options):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -59,6 +61,10 @@ class WordCount(MapReduceTask):
 
     def reducer(self, word, ones):
         yield word, sum(ones)
+
+
+if __name__ == "__main__":
+    luigi.run()
 """
 
 
@@ -77,7 +83,8 @@ def test_a_job_task_with_hdfs_targets_needs_only_its_base_class_changed(on_hadoo
     write("text/2026-01-01.txt", "a b\n")
     write("text/2026-01-02.txt", "b\n")
     write("counting.py", f"ROOT = {str(Path.cwd())!r}{JOB_TASK}")
-    run("WordCount", "--date-interval", "2026-01-01-2026-01-03", module="counting")
+    flags = ["--local-scheduler", "--date-interval", "2026-01-01-2026-01-03"]
+    subprocess.run([sys.executable, "counting.py", "WordCount", *flags], check=True)
     assert "".join(path.read_text() for path in Path("counts").glob("*/part-*")) == "a\t1\nb\t2\n"
 
 

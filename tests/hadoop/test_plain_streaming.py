@@ -105,9 +105,8 @@ def test_the_same_bytes_as_plain_hadoop_streaming(name, on_hadoop, local_runner_
     assert as_hadoop_writes_it("out", case) == on_plain_hadoop(case, local_runner_home) != b""
 
 
-@pytest.mark.parametrize("name", ["any bytes", "secondary sort"])
-def test_the_same_bytes_on_both_backends(name, on_hadoop):
-    options = prepare(CASES[name])
+def test_the_same_bytes_on_both_backends(on_hadoop):
+    options = prepare(CASES["secondary sort"]._replace(data=SCORES + b"\xff\0\t3\n"))
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value]
     assert build(StreamingJob(**options, output_path="local"))
     run("StreamingJob", *flags, "--output", "out", *on_hadoop)
