@@ -78,11 +78,10 @@ def test_a_chain_runs_on_luigis_workers():
     assert run("End", "--workers", 2, module="test_chains") == "End is up to date: out/End/result.tsv\n"
 
 
-def test_a_job_that_has_run_alone_hands_its_rows_on_without_mapping_again(monkeypatch):
-    monkeypatch.setattr("luigi_mapreduce.dag.run.ALWAYS_TYPED_ROWS", 0)
+def test_a_job_that_has_run_alone_hands_its_rows_on_without_mapping_again():
     write("in", "amy 90\namy 81\nbob 70\n")
-    luigi.task_register.Register.clear_instance_cache()
     assert build(AverageScore(input_path="in", decimals=1))
+    os.remove(folder_of(Honours().requires()) / "_work/rows")
     assert build(Honours())
     assert result("out/Honours") == "amy\t85.5\n"
     assert ran(folder_of(Honours().requires()))["map"] == 0

@@ -299,3 +299,22 @@ def test_a_run_of_the_jobs_own_must_yield_the_stages():
         Forgets()
     assert build(Follows(input_path="in"))
     assert Path("copy").read_text() == "a\t2\nb\t1\n"
+
+
+def test_a_task_that_can_make_its_output_again_has_not_expired():
+    class Download(luigi.Task):
+        def output(self):
+            return luigi.LocalTarget("downloaded")
+
+        def run(self):
+            shutil.copy("remote", "downloaded")
+
+    class Count(Counting):
+        def requires(self):
+            return Download()
+
+    for word in "ab":
+        write("remote", word)
+        assert build(Count(output_path="out"))
+        assert result() == f"{word}\t1\n"
+        os.remove("downloaded")

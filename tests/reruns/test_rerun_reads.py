@@ -14,6 +14,7 @@ from harness import build, command, ran, result, write
 from rerun_kit import finished, forget_modules, script, tree
 
 from luigi_mapreduce.store import reads
+from tasks import run_job
 
 CHANGES = tomllib.loads(Path(__file__).with_name("changes.toml").read_text())
 JOB = """
@@ -91,7 +92,9 @@ def test_a_change_is_seen(name, scene):
 
 
 def test_what_changed_is_named_and_its_value_is_not_kept(monkeypatch, capsys):
-    define("len(os.environ['TOKEN'] + open('n').read() + N)", "N = os.environ['OTHER']")
+    define(
+        "len(os.environ['TOKEN'] + open('n').read() + N)", "N = os.environ['OTHER']", "key = luigi.Parameter(default=N)"
+    )
     for name, value in {"TOKEN": "hunter2", "OTHER": "swordfish"}.items():
         monkeypatch.setenv(name, value)
     write("n", "1")
@@ -179,7 +182,7 @@ def test_what_cannot_be_seen_is_redone_unless_a_version_pins_it(value, reason, p
     assert rerun() == rerun()
     assert reason in why() and ran()["map"] == 2
     for version in (1, 2):
-        define(value.format(port=port), head, f"version = {version}")
+        define(value.format(port=port), head, f"version = {version}\n    def on_success(self): return self.version")
         assert not job().complete()
         rerun()
         assert job().complete() and ran()["map"] == 2
@@ -247,3 +250,15 @@ def test_a_new_release_of_a_library_is_a_change(tmp_path, monkeypatch):
         write("site-packages/inner.py", f"N = {n}")
         assert rerun().startswith(f"a\t{n}\t")
     assert "the package inner changed" in why() and "outer" in sys.modules
+
+
+def test_run_job_takes_a_job_that_calls_hash():
+    define("hash(line) == hash(line)")
+    assert run_job(job(), ["a"]).rows == [("a", True, 0)]
+
+
+@pytest.mark.slow
+def test_a_log_that_a_module_holds_open_gets_every_line_once():
+    define("print(line, file=LOG)", "LOG = open('log', 'a'); print('start', file=LOG)")
+    finished(command("Edited", "--input", "in", "--workers", 2, module="edited"))
+    assert sorted(Path("log").read_text().split()) == ["a", "b", "start"]

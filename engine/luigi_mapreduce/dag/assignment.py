@@ -73,6 +73,7 @@ class Assignment:
     export: str | None
     keeps_typed_rows: bool
     force: bool
+    is_in_pipeline: bool = False
 
     @property
     def result(self) -> str:

@@ -89,7 +89,7 @@ class Call(Generic[T]):
     def _in_fork(self, kind: Any) -> T:
         answers, answer = Pipe(duplex=False)
         parent = os.getpid()
-        _flush()
+        self._flush()
         if not (child := os.fork()):
             self._answer(answer, parent, lambda: kind)
         answer.close()
@@ -128,10 +128,17 @@ class Call(Generic[T]):
                 outcome: Any = ("result", self._do(find_class(), {name: relay(name) for name in self.reporters}, True))
             except (RunError, NeedsFixedSeed) as error:
                 outcome = ("error", error)
-            _flush()
+            self._flush()
             answer.send(outcome)
         finally:
             os._exit(1)
+
+    def _flush(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+        if isinstance(self.job, Parcel):
+            self.job.flush()
 
     def _wait(self, child: int, answers: Connection) -> T:
         status: int | None = None
@@ -206,12 +213,6 @@ def _stop(child: int, patience: float) -> int | None:
             processes.kill_descendants(child)
             os.kill(child, signal.SIGKILL)
     return status
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
 
 
 @contextmanager

@@ -149,6 +149,7 @@ class Parcel:
 
     def preload(self) -> None:
         """Unpickle the large values here, so that forks share them. Polars' are left, lest it run before a fork."""
+        self.flush()
         for slot, data in self.values.items():
             if len(data) > LARGE and not any(word in data for word in (b"polars", b"cloudpickle", b"_the_job")):
                 with suppress(Exception):  # Each task then meets the error, and tells it.
@@ -168,11 +169,12 @@ class Parcel:
         vars(job).update({name: value for (module, name), value in values.items() if not module})
         if changed := {slot: value for slot, value in values.items() if slot[0]}:
             (reach := Reach(job)).follow_all()
-            for slot, value in changed.items():
-                if slot[0] == SELF:
-                    setattr(kind, slot[1], value)
-                else:
-                    reach.namespaces[slot][slot[1]] = value
+            classes = reach.all_classes()
+            for (owner, name), value in changed.items():
+                if owner in classes:
+                    setattr(classes[owner], name, value)
+                elif (owner, name) in reach.namespaces:
+                    reach.namespaces[owner, name][name] = value
         return job
 
     @contextmanager
@@ -180,11 +182,10 @@ class Parcel:
         """Around a task: gives what the job's code reads in it."""
         kind = type(job)
         # A cache that was filled at import would hide the reads that filled it.
-        for owner in (*kind.__mro__, *filter(None, map(sys.modules.get, self.modules))):
-            for value in list(vars(owner).values()):
-                function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
-                if isinstance(function, CACHED_FUNCTION):
-                    function.cache_clear()
+        for value in self._globals(*kind.__mro__):
+            function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+            if isinstance(function, CACHED_FUNCTION):
+                function.cache_clear()
         recorder = Recorder(UserCode(each for each in kind.__mro__ if not is_library_class(each)), self.modules)
         earlier = {name: os.environ.get(name) for name in self.variables}
         with recorder.recording(settings.lookups()) as reads:
@@ -198,6 +199,17 @@ class Parcel:
         if getattr(job, "version", None) is not None:
             for key in [key for key in reads if kind_of(key) == UNSEEN]:
                 del reads[key]
+
+    def flush(self) -> None:
+        """Write out what the user's open files hold, which a fork would repeat or lose."""
+        for value in self._globals():
+            if isinstance(value, io.IOBase):
+                with suppress(OSError, ValueError):
+                    value.flush()
+
+    def _globals(self, *classes: type) -> list[Any]:
+        owners = (*classes, *filter(None, map(sys.modules.get, self.modules)))
+        return [value for owner in owners for value in vars(owner).values()]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loaded": {}, "_reach": None}

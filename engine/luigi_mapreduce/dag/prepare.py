@@ -9,7 +9,7 @@ from luigi_mapreduce.dag.parcel import Parcel, Prepared
 from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.store.modules import product
-from luigi_mapreduce.store.state import Slot
+from luigi_mapreduce.store.state import Slot, members, state_of
 
 
 class NeedsFixedSeed(Exception):
@@ -17,18 +17,23 @@ class NeedsFixedSeed(Exception):
 
 
 def prepare(job: Any, command: str) -> Prepared:
-    """Run `init_local` on a copy of the job, and hash and pack the outcome. Call it in isolation."""
+    """Run `init_local` on a copy of the job, and hash and pack the outcome. Call it in isolation.
+
+    With no `command`, all of the job runs in this one process.
+    """
     job = copy.copy(job)
     vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None))
     before = Reach(job)
     before.follow_all()
-    if before.calls_hash() and not has_fixed_seed():
+    if before.calls_hash() and command and not has_fixed_seed():
         raise NeedsFixedSeed
     class_digest = before.class_digest()
+    has_own_init = job.init_local.__qualname__ != "Job.init_local"
+    attributes = _class_attributes(before) if has_own_init else {}
     variables = _init_local(job)
-    reach = before if job.init_local.__qualname__ == "Job.init_local" else Reach(job)
+    reach = Reach(job) if has_own_init else before
     stages = reach.stages(job.common_options(), job.reducer_only())
-    changed = _set_outside_the_job(before, reach, stages[-1])
+    changed = _set_outside_the_job(before, attributes, reach) if has_own_init else {}
     # Code that can reach everything may well use nothing that cannot be pickled.
     needed = set() if (SELF, EVERYTHING) in stages[-1] else stages[-1]
     parcel = Parcel.of(reach, needed | changed.keys(), class_digest, changed)
@@ -55,14 +60,24 @@ def _init_local(job: Any) -> dict[str, str]:
     return variables
 
 
-def _set_outside_the_job(before: Reach, after: Reach, slots: set[Slot]) -> dict[Slot, Any]:
+def _class_attributes(reach: Reach) -> dict[Slot, str | None]:
+    """A pickle has a class by name, so what is set on one must be found and sent apart."""
+    found = {(key, name): each for key, kind in reach.all_classes().items() for name, each in members(kind).items()}
+    return {slot: state_of(each, reach.code).digest for slot, each in found.items() if not hasattr(each, "__get__")}
+
+
+def _set_outside_the_job(before: Reach, attributes: dict[Slot, str | None], after: Reach) -> dict[Slot, Any]:
     """The globals and class attributes that `init_local` has changed."""
-    changed = (slot for slot in slots & before.states.keys() if before.states[slot].digest != after.states[slot].digest)
-    return {
-        (module, name): getattr(after.kind, name) if module == SELF else after.namespaces[module, name][name]
-        for module, name in changed
-        if module != SELF or name not in after.attributes
+    classes, known = after.all_classes(), before.all_classes()
+    changed = {
+        (key, name): vars(classes[key])[name]
+        for (key, name), each in _class_attributes(after).items()
+        if key in known and each != attributes.get((key, name), "")
     }
+    for slot in before.namespaces.keys() & after.namespaces.keys() & after.states.keys():
+        if before.state(slot).digest != after.state(slot).digest and after.holds(slot):
+            changed[slot] = after.namespaces[slot][slot[1]]
+    return changed
 
 
 def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> dict[str, str]:

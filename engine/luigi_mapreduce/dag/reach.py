@@ -71,7 +71,7 @@ class Reach:
         options = {name for name, _ in self.kind.get_params()}
         unnamed = {name for name in names - self._named() if not callable(getattr(self.job, name, None))}
         rest = [name for name in names & options | unnamed if (SELF, name) not in reached[1] | reached[2]]
-        always = self.follow(name for name in rest if self.state((SELF, name)).digest)
+        always = self.follow(["version", *(name for name in rest if self.state((SELF, name)).digest)])
         return [set().union(always, *reached[: count + 1]) for count in range(3)]
 
     def follow(self, names: Iterable[str]) -> set[Slot]:
@@ -125,9 +125,14 @@ class Reach:
         """A name in the code may also be a built-in's, or one that is set only as a task runs."""
         return bool(self._value(slot))
 
+    def all_classes(self) -> dict[str, type]:
+        """The job's own, and the others of the user's that have been reached."""
+        classes = [*self.classes, *(kind for state in self.states.values() for kind in state.classes)]
+        return {f"class {each.__qualname__} of {each.__module__}".replace("__mp_", "__"): each for each in classes}
+
     def modules(self) -> list[str]:
         """The user's modules that have been reached."""
-        classes = [*self.classes, *(kind for state in self.states.values() for kind in state.classes)]
+        classes = self.all_classes().values()
         functions = [function for state in self.states.values() for function in state.functions]
         names = {*(each.__module__ for each in (*classes, *functions)), *(module for module, _ in self.namespaces)}
         names = {name.replace("__mp_main__", "__main__") for name in filter(None, names)}
@@ -140,7 +145,7 @@ class Reach:
         users = [each for (module, _), each in self.namespaces.items() if self.code.has_module(module)]
         containers = {id(each): each for state in self.states.values() for each in (*state.containers, *users)}
         before = [(each, each.copy()) for each in containers.values()]
-        classes, imported = [(each, members(each)) for each in self.classes], set(sys.modules)
+        classes, imported = [(each, members(each)) for each in self.all_classes().values()], set(sys.modules)
         try:
             yield
         finally:

@@ -23,8 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from luigi_mapreduce.budget import KB
-from luigi_mapreduce.counters import REDUCE_OUTPUT
+from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.dag.assignment import Assignment, Snapshot
 from luigi_mapreduce.dag.command import Command
 from luigi_mapreduce.dag.parcel import Prepared
@@ -40,8 +39,9 @@ from luigi_mapreduce.store.work import Store
 from luigi_mapreduce.views.progress import StageProgress
 
 T = TypeVar("T")
-# A result this small keeps its typed rows unasked: its input may have expired by the time that a job wants them.
-ALWAYS_TYPED_ROWS = 100_000
+# A result this small, or one of a pipeline, keeps its typed rows unasked: by the time that a job wants them, its
+# input may have expired.
+ALWAYS_TYPED_BYTES = MB
 PLAIN_CORE = "The compiled core is not installed, so this ran more slowly. Install a C++ compiler, and reinstall."
 LOCK, TASKS_LOCK = "lock", "lock.tasks"
 
@@ -113,9 +113,9 @@ class Run:
         store.remove(set(store.names()) - targets)
         work = pipeline.work()
         work.counters.update(job.earlier_counters())
-        presentation = self._presentation(
-            job, work.counters[REDUCE_OUTPUT] <= ALWAYS_TYPED_ROWS and not work.remote_result
-        )
+        size = sum(store.size(name) for name in targets if name.startswith(("reduce", "hadoop")))
+        keeps_rows = not work.remote_result and (assignment.is_in_pipeline or size <= ALWAYS_TYPED_BYTES)
+        presentation = self._presentation(job, keeps_rows)
         notes = [*self.snapshot.notes, *([PLAIN_CORE] if pipeline.kernel.uses_core and not core.IS_COMPILED else [])]
         occasion = merge.Occasion(assignment.name, self.started, assignment.options, self.reasons, notes)
         manifest = Manifest(self.snapshot.request, self.command.id, remote=work.remote_fingerprint)

@@ -14,13 +14,14 @@ from luigi.task import flatten
 
 from luigi_mapreduce.dag import command
 from luigi_mapreduce.dag.assignment import Assignment
-from luigi_mapreduce.dag.command import Command
+from luigi_mapreduce.dag.command import Command, Root
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.paths import absolute
 from luigi_mapreduce.formats.schema import declared_types
 from luigi_mapreduce.hadoop.paths import goes_to_hadoop, needs_hadoop
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.jobs.options import Option
 from luigi_mapreduce.jobs.targets import output_of, path_of
 from luigi_mapreduce.stages.pipeline import Settings
 from luigi_mapreduce.store import remote
@@ -120,6 +121,7 @@ def assignment(job: Any) -> Assignment:
         remote=_remote(job, sources),
         settings=alone.settings._replace(hints=Hints(**hints)),
         keeps_typed_rows=job._feeds_typed_rows,
+        is_in_pipeline=bool(feeders) or job.result_path() != default_result(job) or not _is_root(job),
     )
 
 
@@ -146,11 +148,19 @@ def assignment_alone(job: Any, source: str, to: Output) -> Assignment:
     )
 
 
+def _root(job: Any) -> Root:
+    return here.root if (here := job._pinned_command or command.current()) else Command.typed_root
+
+
+def _is_root(job: Any) -> bool:
+    """The root has no identity yet while it is being made."""
+    return _root(job).family == job.task_family and _root(job).identity in ("", digest(repr(identity(job))))
+
+
 def _folder_name(job: Any) -> str:
     """The command's own job has the plain name or, if that is of another class, the job with all its defaults."""
     family, given = str(job.task_family), identity(job)
-    root = here.root if (here := job._pinned_command or command.current()) else Command.typed_root
-    if root.identity in ("", digest(repr(given))) if root.family == family else not given:
+    if _is_root(job) or not (given or _root(job).family == family):
         return family
     words = "-".join(os.path.basename(text.rstrip("/")) for text in shown_identity(job).values())
     return "-".join(filter(None, [family, re.sub(r"\W+", "-", words)[:40].strip("-"), digest(repr(given))[:10]]))
@@ -209,5 +219,9 @@ def _options(job: Any) -> dict[str, str]:
 
 def _is_shown(job: Any, name: str) -> bool:
     parameter = getattr(type(job), name)
+    # Text that the user did not give came from a setting or a default, and perhaps from a variable.
     is_setting = get_config().has_option(job.task_family, name) and name not in job.common_options()
+    is_setting |= (
+        not isinstance(parameter, Option) and isinstance(getattr(job, name), str) and name not in identity(job)
+    )
     return parameter.visibility == ParameterVisibility.PUBLIC and parameter.significant and not is_setting

@@ -90,10 +90,13 @@ def _has_expired(task: Any) -> bool:
         return False
     if deps := task.deps():
         return any(not each.complete() and _has_expired(each) for each in deps)
+    if not places.is_job(task):
+        return task.run in (None, NotImplemented)  # Any other task can make its output again.
     try:
-        return not (places.is_job(task) and places.assignment(task).listing())
+        places.assignment(task).listing()
     except NoInput:
         return True
+    return False
 
 
 def _rivals(job: Any, here: Command) -> list[str]:

@@ -6,14 +6,17 @@ stand as their code, where pickle would give their names; the globals that they 
 
 import dis
 import importlib.util
+import inspect
 import io
 import os
 import pickle
+import re
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partialmethod, singledispatchmethod
+from functools import cache, cached_property, partial, partialmethod, singledispatchmethod
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -26,6 +29,7 @@ from luigi_mapreduce.store.modules import UserCode, source_digest
 SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 # What Python and Luigi keep on a class.
 BOOKKEEPING = frozenset({"_abc_impl", "_namespace_at_class_time", "_unconsumed_params", "_token"})
+BOOKKEEPING |= {"__module__", "__qualname__", "__doc__", "__firstlineno__"}
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 
 Slot = tuple[str, str]
@@ -57,11 +61,12 @@ def state_of(value: Any, code: UserCode, stand_in: Callable[[Any], Any] = lambda
 
 
 def members(kind: type) -> dict[str, Any]:
-    """What a class itself defines."""
+    """What a class itself defines. Under a name such as `__fields__`, a library keeps its own bookkeeping."""
+    written = (FunctionType, staticmethod, classmethod, property, str, int)
     return {
         name: value
         for name, value in sorted(vars(kind).items())
-        if name not in BOOKKEEPING and (isinstance(value, FunctionType) or not name.startswith("__"))
+        if name not in BOOKKEEPING and (isinstance(value, written) or not name.startswith("__"))
     }
 
 
@@ -122,8 +127,12 @@ class _Hasher(pickle.Pickler):
                 return (value.__func__,)
             case MappingProxyType():
                 return "mapping", *value.items()
+            case struct.Struct():
+                return (value.format,)
+            case pl.Expr():
+                return (self._with_functions(value.meta.serialize()),)
             case pl.LazyFrame():
-                plan = value.serialize()
+                plan = self._with_functions(value.serialize())
                 return plan, *map(reads.contents, reads.scanned_paths(plan))
         return self._object(value)
 
@@ -132,7 +141,7 @@ class _Hasher(pickle.Pickler):
         attributes = vars(value) if kind.__dictoffset__ else {}
         if self._code.has_module(kind.__module__):
             self._state.containers.append(attributes)
-        elif "__wrapped__" in attributes:
+        elif "__wrapped__" in attributes and kind is not partial:
             return (attributes["__wrapped__"],)
         # Locks and logs have no say in a result, and variables are recorded as they are read.
         elif kind.__module__ == "_thread" or value is os.environ or _is_write_only(value):
@@ -142,6 +151,13 @@ class _Hasher(pickle.Pickler):
         elif _is_module_method(value):
             return ("method", value.__name__)
         return None
+
+    def _with_functions(self, plan: bytes) -> bytes:
+        """Polars pickles a function of the user's by its name, where only the name's two words show."""
+        words = {word.decode() for word in re.findall(rb"(?<=\x8c.)[\w.]+", plan, re.DOTALL)}
+        for module in (sys.modules[word] for word in words & sys.modules.keys() if self._code.has_module(word)):
+            self._state.namespaces |= {(module.__name__, word): vars(module) for word in words & vars(module).keys()}
+        return plan
 
     def _apart(self, value: Any) -> str:
         return _Hasher(self._state, self._code, self._stand_in).digest(value)
@@ -171,7 +187,7 @@ class _Hasher(pickle.Pickler):
         self._state.classes.append(kind)
         if source := source_digest(kind.__module__):
             return source, kind.__module__, kind.__qualname__
-        return kind.__qualname__, *kind.__bases__, *members(kind).items()
+        return kind.__qualname__, *kind.__bases__, *members(kind).items(), *_fields(kind)
 
     def _use_global(self, namespace: dict[str, Any], name: str, following: list[tuple[str, Any]]) -> None:
         """Of `module.inner.name`, only the last part is used."""
@@ -214,6 +230,13 @@ class _Hasher(pickle.Pickler):
 def _name_of(namespace: dict[str, Any]) -> str:
     """A spawned process knows its parent's script by another name."""
     return str(namespace.get("__name__", "")).replace("__mp_main__", "__main__")
+
+
+def _fields(kind: type) -> Iterator[Any]:
+    """A library that makes a class from its annotations keeps their defaults to itself, but shows a signature."""
+    with suppress(TypeError, ValueError):
+        for each in inspect.signature(kind).parameters.values() if vars(kind).get("__annotations__") else ():
+            yield each.name, each.default, re.sub(r"0x\w+", "", str(each.annotation))
 
 
 def _cells(function: FunctionType) -> Iterator[Any]:
