@@ -89,7 +89,7 @@ class Sheet:
                 self.titles.append(row)
             elif not (_is_lone_text(cells) or is_misfit):
                 follows_gap, previous = row.number > previous + 1, row.number
-                self.entries.append(Entry(row, cells + [""] * (shape.width - len(cells)), section, follows_gap))
+                self.entries.append(Entry(row, (cells + [""] * shape.width)[: shape.width], section, follows_gap))
 
     def _is_like_header(self, row: Row) -> bool:
         """Whether a row is the header in other words. Any other header stops the run: its rows would be misread."""

@@ -153,7 +153,7 @@ class Verdict:
         for line in students:
             if line.entry.row.text in skipped and line.entry.row not in rows:
                 raise sheet.doubt(line.entry.row, line.name, "a footer, as the same line is elsewhere")
-        for line in () if sheet.head.is_whole else self._rows.footers:
+        for line in () if sheet.head.is_whole or not students else self._rows.footers:
             if line.entry.row.number > students[0].entry.row.number and not self._choices.skips(line.name, line.course):
                 raise sheet.doubt(line.entry.row, line.name or line.course, "one of more footers than can be checked")
         return skipped

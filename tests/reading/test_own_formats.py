@@ -43,6 +43,7 @@ def test_a_table_with_no_columns_named_is_text_under_its_header(text, rows):
         ("full name\nAmy Lee\n\nBob Ray\n", [{"full name": "Amy Lee"}, {"full name": "Bob Ray"}]),
         ('id,note\r\n1,"a\rb"\r\n2,"a\r\n"\r\n', [{"id": "1", "note": "a\rb"}, {"id": "2", "note": "a\r\n"}]),
         ("_line,b\n7,8\n", [{"_line": "7", "b": "8"}]),
+        ("cafe\u0301,b\n7,8\n", [{"café": "7", "b": "8"}]),
         ("a,,c\n1,2,\n", [{"a": "1", "column_2": "2", "c": ""}]),
     ],
 )

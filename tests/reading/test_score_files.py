@@ -24,6 +24,7 @@ FAR = 60  # More rows than the survey looks at.
         "amy\u300080\n\n  bob   90  \n",
         "amy: 80\nbob：90\n",
         "amy,80,,\n,,,\nbob,90,,\n",
+        "name,score\namy,80,,\nbob,90\n",
         "score , NAME\n80, amy \n90,bob\n",
         "sep=;\namy;80\nbob;90\n",
         "# a note\namy 80\n# note\nbob 90\n\x1a",

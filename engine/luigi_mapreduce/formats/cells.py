@@ -33,18 +33,20 @@ def split_cells(block: Block, layout: Layout, numbers: Collection[int] = ()) -> 
     elif cells is None:
         # In parts, so that an odd row sends only its own the slow way.
         ends = {data.find(b"\n", at) + 1 for at in range(PART, len(data), PART)}
-        parts = []
+        parts, lines = [], 0
         for start, end in pairwise(sorted({0, *ends, len(data)}) if data else [0, 0]):
             regular = _split_regular(data[start:end], layout, marks, ()) if ends else None
-            parts.append(_split_any(data[start:end], layout) if regular is None else regular)
-        cells = pl.concat(parts).drop(LINE_INDEX).with_row_index(LINE_INDEX)
+            part = _split_any(data[start:end], layout) if regular is None else regular
+            parts.append(part.with_columns(pl.col(LINE_INDEX) + lines))
+            lines += data.count(b"\n", start, end) if regular is None else regular.height
+        cells = pl.concat(parts)
     texts = pl.selectors.string() - pl.selectors.by_name(RECORD)
     if marks - {*layout.dialect.separators}:
         cells = cells.with_columns(texts.str.strip_chars(PADDING))
     if "\xa0" in marks or not (data.isascii() or unicodedata.is_normalized("NFC", data.decode())):
         cells = cells.with_columns(_composed(texts))
     if cells["0"].dtype == pl.String and (cells["0"] == "").any():
-        is_blank = pl.all_horizontal(every_cell.cast(pl.String) == "") & (~pl.col(MISFIT) | (record == ""))
+        is_blank = pl.all_horizontal(every_cell.cast(pl.String) == "") & ~pl.col(MISFIT)
         cells = cells.filter(~is_blank)
     return cells
 
@@ -89,6 +91,8 @@ def _split_regular(data: bytes, layout: Layout, marks: set[str], numbers: Collec
     separator = "".join(marks.intersection(dialect.separators)) or dialect.separator
     if len(separator.encode()) != 1 or (dialect.is_aligned and separator != "\t") or layout.skipped:
         return None
+    if layout.width > 8 and data.count(b"\n") * layout.width > len(data):
+        return None  # Short lines would each take the room of a full row.
     text, added = shielded(data)
     schema = {str(at): pl.Int32 if at in numbers else pl.String for at in range(layout.width)}
     try:
@@ -114,7 +118,7 @@ def _split_regular(data: bytes, layout: Layout, marks: set[str], numbers: Collec
 
 
 def _split_any(data: bytes, layout: Layout) -> pl.DataFrame:
-    lines = read_lines(data).to_frame(RECORD).with_row_index(LINE_INDEX)
+    lines = read_lines(data).to_frame(RECORD).with_row_index(LINE_INDEX).filter(record != "")
     if b"\r" in data:
         breaks = record.str.count_matches("\r", literal=True)
         shown = record.str.replace_many(list(HIDDEN_BREAKS.values()), list(HIDDEN_BREAKS))
@@ -155,8 +159,8 @@ def _split_quoted(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 def _with_retyped(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """With those misfits put right in which someone typed a like separator."""
-    parts = [cells.filter(~pl.col(MISFIT) | (record == ""))]
-    for misfits in cells.filter(MISFIT, record != "").iter_slices():
+    parts = [cells.filter(~pl.col(MISFIT))]
+    for misfits in cells.filter(MISFIT).iter_slices():
         rows = []
         for line, *old, text, _ in misfits.iter_rows():
             fits = layout.fits(new := layout.cells(text)) and len(new) == layout.width

@@ -1,6 +1,7 @@
 """The top of a table, or all of a small one, as rows of cells. A layout is worked out from it."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class Head:
             text = found[0][:-1].decode(errors="replace")
             if breaks := text.count("\r"):
                 text = re.sub("\r.", lambda mark: next(k for k, v in HIDDEN_BREAKS.items() if v == mark[0]), text)
-            if text and any(cells := dialect.cells(text)):
+            if text and any(cells := dialect.cells(unicodedata.normalize("NFC", text))):
                 yield Row(number, line, text, cells)
             line += 1 + breaks
 

@@ -111,8 +111,8 @@ def _best_cut(window: bytes) -> int:
     best, cut, end, previous = 1 << 64, 0, 0, b""
     for line in window.splitlines(keepends=True):
         end += len(line)
-        if (score := xxhash.xxh3_64_intdigest(previous + line)) < best:
-            best, cut = score, end
+        if (digest := xxhash.xxh3_64_intdigest(previous + line)) < best:
+            best, cut = digest, end
         previous = line
     return cut
 
