@@ -175,7 +175,7 @@ class Cutter:
         version = "" if by_bytes else _version(file, stream)
         for groups in _runs(typed.groups, self._run_size):
             first, rows = groups[0].first, sum(group.rows for group in groups)
-            content = _hash_of_chunks(stream, groups) if by_bytes else (version, first)
+            content = _hashes(stream, groups) if by_bytes else (version, first)
             yield Piece(first, sum(map(size_as_text, groups)), digest(content, rows, str(typed.schema)), rows)
 
     def text_block(
@@ -274,12 +274,18 @@ def _runs(groups: Sequence[RowGroup], size: int) -> Iterator[list[RowGroup]]:
             held, total = [], 0
 
 
-def _hash_of_chunks(stream: IO[bytes], groups: Iterable[RowGroup]) -> str:
-    state = xxhash.xxh3_128()
-    for _, start, size, _ in (chunk for group in groups for chunk in group.chunks):
-        for at in range(start, start + size, 256 * KB):
-            state.update(os.pread(stream.fileno(), min(256 * KB, start + size - at), at))
-    return state.hexdigest()
+def _hashes(stream: IO[bytes], groups: Sequence[RowGroup]) -> list[str]:
+    """Of each group's bytes. Split is one task, so threads are what keeps the other cores at work."""
+
+    def of_group(group: RowGroup) -> str:
+        state = xxhash.xxh3_128()
+        for _, start, size, _ in group.chunks:
+            for at in range(start, start + size, 256 * KB):
+                state.update(os.pread(stream.fileno(), min(256 * KB, start + size - at), at))
+        return state.hexdigest()
+
+    is_large = sum(chunk.size for group in groups for chunk in group.chunks) > SMALL_OBJECT
+    return list((remote.in_parallel if is_large else map)(of_group, groups))
 
 
 def _whole_file(file: PlannedFile, index: int) -> Iterator[Block]:
