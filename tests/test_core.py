@@ -12,9 +12,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from benchmarks.record_jobs import Visits, Words
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.core import plain
 from luigi_mapreduce.kernels.core.contract import CallFailed
+from tasks import AverageScore, run_job
 
 pytestmark = pytest.mark.skipif(not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py")
 # `make sanitize` asks for more.
@@ -202,3 +204,20 @@ def test_a_damaged_block_is_refused_or_counted_in_full(block, separator):
     counted = core.Sums(100).add(block, separator, lambda new: True)
     words = len(re.findall(rb"[^ \t\n\r\f]+", block))
     assert counted in (None, (block.count(b"\n"), block.count(b"\n") if separator else words))
+
+
+@pytest.mark.parametrize(
+    ("job", "line"),
+    [
+        (Words(memory="256KB", partitions=2), lambda n: f"w{n * n % 997} 好{n % 7}"),
+        (Visits(memory="256KB", split_size="20KB"), lambda n: f"u{n * n % 97} {n * 311 % 86400} /p{n % 5} 1"),
+        (AverageScore(decimals=2, split_size="9KB"), lambda n: f"s{n * n % 97} {n % 101}.5"),
+    ],
+    ids=["Words", "Visits", "AverageScore"],
+)
+def test_a_job_gives_the_same_bytes_and_counters_with_either_core(job, line, monkeypatch):
+    compiled = run_job(job, map(line, range(2000)))
+    for name in core.__all__:
+        monkeypatch.setattr(core, name, getattr(plain, name))
+    assert run_job(job, map(line, range(2000))) == compiled
+    assert compiled.rows

@@ -47,7 +47,7 @@ def test_the_installed_command(has_compiler):
     said = call(luigi, "--module", "tasks", "AverageScore", "--local-scheduler", cwd="empty")
     assert result("empty/out/AverageScore") == "张三\t82\n李四\t90\n王五\t82\n赵六\t76\n"
     assert "site-packages" in said and "DEBUG" not in said
-    assert ("plain Python" in said) != has_compiler
+    assert ("compiled core is not installed" in said) != has_compiler
     assert Path("empty/out/AverageScore/report.html").stat().st_size
     assert not list(Path("env").glob("lib/*/site-packages/engine"))
 
