@@ -27,6 +27,7 @@ class WordCount(FrameTask):
     columns = ("word", "count")
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Each word, with a count of one."""
         text = pl.col("line").str.to_lowercase() if self.lowercase else pl.col("line")
         if self.words:
             found = rows.select(word=text.str.normalize("NFC").str.extract_all(WORD)).explode("word")
@@ -38,9 +39,11 @@ class WordCount(FrameTask):
         return found.filter(word != "").with_columns(count=pl.lit(1, pl.Int64))
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        """Each word's counts, added up."""
         return pairs.group_by("word").agg(pl.sum("count"))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+        """The same as the combiner."""
         return self.combiner(pairs)
 
     @property
@@ -50,6 +53,7 @@ class WordCount(FrameTask):
 
     @property
     def finish(self) -> Step | None:
+        """Only --top needs the whole result."""
         return partial(_most_frequent, limit=self.top) if self.top else None
 
     def _counted(self, totals: pl.LazyFrame) -> pl.LazyFrame:
@@ -57,6 +61,7 @@ class WordCount(FrameTask):
         return self.combiner(counts.with_columns(word.str.to_lowercase())) if self.lowercase else counts
 
     def chart(self, result: pl.LazyFrame) -> Chart:
+        """The twenty most frequent words."""
         return Chart("The most frequent words", _most_frequent(result, 20).collect().rows())
 
 

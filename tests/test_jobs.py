@@ -17,7 +17,9 @@ shapes = st.fixed_dictionaries({"split_size": st.integers(8, 200), "partitions":
 averages = st.tuples(st.lists(st.tuples(names, scores), min_size=1, max_size=30), st.none() | st.integers(0, 15))
 ties = st.tuples(
     st.lists(
-        st.tuples(st.sampled_from(["m", "math", "语文"]), names, st.sampled_from(["85", "9"]) | scores), min_size=1, max_size=30
+        st.tuples(st.sampled_from(["m", "math", "语文"]), names, st.sampled_from(["85", "9"]) | scores),
+        min_size=1,
+        max_size=30,
     ),
     st.integers(1, 3),
 )

@@ -23,6 +23,11 @@ class Budget:
         return self.memory // 10
 
     @property
+    def mapped(self) -> int:
+        """Bytes of frames that a frame job's mapper makes at once."""
+        return self.memory // 6
+
+    @property
     def groups(self) -> int:
         """Bytes of frames reduced at once."""
         return self.memory // 32

@@ -36,9 +36,15 @@ class FrameJob(Protocol):
     finish: ClassVar[Any]
     _upstream_results: Mapping[str, str]
 
-    def fault(self) -> pl.Expr | None: ...
-    def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame: ...
-    def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame: ...
+    def fault(self) -> pl.Expr | None:
+        """Why a row is a bad record."""
+
+    def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame:
+        """From rows to pairs."""
+
+    def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame:
+        """From pairs to result rows."""
+
     def _has_one_pass(self) -> bool: ...
 
 
@@ -54,6 +60,7 @@ class FrameKernel(Kernel):
         self.group_by = self.shuffle_order = self.result_order = [job.key] if isinstance(job.key, str) else [*job.key]
         self.knows_files = bool(job.file_column)
         self.has_combiner = job.combiner is not None
+        self._is_checked = not (self.has_combiner and job.check_combiner)
         self.uses_core = job._has_one_pass()
         self.has_finish = job.finish is not None
         if not self.group_by:
@@ -67,9 +74,11 @@ class FrameKernel(Kernel):
         return step * (1 + input_size // (splits * step))
 
     def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """The key columns, in types that hash alike in every block."""
         return pairs.select(_by_value(pl.col(name), pairs.schema[name]) for name in self.group_by)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """Map each block, and combine the pairs of as many as fit in memory."""
         for pairs in self.shrunk(self._map_blocks(blocks, tally)):
             count = self._count(pairs)
             tally.counters.update({names.REDUCE_INPUT: count, names.COMBINE_OUTPUT: count * self.has_combiner})
@@ -77,6 +86,7 @@ class FrameKernel(Kernel):
             del pairs
 
     def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Run the combiner, if there is one."""
         return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
 
     def shrunk(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -99,6 +109,7 @@ class FrameKernel(Kernel):
             yield self.shrink(frames.joined(held)) if len(held) > 1 else held[0]
 
     def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """The pairs as they are, checked for a key that is text only in some."""
         seen: dict[str, pl.DataType] = {}
         for frame in pairs:
             for name in self.group_by:
@@ -111,6 +122,7 @@ class FrameKernel(Kernel):
             yield frame
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """Run the reducer on whole keys."""
         batches = frames.batches(pairs, self.budget.groups)
         if (first := next(batches, None)) is None:
             return
@@ -123,16 +135,19 @@ class FrameKernel(Kernel):
                 yield rows.clear()
 
     def finish(self, rows: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
+        """Run the job's `finish`, if it has one and the result's columns are known."""
         if not self.has_finish or next(rows(), None) is None:
             return rows()
         finished = self._query("finish", frames.lazy(rows)).drop(RESERVED, strict=False)
         return chain([pl.DataFrame(schema=finished.collect_schema())], finished.collect_batches())
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        """The key's fields, separated by commas."""
         fields = (tsv.as_text(name, pairs.schema[name]).cast(pl.String).fill_null("") for name in self.group_by)
         return pairs.select(pl.concat_str(fields, separator=",")).to_series()
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Each pair's columns, but for the hidden ones."""
         others = [name for name in pairs.columns if name not in self.group_by and not name.startswith("_")]
         for part in pairs.iter_slices(100):
             fields = part.with_columns(tsv.as_text(name, part.schema[name]) for name in others)
@@ -141,6 +156,8 @@ class FrameKernel(Kernel):
                 yield key, " ".join(f"{name}={row[name]}" for name in others).replace("\0", ",")
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        """Halve the rows until single ones are left."""
+
         def search(rows: pl.DataFrame) -> Iterator[tuple[int, list[tuple[str, str]]]]:
             pairs = self._map(rows, block) if key is not None or rows.height == 1 else None
             if pairs is not None and key is not None:
@@ -161,7 +178,7 @@ class FrameKernel(Kernel):
     def _map_blocks(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
         """Pairs, combined as far as that goes without holding any back."""
         one_pass = OnePass(self.form, self.budget) if self.uses_core else None
-        counters, is_checked = tally.counters, not (self.has_combiner and self.job.check_combiner)
+        counters = tally.counters
         for block in blocks:
             if one_pass and (counts := one_pass.add(block)):
                 lines, count = counts
@@ -171,9 +188,9 @@ class FrameKernel(Kernel):
                 for part in self._fitting(rows, block, block.size):
                     count = self._count(pairs := self._map(part, block))
                     counters.update({names.MAP_OUTPUT: count, names.COMBINE_INPUT: count * self.has_combiner})
-                    if count and not is_checked:
+                    if count and not self._is_checked:
                         self._check_combiner(pairs.head(SAMPLED))
-                        is_checked = True
+                        self._is_checked = True
                     yield (pairs := self.shrink(pairs))
                 del rows, part, pairs
             del block  # Or two would be held while the next is read.
@@ -202,7 +219,7 @@ class FrameKernel(Kernel):
             made = 0
             with suppress(Exception):  # Mapping all the rows meets the error again, at the first row that has it.
                 made = frames.size(self._run("mapper", self._lazy(tried, block)))
-            if made * rows.height > self.budget.sort * tried.height:
+            if made * rows.height > self.budget.mapped * tried.height:
                 for half in _halves(rows):
                     yield from self._fitting(half, block, size / 2)
                 return

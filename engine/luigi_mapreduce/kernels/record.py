@@ -52,8 +52,11 @@ class RecordJob(Protocol):
     _counters: Counters
     _upstream_results: Mapping[str, str]
 
-    def copy_for_task(self) -> Self: ...
-    def init_hadoop(self) -> None: ...
+    def copy_for_task(self) -> Self:
+        """A copy that shares only large attributes."""
+
+    def init_hadoop(self) -> None:
+        """Runs before each of the other `init_` hooks."""
 
 
 class RecordKernel(Kernel):
@@ -72,9 +75,11 @@ class RecordKernel(Kernel):
         self.default_partitions = job.n_reduce_tasks
 
     def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+        """By the slot that the core gave each key."""
         return runs.partition(pairs, buckets) if self.group_by else super().partition(pairs, buckets)
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """Collect the mapper's pairs, and combine and hand them on each time that memory is full."""
         counters = tally.counters
         combiner = self._copy(counters) if self.has_combiner else None
         # A combiner gains from long runs, and the shuffle needs short ones.
@@ -84,9 +89,11 @@ class RecordKernel(Kernel):
             yield from self._combine(combiner, pairs) if combiner else runs.hand_on(pairs, self.budget, counters)
 
     def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+        """From bundles to a row for each run."""
         return runs.regroup(pairs, self.budget)
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """Call the reducer on each key, then check the combiner."""
         samples = runs.Samples()
         groups = runs.groups(pairs, samples, load)
         if (first := next(groups, None)) is not None:
@@ -96,6 +103,7 @@ class RecordKernel(Kernel):
             self._check_combiner(samples)
 
     def finish(self, result: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
+        """Settle how many fields a None takes. The result is read through for that only if it holds one."""
         widths = None
         for frame in result():
             if widths is None and rows.none_widths(rows.shapes([frame]), 0):
@@ -103,18 +111,22 @@ class RecordKernel(Kernel):
             yield rows.with_none_widths(frame, widths) if widths else frame
 
     def finishes_apart(self, shapes: Sequence[set[str]]) -> bool:
+        """Unless some partition would by itself give a None another width."""
         named = len(self.job.columns)
         whole = rows.none_widths(set().union(*shapes), named)
         return all(rows.none_widths(own, named).items() <= whole.items() for own in shapes)
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        """The key's fields, separated by commas."""
         return pl.Series([key_text(core.unpack(key)) for key in pairs["key"]], dtype=pl.String)
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Each value of each run."""
         for key, values in pairs.filter(pl.col("count") > 0).select("key", "values").iter_rows():
             yield from ((key_text(core.unpack(key)), excerpt(value, 80)) for value in core.Values([values]))
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        """Call the mapper on each record."""
         job = self._start("mapper", self._copy(Counters()))
         job.current_file = job._upstream_results.get(block.file, block.file)
         for line, record in self._records(job, block, Tally()):
@@ -240,6 +252,7 @@ class MapOnlyKernel(RecordKernel):
     group_by = shuffle_order = result_order = ()
 
     def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+        """The mapper's rows, ready to be written."""
         made = core.Rows(self.budget.packed // 4)
         for _ in self._fill(made, blocks, tally):
             frame = _row_frame(made.take()[1:])
@@ -247,15 +260,19 @@ class MapOnlyKernel(RecordKernel):
             yield frame
 
     def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+        """The rows as they are."""
         return pairs
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+        """The rows as they are."""
         return iter(pairs)
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
+        """Each row's first item."""
         return pl.Series([key for key, _ in self.show(pairs)], dtype=pl.String)
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
+        """Each row's first item, and the rest."""
         return ((key_text(key), excerpt(rest, 80)) for key, rest in map(row_as_pair, rows.typed_rows(pairs)))
 
     def _as_pair(self, yielded: Any) -> tuple[Any, Any]:

@@ -31,6 +31,7 @@ class Trace:
         self.splits = range(len(pipeline.plan.splits))
 
     def lines(self) -> Iterator[str]:
+        """What is printed."""
         if self.key is None:
             splits, limit = list(self.splits[:SPLITS]), RECORDS_A_SPLIT
             yield f"Trace of the first records, in {len(splits)} of {count(len(self.splits), 'split')}"
