@@ -48,7 +48,7 @@ def size(frame: pl.DataFrame) -> int:
 
 def _column_size(column: pl.Series) -> int:
     # Polars' estimate leaves out the 16 bytes that point to each string.
-    texts = column.list.len().sum() if column.dtype == pl.List(pl.String) else 0
+    texts = int(column.list.len().sum()) if column.dtype == pl.List(pl.String) else 0
     return int(column.estimated_size() + 16 * (len(column) + texts))
 
 

@@ -42,7 +42,9 @@ def hand_on(pairs: core.Collector, budget: Budget, counters: Counters) -> Iterat
     """Empty a collector into frames of bundles, a bucket at a time."""
     counters[names.REDUCE_INPUT] += pairs.pairs()
     for _, bucket in groupby(pairs.bundles(), lambda bundle: bundle[0] * BUCKETS // SLOTS):
-        slots, bundles, size = [], [], 0
+        slots: list[int] = []
+        bundles: list[bytes] = []
+        size = 0
         for slot, bundle in bucket:
             if size >= budget.groups:
                 yield frames.of_columns(BUNDLES, slots, bundles)
@@ -158,7 +160,7 @@ def _without_samples(frame: pl.DataFrame, samples: Samples) -> pl.DataFrame:
 
 
 def _weighed(ordered: Iterable[pl.DataFrame], load: Load) -> Iterator[Iterator[tuple[bytes, bytes, bytes]]]:
-    """Each frame's rows, less their counts. Those go to note the heaviest keys; the last may go on in the next frame."""
+    """Each frame's rows, less the counts, which go to note the heaviest keys. A frame's last key may go on."""
 
     def weigh(sizes: dict[bytes, int]) -> None:
         load.counters[names.REDUCE_GROUPS] += len(sizes)
