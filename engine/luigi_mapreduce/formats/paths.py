@@ -70,11 +70,6 @@ def find_input(inputs: Iterable[str], output: Output) -> Input:
     return Input(list(found.values()), lines)
 
 
-def find_files(inputs: Iterable[str], output: Output) -> list[InputFile]:
-    """The files of `find_input`."""
-    return find_input(inputs, output).files
-
-
 def side_files(url: str) -> list[InputFile]:
     """The object at a URL, or all those below it."""
     return [InputFile(*each) for each in remote.listing(url).items()]
