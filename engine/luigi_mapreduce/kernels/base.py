@@ -62,7 +62,7 @@ class Kernel(ABC):
     def split_size(self, input_size: int) -> int:
         """The default. It rises in few steps, since an input that grows past one is mapped anew."""
         sizes = {4 * MB: MB, 32 * MB: 4 * MB, 256 * MB: 16 * MB}
-        return next((size for below, size in sizes.items() if input_size < below), 32 * MB)
+        return next((size for below, size in sizes.items() if input_size < below), 24 * MB)
 
     def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """The frame from which `bucket` reads the keys."""

@@ -68,9 +68,9 @@ class FrameKernel(Kernel):
 
     def split_size(self, input_size: int) -> int:
         """Large, since each split hands on all its keys. Where there are few, they are equal, so that no core idles."""
-        if input_size > 640 * MB:
+        if input_size >= 640 * MB:
             return 128 * MB
-        splits, step = 2 if input_size <= 320 * MB else 4, 16 * MB
+        splits, step = 2 if input_size < 320 * MB else 4, 16 * MB
         return step * (1 + input_size // (splits * step))
 
     def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
