@@ -46,13 +46,13 @@ def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, mon
     hadoop("fs", "-mkdir", "/user/amy")
     hadoop("fs", "-chmod", "777", "/", "/user/amy", "/tmp", "/tmp/hadoop-yarn{,/staging,/staging/history}")
     monkeypatch.setenv("HADOOP_USER_NAME", "amy")
-    rows = [(f"学生{number % 7}", str(number)) for number in range(40)]
+    rows = [(f"学生{number % 7}", str(number % 100)) for number in range(1000)]
     text = "期末\n姓名,分数\n" + "".join(f"{name},{score}\n" for name, score in rows) + "坏,6o\n"
     write("in/成绩 [1], a.csv", text.encode("gb18030"))
     write("in/more/b.gz", gzip.compress(b"amy 80\r\n"))
     write("in/today.tmp", "amy 60\n")
     hadoop("fs", "-put", "in", "/scores")
-    flags = ["--input", "hdfs:///scores", "--output", "hdfs:///averages", "--split-size", 250]
+    flags = ["--input", "hdfs:///scores", "--output", "hdfs:///averages", "--split-size", 6000]
     flags += ["--max-bad-records", 1, *ONE_TRY, *on_hadoop]
 
     def check(*more):
@@ -62,14 +62,14 @@ def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, mon
 
     appending = ["hadoop", "fs", "-D", "dfs.client-write-packet-size=1024", "-appendToFile", "-", "/scores/today.tmp"]
     with subprocess.Popen(appending, stdin=subprocess.PIPE) as writer:
-        writer.stdin.write(b"amy 10\n" * 3000 + b"amy 1")
+        writer.stdin.write(b"amy 10\n" * 800 + b"amy 1")
         writer.stdin.flush()
         run("AverageScore", *flags)
         assert check(("amy", "80"), ("amy", "60")) == 3
         writer.communicate(b"0\n")
 
     run("AverageScore", *flags)
-    assert check(("amy", "80"), ("amy", "60"), *[("amy", "10")] * 3001) == 1
+    assert check(("amy", "80"), ("amy", "60"), *[("amy", "10")] * 801) == 1
     assert "is up to date: hdfs:///averages" in run("AverageScore", *flags)
     assert "attempt" not in hadoop("fs", "-ls", "/")
     assert set(hadoop("fs", "-stat", "%u", "/averages/*", "luigi-mapreduce/*").split()) == {"amy"}
