@@ -16,7 +16,10 @@ from pathlib import Path
 import luigi
 import pytest
 from harness import build, counters, ran, result, run, write
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
+from luigi_mapreduce.kernels.mrjob_lines import Reader, written
 from tasks import MrJob, StreamingJob, WordCount
 
 EXAMPLES = Path(find_spec("mrjob").origin).with_name("examples")
@@ -177,6 +180,24 @@ def test_commands_and_pre_filters_in_every_role(texts):
             yield from ((key, value) for value in values)
     """)
     assert_same_lines()
+
+
+SCALARS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.text(st.characters(), max_size=4))
+VALUES = st.recursive(SCALARS, lambda each: st.lists(each, max_size=3) | st.dictionaries(st.text(max_size=2), each))
+
+
+@settings(max_examples=100)
+@given(st.lists(st.tuples(VALUES, VALUES), max_size=4))
+@example([("\ud800\t好", 10**30), ("a", -(2**63) - 1), ("a", 2**64), ("a", 1), ("a", True), ("a", 1.0), ("a", -0.0)])
+def test_the_default_protocols_short_cuts_give_what_it_gives(pairs):
+    from mrjob.protocol import StandardJSONProtocol
+
+    protocol = StandardJSONProtocol()
+    lines = [protocol.write(*pair) for pair in pairs * 2]
+    text = b"".join(line + b"\n" for line in lines)
+    assert b"".join(written(pairs * 2, protocol.write)) == text
+    records = Reader(io.BytesIO(text)).records(protocol.read)
+    assert repr([record[:2] for record in records]) == repr(list(map(protocol.read, lines)))
 
 
 def test_a_pre_filter_may_match_nothing_but_may_not_be_missing(texts, capsys):
@@ -373,6 +394,12 @@ def test_it_stands_in_a_pipeline_with_its_own_input_and_output():
         ("def mapper(self, _, line): yield 1 / 0", "", "The mapper of step 1 failed on in, at the line 'a'"),
         ("def mapper(self, _, line): raise SystemExit(0)", "", "The mapper of step 1 failed"),
         ("def mapper(self, _, line) yield", "", "SyntaxError"),
+        (
+            "class INPUT_PROTOCOL:\n    def read(self, line): next(iter(()))\ndef mapper(self, _, line): pass",
+            "",
+            "StopIteration",
+        ),
+        ("def reducer(self, _, lines): yield 1 / 0", "", "The reducer of step 1 failed, near the line"),
         ("pass", "", "has no mapper, reducer or steps"),
         ("def mapper(self, _, line): pass", "--nope", "unrecognized arguments: --nope"),
         ("def mapper(self, _, line): pass", "more.txt", "Give the input with --input"),

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
@@ -20,17 +20,14 @@ from luigi_mapreduce.formats.base import Hints
 from luigi_mapreduce.formats.block import Block
 from luigi_mapreduce.kernels.base import Load
 from luigi_mapreduce.kernels.contract import Contract
-from luigi_mapreduce.kernels.mrjob_script import is_mrjobs_own, is_overridden, loaded, with_variables
+from luigi_mapreduce.kernels.mrjob_lines import Pair, Reader, Record, written
+from luigi_mapreduce.kernels.mrjob_script import is_overridden, loaded, with_variables
 from luigi_mapreduce.kernels.programs import Filter, Program, Stderr, Task, Workspace, whole_lines
 from luigi_mapreduce.kernels.streaming import Filters, RawLines, StreamingKernel, as_rows, joined, split_lines
 from luigi_mapreduce.store import reads
 
-Pair = tuple[Any, Any]
 PAIR_METHODS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
-# Values of these types cannot change, and two that are equal are written alike.
-SCALARS = frozenset({str, int, bytes, type(None)})
 LONE_CR = re.compile(rb"\r(?!\n)")
-REMEMBERED_LINES, LONGEST_REMEMBERED = 250_000, 100
 
 
 class StepLines(RawLines):
@@ -85,7 +82,7 @@ class ScriptFilter:
             yield from whole_lines(stdout, f"The {self.role}")
 
     def _run_script(self, stdin: IO[bytes], stdout: IO[bytes], stderr: Stderr, task: Task) -> None:
-        script, reader = self.script, _Reader(stdin)
+        script, reader = self.script, Reader(stdin)
         arguments = [*script.arguments, f"--step-num={script.step}", f"--{self.role}"]
         inputs = [os.fsdecode(stdin.read())] if self.opens_file else []
         if self.opens_file:
@@ -103,69 +100,32 @@ class ScriptFilter:
                 except (Exception, SystemExit) as error:
                     # Grouping reads one line ahead.
                     at = "at" if self.role == "mapper" else "near"
-                    line = f", {at} the line {excerpt(reader.line())}" if reader.has_line else ""
+                    line = "" if (text := reader.line_in_hand()) is None else f", {at} the line {excerpt(text)}"
                     raise RunError("\n".join([failed + line, *stderr.said, explain(error)])) from error
 
-    def _run_job(self, job: Any, reader: "_Reader", stdout: IO[bytes]) -> None:
+    def _run_job(self, job: Any, reader: Reader, stdout: IO[bytes]) -> None:
         step = self.script.step
         if is_overridden(job, f"run_{self.role}"):
             getattr(job, f"run_{self.role}")(step)
             return
         read, write = job.pick_protocols(step, self.role)
-        if not self.key_mark:
-            outputs = getattr(job, PAIR_METHODS[self.role])(reader.pairs(read), step_num=step)
-            stdout.writelines(_written(outputs, write))
-            return
-        reducer = job.steps()[step]["reducer"]
-        for key, pairs in groupby(reader.pairs(read), itemgetter(0)):
-            stdout.write(b"%b%b\n" % (self.key_mark, reader.raw.partition(b"\t")[0]))
-            for output_key, value in reducer(key, map(itemgetter(1), pairs)) or ():
-                stdout.write(write(output_key, value) + b"\n")
+        records, method = reader.records(read), PAIR_METHODS[self.role]
+        if self.role == "mapper" or is_overridden(job, method):
+            outputs = getattr(job, method)(map(itemgetter(0, 1), records), step_num=step)
+        else:
+            outputs = chain.from_iterable(filter(None, self._reductions(job.steps()[step], records, stdout)))
+        stdout.writelines(written(outputs, write))
 
-
-class _Reader:
-    """Decodes a file's lines, and knows the one in hand."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self.raw = b""
-        self.has_line = False
-
-    def line(self) -> str:
-        return self.raw.rstrip(b"\r\n").decode(errors="backslashreplace")
-
-    def pairs(self, read: Callable[[bytes], Pair]) -> Iterator[Pair]:
-        known: dict[bytes, Pair] = {}
-        remembers = is_mrjobs_own(read)
-        for self.raw in self._file:  # noqa: B020
-            if (pair := known.get(line := self.raw)) is None:
-                self.has_line = True
-                key, value = read(line.rstrip(b"\r\n"))
-                pair = key, value
-                if remembers and type(key) in SCALARS and type(value) in SCALARS:
-                    _remember(known, line, pair, line)
-            yield pair
-        self.has_line = False
-
-
-def _written(pairs: Iterable[Pair], write: Callable[[Any, Any], bytes]) -> Iterator[bytes]:
-    """Encoding is most of what mrjob spends its time on, so a pair that comes again is not encoded again."""
-    known: dict[Pair, bytes] = {}
-    scalars = SCALARS if is_mrjobs_own(write) else ()
-    for key, value in pairs:
-        if type(key) not in scalars or type(value) not in scalars:
-            line = write(key, value) + b"\n"
-        elif not (line := known.get((key, value), b"")):
-            line = write(key, value) + b"\n"
-            _remember(known, (key, value), line, line)
-        yield line
-
-
-def _remember(known: dict[Any, Any], question: Any, answer: Any, line: bytes) -> None:
-    if len(line) <= LONGEST_REMEMBERED:
-        if len(known) >= REMEMBERED_LINES:
-            known.clear()
-        known[question] = answer
+    def _reductions(self, step: Any, records: Iterator[Record], stdout: IO[bytes]) -> Iterator[Iterable[Pair] | None]:
+        """What each call of the combiner or reducer and of its hooks returns. No value passes through Python code."""
+        start, reduce, end = (step[self.role + hook] for hook in ("_init", "", "_final"))
+        yield start and start()
+        for key, group in groupby(records, itemgetter(0)):
+            _, value, line = next(group)
+            if self.key_mark:
+                stdout.write(b"%b%b\n" % (self.key_mark, line.partition(b"\t")[0]))
+            yield reduce(key, chain([value], map(itemgetter(1), group)))  # noqa: B031
+        yield end and end()
 
 
 def _uri(file: str) -> str:
