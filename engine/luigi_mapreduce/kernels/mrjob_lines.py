@@ -54,17 +54,19 @@ class Reader(dict[bytes, Record]):
 
 
 def written(pairs: Iterable[Pair], write: Callable[[Any, Any], bytes]) -> Iterator[bytes]:
-    """Each pair's line. One that comes again is not encoded again."""
+    """Each pair's line. The default protocol's for a text and a count is made here, and another's is made once."""
     known: dict[Pair, bytes] = {}
-    scalars = SCALARS if is_mrjobs_own(write) else ()
-    write = _quicker_write(write)
+    is_json, scalars = _is_standard_json(write), SCALARS if is_mrjobs_own(write) else ()
     for key, value in pairs:
-        if type(key) not in scalars or type(value) not in scalars:
-            line = write(key, value) + b"\n"
-        elif not (line := known.get((key, value), b"")):
-            line = write(key, value) + b"\n"
-            _remember(known, (key, value), line, line)
-        yield line
+        if is_json and type(key) is str and type(value) is int:
+            yield f"{encode_basestring_ascii(key)}\t{value}\n".encode()
+        elif type(key) in scalars and type(value) in scalars:
+            if not (line := known.get((key, value))):
+                line = write(key, value) + b"\n"
+                _remember(known, (key, value), line, line)
+            yield line
+        else:
+            yield write(key, value) + b"\n"
 
 
 def _remember(known: dict[Any, Any], question: Any, answer: Any, line: bytes) -> None:
@@ -90,14 +92,3 @@ def _quicker_read(read: Callable[[bytes], Pair]) -> Callable[[bytes], Pair]:
             return read(line)
 
     return read_json if _is_standard_json(read) else read
-
-
-def _quicker_write(write: Callable[[Any, Any], bytes]) -> Callable[[Any, Any], bytes]:
-    """A text with a count, as the default protocol writes it, without the encoder that `json.dumps` sets up."""
-
-    def write_json(key: Any, value: Any) -> bytes:
-        if type(key) is str and type(value) is int:
-            return f"{encode_basestring_ascii(key)}\t{value}".encode()
-        return write(key, value)
-
-    return write_json if _is_standard_json(write) else write
