@@ -167,7 +167,7 @@ def test_only_a_passing_error_is_tried_again(error, attempts, monkeypatch):
             print(file=open("log", "a"))  # noqa: SIM115
             raise error
 
-    monkeypatch.setattr("luigi_mapreduce.dag.stages.PAUSE", 0)
+    monkeypatch.setattr("luigi_mapreduce.dag.isolation.PAUSE", 0)
     assert not build(Fails(input_path="in"))
     assert len(Path("log").read_text()) == attempts
 
@@ -318,3 +318,19 @@ def test_a_task_that_can_make_its_output_again_has_not_expired():
         assert build(Count(output_path="out"))
         assert result() == f"{word}\t1\n"
         os.remove("downloaded")
+
+
+def test_a_changed_input_beside_an_expired_one_is_not_passed_over():
+    job = WordCount(input_path=["in", write("more", "z\n")], output_path="out")
+    assert build(job)
+    shutil.rmtree("in")
+    assert job.complete()
+    write("more", "y\n")
+    assert not job.complete()
+
+
+def test_today_does_not_take_the_folder_that_tomorrow_would():
+    class Today(Counting):
+        date = luigi.DateParameter(default=DAYS[0])
+
+    assert str(DAYS[0]) in folder_of(Today()).name

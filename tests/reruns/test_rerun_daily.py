@@ -45,9 +45,13 @@ def test_a_dry_run_goes_through_every_day(capsys):
 def test_the_default_is_yesterday_and_a_job_can_take_the_date():
     class Dated(MapReduceTask):
         date = luigi.DateParameter()
+        since = luigi.DateParameter()
 
     before = datetime.date.today()
-    first, last = DailyBatch(job="Dated", input_path="in/{date:%Y/%m}", days=2).requires()
+    first, last = DailyBatch(
+        job="Dated", input_path="in/{date:%Y/%m}", days=2, options={"since": "2026-01-03"}
+    ).requires()
+    assert last.since == datetime.date(2026, 1, 3)
     assert before <= last.date + datetime.timedelta(1) <= datetime.date.today()
     assert last.date - first.date == datetime.timedelta(1)
     assert (last.input_path, last.output_path) == (f"in/{last.date:%Y/%m}", f"out/Dated/{last.date}")

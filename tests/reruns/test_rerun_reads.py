@@ -262,3 +262,11 @@ def test_a_log_that_a_module_holds_open_gets_every_line_once():
     define("print(line, file=LOG)", "LOG = open('log', 'a'); print('start', file=LOG)")
     finished(command("Edited", "--input", "in", "--workers", 2, module="edited"))
     assert sorted(Path("log").read_text().split()) == ["a", "b", "start"]
+
+
+@pytest.mark.slow
+def test_a_pool_that_a_module_has_used_works_in_a_task():
+    head = "from concurrent.futures import ThreadPoolExecutor as P\nPOOL = P(1); POOL.submit(int).result()"
+    define("POOL.submit(len, line).result()", head)
+    finished(command("Edited", "--input", "in/a", "--output", "out", module="edited"))
+    assert result() == "a\t1\t0\n"

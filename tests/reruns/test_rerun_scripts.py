@@ -10,18 +10,23 @@ from rerun_kit import call_counts, finished, script
 pytestmark = pytest.mark.slow
 
 PIPELINE = """
-import multiprocessing, shutil, sys
+import functools, multiprocessing, shutil, sys, threading
 import luigi, polars as pl
 from logged_job import called
 from tasks import MapReduceTask, WordCount
 
 print("imported as", __name__)
-ONE = [1]
+ONE, LOCK = [1], threading.Lock()
+
+@functools.cache
+def one():
+    with LOCK:
+        return ONE[0]
 
 class Own(MapReduceTask):
     def mapper(self, line):
         called("map", line)
-        yield line, ONE[0]
+        yield line, one()
 
     def reducer(self, key, values):
         yield key, sum(values)

@@ -13,7 +13,7 @@ import msgspec
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.dag.parcel import Parcel, Prepared
-from luigi_mapreduce.errors import InputChanged, RunError
+from luigi_mapreduce.errors import InputChanged, NoInput, RunError
 from luigi_mapreduce.formats import paths
 from luigi_mapreduce.formats.paths import InputFile, absolute, current_stamp, find_input, shown
 from luigi_mapreduce.hashing import digest, file_digest
@@ -90,8 +90,7 @@ class Assignment:
         inputs, notes, on_cluster = listing
         side_files = {path: _files_under(path) for path in self.side_files}
         files = [*inputs, *(file for each in side_files.values() for file in each)]
-        stamps = {_text(remote.masked(absolute(path))): str(tuple(found)) for path, found in files}
-        stamps |= on_cluster
+        stamps = _stamps(files) | on_cluster
         code = {name: each for name, each in prepared.merge.items() if not self._is_option(name)}
         return Snapshot(Request(code, self.options, stamps, self._named), inputs, side_files, notes)
 
@@ -140,15 +139,19 @@ class Assignment:
         return ""
 
     def has_whole_result(self) -> bool:
-        """Whether this very job has left a result, whatever has changed since."""
+        """Whether this very job has left a result, and what remains of its input is as it was then."""
         if manifest := self.output.manifest():
-            return self._is_asked_as(manifest.request.options) and not (
-                manifest.request.sources != self._named or self.damage(manifest)
-            )
+            remaining: list[InputFile] = []
+            for source in self._local_sources:
+                with suppress(NoInput):
+                    remaining += find_input([source], self.output).files
+            request = manifest.request
+            is_same = request.sources == self._named and _stamps(remaining).items() <= request.inputs.items()
+            return is_same and self._is_asked_as(request.options) and not self.damage(manifest)
         with suppress(OSError, msgspec.DecodeError):  # `_work/` was deleted, or is another version's.
             last = record.load(self.output.folder / RUN)
             read = [os.path.abspath(name) for each in last.inputs for name in each.names]
-            is_of_sources = all(name.startswith(tuple(self._named)) for name in read)
+            is_of_sources = all(any(map(Path(name).is_relative_to, self._named)) for name in read)
             is_whole = (self.output.folder / SUCCESS).exists() and self.output.result.exists()
             return is_whole and is_of_sources and last.job == self.name and self._is_asked_as(last.options)
         return False
@@ -204,6 +207,10 @@ class Assignment:
     def _is_asked_as(self, options: dict[str, str]) -> bool:
         """Another release may know other options."""
         return all(options.get(name, value) == value for name, value in self.options.items() if name not in TUNING)
+
+
+def _stamps(files: list[InputFile]) -> dict[str, str]:
+    return {_text(remote.masked(absolute(path))): str(tuple(found)) for path, found in files}
 
 
 def _fetched(folder: Path, path: str) -> str:

@@ -12,12 +12,12 @@ from luigi.scheduler import Scheduler
 from luigi_mapreduce.dag import settings
 from luigi_mapreduce.dag.assignment import Assignment
 from luigi_mapreduce.dag.command import Command
-from luigi_mapreduce.dag.isolation import Call
+from luigi_mapreduce.dag.isolation import ATTEMPTS, Call
 from luigi_mapreduce.dag.parcel import Prepared
 from luigi_mapreduce.dag.prepare import prepare
 from luigi_mapreduce.dag.run import Run, RunFolder
-from luigi_mapreduce.dag.stages import ATTEMPTS, show_progress
-from luigi_mapreduce.errors import JobFailed, PassingError, RunError
+from luigi_mapreduce.dag.stages import show_progress
+from luigi_mapreduce.errors import JobFailed, RunError
 from luigi_mapreduce.store import reads
 from luigi_mapreduce.store.output import MANIFEST
 from luigi_mapreduce.store.stamps import stamp
@@ -28,13 +28,7 @@ def prepared(job: Any, command: Command) -> Prepared:
     """The job after `init_local`, which runs once in each command."""
     if job._prepared is None or job._prepared[0] != command.id:
         call = Call(partial(prepare, command=command.id), job, is_light=command.is_light)
-        for attempts_left in reversed(range(ATTEMPTS)):
-            try:
-                job._prepared = command.id, call.isolated()
-                break
-            except PassingError:
-                if not attempts_left:
-                    raise
+        job._prepared = command.id, call.with_retries("init_local")
     return job._prepared[1]  # type: ignore[no-any-return]
 
 

@@ -26,8 +26,11 @@ from luigi_mapreduce.dag.prepare import NeedsFixedSeed, has_fixed_seed
 from luigi_mapreduce.dag.processes import Polars
 from luigi_mapreduce.dag.reach import Reach
 from luigi_mapreduce.errors import InputChanged, PassingError, RunError, explain, is_passing
+from luigi_mapreduce.views.terminal import say
 
 T = TypeVar("T")
+ATTEMPTS = 3
+PAUSE = 0.5  # seconds
 
 # Until our handlers are in place, Ctrl-C should end it without a traceback.
 START = """
@@ -54,17 +57,30 @@ class Call(Generic[T]):
     is_light: bool = False
     """Whether it is not worth a process, and this one will never need to fork."""
 
+    def with_retries(self, name: str) -> T:
+        """The work's result, if need be after a passing error or two."""
+        for attempt in range(1, ATTEMPTS):
+            try:
+                return self.isolated()
+            except PassingError as error:
+                say(f"{name} is tried again: {str(error).splitlines()[-1]}", error=True)
+                time.sleep(PAUSE * attempt)
+        try:
+            return self.isolated()
+        except PassingError as error:
+            raise RunError(f"{error}\n{name} was tried {ATTEMPTS} times.") from None
+
     def isolated(self) -> T:
         """The work's result. Any failure is a RunError."""
         parcel = self.job if isinstance(self.job, Parcel) else None
         kind = parcel.live_class() if parcel else type(self.job)
-        is_fit = kind and not Polars.is_stuck
-        if is_fit and (not parcel or (parcel.folder == os.getcwd() and (has_fixed_seed() or not parcel.calls_hash))):
+        is_here = self.is_light or Polars.has_run()
+        if kind and not Polars.is_stuck and not (parcel and _needs_interpreter(parcel, would_fork=not is_here)):
             with suppress(NeedsFixedSeed):
-                return self._here(kind) if self.is_light or Polars.has_run() else self._in_fork(kind)
+                return self._here(kind) if is_here else self._in_fork(kind)
         parcel = parcel or pack(self.job)
         with suppress(*[OtherCode] if kind else ()):
-            if not kind or (parcel.module != "__main__" and "<locals>" not in parcel.name):
+            if not kind or parcel.is_importable:
                 return self._in_interpreter(parcel, b"")
         return self._in_interpreter(parcel, parcel.by_value(kind))
 
@@ -128,6 +144,8 @@ class Call(Generic[T]):
                 outcome: Any = ("result", self._do(find_class(), {name: relay(name) for name in self.reporters}, True))
             except (RunError, NeedsFixedSeed) as error:
                 outcome = ("error", error)
+            except Exception as error:
+                outcome = ("error", RunError(f"A worker cannot set the job up.\n{explain(error)}"))
             self._flush()
             answer.send(outcome)
         finally:
@@ -179,6 +197,12 @@ def serve(answer: int, parent: int) -> None:
 
     with command.acting_for(its_command):
         call._answer(Connection(answer), parent, find_class)
+
+
+def _needs_interpreter(parcel: Parcel, would_fork: bool) -> bool:
+    """A fork would share a module's connection with other tasks, and find its pool without threads."""
+    has_other_seed = parcel.calls_hash and not has_fixed_seed()
+    return has_other_seed or parcel.folder != os.getcwd() or (would_fork and parcel.is_live and parcel.is_importable)
 
 
 def _set_threads(threads: int | None) -> None:

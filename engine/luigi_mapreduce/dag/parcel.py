@@ -7,7 +7,8 @@ import operator
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -26,6 +27,8 @@ from luigi_mapreduce.store.state import Slot
 
 LARGE = 64 * KB
 CACHED_FUNCTION = type(functools.cache(len))
+# Another process gets locks of its own.
+_UNLOCKED = {type(make()): (make, ()) for make in (threading.Lock, threading.RLock)}
 
 
 class OtherCode(RunError):
@@ -51,11 +54,13 @@ class Parcel:
     """Of what those modules do as they are imported."""
     packages: list[str]
     calls_hash: bool
+    is_live: bool
+    """Whether a stage reaches a global that cannot be hashed, such as a connection."""
     typed_settings: settings.Settings
     path: list[str] = field(default_factory=lambda: list(map(str, sys.path)))
     folder: str = field(default_factory=os.getcwd)
-    variables: dict[str, str] = field(default_factory=dict)
-    """Those that `init_local` has set."""
+    variables: dict[str, str | None] = field(default_factory=dict)
+    """Those that `init_local` has set or removed."""
     _loaded: dict[Slot, Any] = field(default_factory=dict)
     _reach: Reach | None = None
 
@@ -87,8 +92,14 @@ class Parcel:
             origin.effects if origin else effects(reach.modules(), reach.code),
             sorted({name.partition(".")[0] for state in states for name in state.packages}),
             reach.calls_hash(),
+            any(reach.states[slot].digest is None for slot in needed if slot[0] != SELF),
             origin.typed_settings if origin else settings.typed(),
         )
+
+    @property
+    def is_importable(self) -> bool:
+        """Whether another interpreter can find the class by its name."""
+        return self.module != "__main__" and "<locals>" not in self.name
 
     def live_class(self) -> Any:
         """The class, if this process has it as it was packed. A fork has; a new interpreter may have."""
@@ -122,12 +133,22 @@ class Parcel:
                 if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
+
+            class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+                def reducer_override(self, each: Any) -> Any:
+                    if isinstance(each, CACHED_FUNCTION) and reach.code.has_module(each.__module__):
+                        return _cached, (each.__wrapped__, each.cache_parameters())
+                    return _UNLOCKED.get(type(each)) or super().reducer_override(each)
+
+            def dumps(value: Any) -> bytes:
+                Pickler(file := io.BytesIO()).dump(value)
+                return file.getvalue()
+
             try:
-                return bytes(
-                    cloudpickle.dumps((kind, {slot: each for slot, each in values.items() if each is not None}))
-                )
+                return dumps((kind, {slot: each for slot, each in values.items() if each is not None}))
             except Exception as error:
-                names = sorted(".".join(slot) for slot in slots if reach.state(slot).digest is None)
+                data = {slot: each for slot, each in values.items() if not callable(each)}
+                names = sorted(".".join(slot) for slot, each in data.items() if _fails(dumps, each))
                 raise _cannot_send(", ".join(names) or "A global that the job uses", error) from None
 
     def load_class(self, by_value: bytes) -> Any:
@@ -189,13 +210,11 @@ class Parcel:
         recorder = Recorder(UserCode(each for each in kind.__mro__ if not is_library_class(each)), self.modules)
         earlier = {name: os.environ.get(name) for name in self.variables}
         with recorder.recording(settings.lookups()) as reads:
-            os.environ.update(self.variables)
+            set_variables(self.variables)
             try:
                 yield reads
             finally:
-                for name, value in earlier.items():
-                    os.environ.pop(name, None)
-                    os.environ.update({} if value is None else {name: value})
+                set_variables(earlier)
         if getattr(job, "version", None) is not None:
             for key in [key for key in reads if kind_of(key) == UNSEEN]:
                 del reads[key]
@@ -236,6 +255,23 @@ def pack(job: Any) -> Parcel:
 def _cannot_send(name: str, error: Exception) -> RunError:
     advice = "Set it in init_mapper or init_reducer, which run in the worker."
     return RunError(f"{name} cannot be sent to a worker process ({error}). {advice}")
+
+
+def set_variables(variables: dict[str, str | None]) -> None:
+    """Set some environment variables, and remove those that are None."""
+    for name, value in variables.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _fails(dumps: Callable[[Any], bytes], value: Any) -> bool:
+    with suppress(Exception):
+        return not dumps(value)
+    return True
 
 
 def _the_job() -> None:

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from luigi_mapreduce.dag.parcel import Parcel, Prepared
+from luigi_mapreduce.dag.parcel import Parcel, Prepared, set_variables
 from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.store.modules import product
@@ -35,7 +35,7 @@ def prepare(job: Any, command: str) -> Prepared:
     stages = reach.stages(job.common_options(), job.reducer_only())
     changed = _set_outside_the_job(before, attributes, reach) if has_own_init else {}
     # Code that can reach everything may well use nothing that cannot be pickled.
-    needed = set() if (SELF, EVERYTHING) in stages[-1] else stages[-1]
+    needed = {slot for slot in stages[-1] if slot[0] != SELF or (SELF, EVERYTHING) not in stages[-1]}
     parcel = Parcel.of(reach, needed | changed.keys(), class_digest, changed)
     parcel.variables = variables
     of_map, of_reduce, of_merge = (
@@ -49,14 +49,12 @@ def has_fixed_seed() -> bool:
     return not sys.flags.hash_randomization or os.environ.get("PYTHONHASHSEED", "").isdecimal()
 
 
-def _init_local(job: Any) -> dict[str, str]:
-    """The variables that it sets, which are taken back here and set again for each task."""
+def _init_local(job: Any) -> dict[str, str | None]:
+    """The variables that it changes, which are put back here and changed again for each task."""
     earlier = dict(os.environ)
     job.init_local()
-    variables = dict(os.environ.items() - earlier.items())
-    for name in variables:
-        del os.environ[name]
-    os.environ.update(earlier.items() - os.environ.items())
+    variables = {name: os.environ.get(name) for name, _ in os.environ.items() ^ earlier.items()}
+    set_variables({name: earlier.get(name) for name in variables})
     return variables
 
 

@@ -18,7 +18,7 @@ from threading import Thread, current_thread, main_thread
 from types import FrameType
 from typing import NoReturn
 
-from luigi.worker import TaskProcess
+import luigi.worker
 
 from luigi_mapreduce.views.terminal import say
 
@@ -61,12 +61,19 @@ class Polars:
         cls.is_stuck |= cls._ran_before_fork
 
 
+def _allow_nested_build() -> None:
+    """Luigi forks with this lock held, so a task's own `luigi.build` would hang on the workers that we default to."""
+    if luigi.worker.fork_lock.locked():
+        luigi.worker.fork_lock.release()
+
+
 os.register_at_fork(before=Polars._before_fork, after_in_child=Polars._after_fork)
+os.register_at_fork(after_in_child=_allow_nested_build)
 
 
 def is_luigis_child() -> bool:
     """Whether Luigi has started this process for one task, as it does when it has several workers."""
-    return isinstance(multiprocessing.current_process(), TaskProcess)
+    return isinstance(multiprocessing.current_process(), luigi.worker.TaskProcess)
 
 
 def stop_on_signals(says_so: bool = False) -> None:

@@ -183,7 +183,12 @@ class Reach:
         top = function.__code__
         this = top.co_varnames[0] if is_method and top.co_argcount else None
         for code, operations in instructions(top):
-            if "super" in code.co_names or any(self._is_own_class(function, name) for name in code.co_names):
+            # A decorator's `*args` holds the job under no name.
+            if (
+                (is_method and not this)
+                or "super" in code.co_names
+                or any(self._is_own_class(function, name) for name in code.co_names)
+            ):
                 yield from self._names.intersection(code.co_names)
             load = "LOAD_DEREF" if this in (*code.co_cellvars, *code.co_freevars) else "LOAD_FAST"
             for at, (operation, names) in enumerate(operations):
@@ -238,12 +243,25 @@ def _top_level(module: Any) -> tuple[str, list[str]]:
     statements: list[ast.stmt] = []
     with suppress(AttributeError, OSError, SyntaxError, TypeError, ValueError):
         statements = ast.parse(Path(module.__file__).read_bytes()).body
-    functions = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
-    found = [each for each in statements if not _only_defines(each)]
+    definitions = {name: each for each in statements if _only_defines(each) for name in _defined_by(each)}
+    # Unless the module is the script, nothing under `if __name__ == "__main__"` has run.
+    is_script = module.__name__ in ("__main__", "__mp_main__")
+    found = [each for each in statements if not _only_defines(each) and (is_script or not _is_for_script(each))]
     for statement in found:
-        called = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-        found += [functions.pop(each) for each in called if each in functions]
+        used = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+        found += [definitions.pop(each) for each in used if each in definitions]
     return digest(list(map(ast.dump, found))) if found else "", list(imports_in(statements, module.__package__))
+
+
+def _is_for_script(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"
+
+
+def _defined_by(statement: ast.stmt) -> list[str]:
+    """The functions and values that an effect may use. A class is left out, or a job's every edit would count."""
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        return [node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store]
+    return [statement.name] if isinstance(statement, ast.FunctionDef) else []
 
 
 def _only_defines(statement: ast.stmt) -> bool:

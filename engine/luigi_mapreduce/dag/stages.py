@@ -17,15 +17,14 @@ from luigi_mapreduce.dag import command, processes
 from luigi_mapreduce.dag.isolation import Call
 from luigi_mapreduce.dag.run import Outcome, Planned, Run, RunFolder
 from luigi_mapreduce.dag.supervisor import supervise
-from luigi_mapreduce.errors import InputChanged, PassingError, explain
+from luigi_mapreduce.errors import InputChanged, explain
 from luigi_mapreduce.stages.pipeline import Advance, Step, count_cores
 from luigi_mapreduce.views.progress import percent
 from luigi_mapreduce.views.summary import summary
 from luigi_mapreduce.views.terminal import say
 
-ATTEMPTS = 3
-# Seconds before another attempt, and in which a Hadoop job can be killed.
-PAUSE, HADOOP_PATIENCE = 0.5, 120
+# Seconds in which a task can end after Ctrl-C, and in which a Hadoop job can be killed.
+PATIENCE, HADOOP_PATIENCE = 0.5, 120
 WORTH_MORE_WORKERS = 8 * MB
 RELAYED = ("set_status_message", "set_progress_percentage", "set_tracking_url")
 
@@ -45,6 +44,7 @@ class Stage(luigi.Task):
     target: Any = luigi.Parameter(default="")
     threads: Any = luigi.IntParameter(default=0, significant=False)
     priority: Any = luigi.FloatParameter(default=0, significant=False)
+    worker_timeout: Any = luigi.OptionalFloatParameter(default=None, significant=False)
     needs: Any = luigi.DictParameter(default={}, significant=False)
 
     @property
@@ -79,7 +79,7 @@ class Stage(luigi.Task):
             try:
                 run = files.load()
                 attempt = run.attempt
-                outcome = self._retry(run, partial(work, run, files, *arguments))
+                outcome = self._call(run, partial(work, run, files, *arguments))
             except InputChanged as change:
                 outcome = Outcome(starts_again=True, input_change=str(change), attempt=attempt)
             except Exception as error:
@@ -88,22 +88,14 @@ class Stage(luigi.Task):
             if outcome:
                 files.end(outcome)
 
-    def _retry(self, run: Run, work: Callable[[Any], Outcome | None]) -> Outcome | None:
+    def _call(self, run: Run, work: Callable[[Any], Outcome | None]) -> Outcome | None:
         reporters = {name: partial(self._tell, name) for name in RELAYED}
         reporters["_show_progress"] = partial(self._show_progress, run)
-        patience = HADOOP_PATIENCE if self.stage == "hadoop" else PAUSE
+        patience = HADOOP_PATIENCE if self.stage == "hadoop" else PATIENCE
         call = Call(work, run.prepared.parcel, self.threads or run.cores, reporters, patience, run.command.is_light)
         self._show_progress(run)
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                with command.acting_for(run.command):
-                    return call.isolated()
-            except PassingError as error:
-                if attempt == ATTEMPTS:
-                    raise PassingError(f"{error}\nThat happened {ATTEMPTS} times in {type(self).__name__}.") from None
-                say(f"{type(self).__name__} {self.number} is tried again: {str(error).splitlines()[-1]}", error=True)
-                time.sleep(PAUSE * attempt)
-        return None
+        with command.acting_for(run.command):
+            return call.with_retries(f"{type(self).__name__} {self.number}")
 
     def _tell(self, reporter: str, *arguments: Any) -> None:
         with suppress(Exception):  # A luigid that is away loses the picture, and the task goes on.
@@ -174,7 +166,7 @@ class Merge(Stage):
 
     def requires(self) -> Split:
         """The run's Split."""
-        return Split(folder=self.folder, priority=self.priority, needs=self.needs)
+        return self.clone(Split)  # type: ignore[no-any-return]
 
     def output(self) -> luigi.LocalTarget:
         """How the run ended."""

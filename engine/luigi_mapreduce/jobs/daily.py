@@ -50,7 +50,10 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
             parser.add_argument("--job", default="")
             with suppress(ParameterException):
                 job = _job_class(parser.parse_known_args()[0].job)
-                return own + [(name, each) for name, each in job.get_params() if name not in dict(own)]
+                added = [(name, each) for name, each in job.get_params() if name not in dict(own)]
+                # One that the job requires may come from --options instead.
+                optional = luigi.Parameter(default="", positional=False)
+                return own + [(n, each if each.has_task_value(job.task_family, n) else optional) for n, each in added]
         return own
 
     @classmethod
@@ -89,6 +92,20 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
         """A dry run or a trace is never complete, so Luigi would not accept it as a dependency."""
         return any(job.dry_run or job.trace or job.trace_key for job in self._jobs)
 
+    def _job_options(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        options = {name.replace("-", "_"): value for name, value in self.options.items()}
+        if unknown := sorted(options.keys() - parameters.keys()):
+            raise ParameterException(f"--options: {self.job} has no option {unknown[0]}.")
+        for name, value in self.param_kwargs.items():
+            if not hasattr(type(self), name):
+                has_default = parameters[name].has_task_value(self.job, name)
+                if value != (parameters[name].task_value(self.job, name) if has_default else ""):
+                    options[name] = value
+        try:
+            return {name: parameters[name].parse(x) if isinstance(x, str) else x for name, x in options.items()}
+        except ValueError as error:
+            raise ParameterException(f"An option of {self.job} has a bad value: {error}.") from None
+
     def _make_jobs(self) -> list[Job]:
         job = _job_class(self.job)
         parameters = dict(job.get_params())
@@ -99,18 +116,12 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
         if last < first:
             raise ParameterException(f"--until {last} is before --date {first}.")
         dates = [first + datetime.timedelta(offset) for offset in range((last - first).days + 1)]
-        options = {name.replace("-", "_"): value for name, value in self.options.items()}
-        for name, value in self.param_kwargs.items():
-            is_set = not hasattr(type(self), name) and not parameters[name].has_task_value(self.job, name)
-            if is_set or (not hasattr(type(self), name) and value != parameters[name].task_value(self.job, name)):
-                options[name] = value
+        options = self._job_options(parameters)
         output = self.output_path or f"out/{self.job}/{{date}}"
         if len({_fill(output, date) for date in dates}) < len(dates):
             raise ParameterException("--output must hold {date}, or the days would overwrite each other.")
         if job.sample and not self.input_path:
             raise ParameterException("Give --input, as in 'in/{date}'.")
-        if unknown := sorted(options.keys() - parameters.keys()):
-            raise ParameterException(f"--options: {self.job} has no option {unknown[0]}.")
 
         def of_day(date: datetime.date) -> dict[str, Any]:
             paths = {
@@ -131,7 +142,7 @@ def _job_class(name: str) -> type[Job]:
     with suppress(TaskClassException):
         if issubclass(job := Register.get_task_cls(name), Job):
             return job  # type: ignore[no-any-return]
-    raise ParameterException(f"--job {name!r}: give a job such as AverageScore, or your own with its --module.")
+    raise ParameterException(f"--job {name!r}: give a job such as WordCount, or your own with its --module.")
 
 
 def _fill(template: str, date: datetime.date) -> str:

@@ -1,6 +1,7 @@
 """What a job reads and where it writes: its options and its Luigi dependencies, resolved to an Assignment."""
 
 import copy
+import datetime
 import os
 import re
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import luigi
 from luigi.configuration import get_config
+from luigi.date_interval import DateInterval
 from luigi.parameter import ParameterVisibility
 from luigi.task import flatten
 
@@ -43,6 +45,12 @@ def identity(job: Any) -> dict[str, str]:
     return job._identity  # type: ignore[no-any-return]
 
 
+def _is_default(parameter: Any, family: str, name: str, value: Any) -> bool:
+    """A date never is: a default of today names another day tomorrow, which must not take this one's folder."""
+    is_date = isinstance(value, datetime.date | DateInterval)
+    return not is_date and parameter.has_task_value(family, name) and parameter.task_value(family, name) == value
+
+
 def _identity(job: Any) -> dict[str, str]:
     family, left_out = job.get_task_family(), _run_options(job)
     return {
@@ -50,7 +58,7 @@ def _identity(job: Any) -> dict[str, str]:
         for name, parameter in job.get_params()
         if parameter.significant
         and name not in left_out
-        and not (parameter.has_task_value(family, name) and parameter.task_value(family, name) == getattr(job, name))
+        and not _is_default(parameter, family, name, getattr(job, name))
     }
 
 

@@ -66,8 +66,10 @@ def _has_fresh_result(job: Any, here: Command) -> bool:
     if not places.output(job).folder.exists():
         return False
     waiting = [task for task in upstream if not task.complete()]
-    is_expired = any(map(_has_expired, waiting))
-    if waiting and not is_expired:
+    # A side file that is to be made again has no bearing on a result that cannot be.
+    lost_input = [task for task in waiting if task in job.feeders()]
+    is_expired = bool(lost_input) and all(map(_has_expired, lost_input))
+    if waiting and not is_expired and (lost_input or job.feeders() or not _lacks_input(job)):
         return False
     assignment = places.assignment(job)
     if assignment.is_settled_in(here.id) or assignment.force:
@@ -92,8 +94,12 @@ def _has_expired(task: Any) -> bool:
         return any(not each.complete() and _has_expired(each) for each in deps)
     if not places.is_job(task):
         return task.run in (None, NotImplemented)  # Any other task can make its output again.
+    return _lacks_input(task)
+
+
+def _lacks_input(job: Any) -> bool:
     try:
-        places.assignment(task).listing()
+        places.assignment(job).listing()
     except NoInput:
         return True
     return False
@@ -125,7 +131,8 @@ def _next_stages(job: Any, here: Command) -> Merge | None:
         driver.dry_run(job, assignment, here)
     elif files := driver.next_run(job, assignment, here):
         # A job that has begun comes before the next, so that two commands never each hold what the other waits for.
-        return Merge(folder=str(files.path), priority=job.priority + 0.5, needs=job.process_resources())
+        terms = {"priority": job.priority + 0.5, "worker_timeout": job.worker_timeout, "needs": job.process_resources()}
+        return Merge(folder=str(files.path), **terms)
     elif job.trace or job.trace_key:
         driver.trace(job, assignment, here)
     return None

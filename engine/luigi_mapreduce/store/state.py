@@ -13,7 +13,7 @@ import pickle
 import re
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial, partialmethod, singledispatchmethod
@@ -108,7 +108,10 @@ class _Hasher(pickle.Pickler):
         """What stands for a value that pickle would refuse, or would not see into."""
         match value:
             case set() | frozenset():
-                return "set", *sorted(repr(each) if type(each) in SCALARS else self._apart(each) for each in value)
+                items = sorted(repr(each) if type(each) in SCALARS else self._apart(each) for each in value)
+                return type(value), getattr(value, "__dict__", None), *items
+            case KeysView() | ValuesView() | ItemsView():
+                return "view", *value
             case CodeType():
                 names = (value.co_names, value.co_varnames, value.co_argcount, value.co_kwonlyargcount, value.co_flags)
                 return value.co_code, value.co_exceptiontable, *names, *value.co_consts
@@ -178,7 +181,17 @@ class _Hasher(pickle.Pickler):
                     self._use_global(function.__globals__, name, operations[at + 1 : at + 9])
                 elif operation == "IMPORT_NAME":
                     self._use_import(function.__globals__, "." * operations[at - 2][1] + name, code.co_names)
-        return function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), *cells
+        defaults = function.__defaults__, function.__kwdefaults__
+        return function.__code__, *defaults, vars(function), *cells, *self._plug_ins(function)
+
+    def _plug_ins(self, function: FunctionType) -> Iterator[type]:
+        """The classes that a function may find with `__subclasses__`: those of its module, and all below them."""
+        if any("__subclasses__" in code.co_names for code, _ in instructions(function.__code__)):
+            waiting = [each for each in function.__globals__.values() if isinstance(each, type)]
+            for kind in waiting:
+                if self._code.has_module(kind.__module__):
+                    yield kind
+                    waiting += type.__subclasses__(kind)
 
     def _class(self, kind: type) -> tuple[Any, ...]:
         if not self._code.has_module(kind.__module__):
@@ -187,7 +200,7 @@ class _Hasher(pickle.Pickler):
         self._state.classes.append(kind)
         if source := source_digest(kind.__module__):
             return source, kind.__module__, kind.__qualname__
-        return kind.__qualname__, *kind.__bases__, *members(kind).items(), *_fields(kind)
+        return kind.__qualname__, type(kind), *kind.__bases__, *members(kind).items(), *_fields(kind)
 
     def _use_global(self, namespace: dict[str, Any], name: str, following: list[tuple[str, Any]]) -> None:
         """Of `module.inner.name`, only the last part is used."""
