@@ -128,6 +128,12 @@ def test_a_wrong_yield_of_the_reducer_names_the_key(row, complaint):
         run_job(job(mapper=by_word, reducer=lambda self, key, values: [row]), ["a 1"])
 
 
+@pytest.mark.parametrize("returned", [("a", 1), ("a", (1, 2)), "text", {"a": 1}, 5])
+def test_a_row_that_is_returned_is_not_taken_apart(returned):
+    with pytest.raises(RunError, match="Write yield in place of return"):
+        run_job(job(mapper=by_word, reducer=lambda self, key, values: returned), ["a 1"])
+
+
 def test_an_error_in_the_mapper_has_its_traceback_and_its_record():
     with pytest.raises(RunError, match=r"(?s)input\.txt:2: 'a x'.*in by_word.*ValueError"):
         run_job(job({"split_size": 4}, mapper=by_word, reducer=total), ["a 1", "a x"])

@@ -51,6 +51,7 @@ cdef extern from *:
     """
     const char* utf8_or_null(object text, Py_ssize_t* size) noexcept
     bint fits_int64(object item, int64_t* number) noexcept
+    bint PyGen_CheckExact(object item) noexcept
     void prefetch "__builtin_prefetch"(const void*) noexcept
     const uint32_t SOURCES_CHECKSUM  # Defined by the build.
 

@@ -1,6 +1,7 @@
 """What the compiled core and the plain one must agree on."""
 
 import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from luigi_mapreduce.errors import excerpt
@@ -30,6 +31,14 @@ class CallFailed(Exception):
 def slot_of(identity: bytes) -> int:
     """Where a key goes."""
     return zlib.crc32(identity) * SCATTER % 2**32 * SLOTS >> 32
+
+
+def items_of(returned: Any) -> Iterator[Any]:
+    """What a job's function yields or returns. One returned row must not pass for a row of each item or letter."""
+    is_one_row = isinstance(returned, tuple) and not all(isinstance(item, tuple | list) for item in returned)
+    if is_one_row or not isinstance(returned, Iterable | None) or isinstance(returned, str | bytes | dict):
+        raise Unsupported(f"It returned {excerpt(returned)}. Write yield in place of return.")
+    return iter(() if returned is None else returned)
 
 
 def as_pair(yielded: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from types import GeneratorType
 from typing import Any
 
 import msgpack
@@ -23,6 +24,7 @@ from luigi_mapreduce.kernels.core.contract import (
     RUN_COST,
     CallFailed,
     as_pair,
+    items_of,
     slot_of,
 )
 
@@ -63,7 +65,8 @@ class Sink(ABC):
             self._begin()
             try:
                 if not resumed:
-                    yielded = iter((function(*argument) if spread else function(argument)) or ())
+                    yielded = function(*argument) if spread else function(argument)
+                    yielded = yielded if type(yielded) is GeneratorType else items_of(yielded)
                 for item in yielded:
                     if self._put(tag, item) >= self.limit:
                         self._unfinished = tag, argument, yielded

@@ -26,7 +26,11 @@ cdef class Sink:
             self.begin()
             try:
                 if not is_resumed:
-                    yielded = iter((function(*argument) if spread else function(argument)) or ())
+                    yielded = function(*argument) if spread else function(argument)
+                    if yielded is None or type(yielded) is list:
+                        yielded = iter(yielded or ())
+                    elif not PyGen_CheckExact(yielded):
+                        yielded = contract.items_of(yielded)
                 for item in yielded:
                     if self.put(tag, item) >= self.limit:
                         self.unfinished = tag, argument, yielded
