@@ -11,9 +11,8 @@ import harness
 import pytest
 from msgspec.structs import replace
 
-from luigi_mapreduce.run import STAGES
 from luigi_mapreduce.store.chart import Chart
-from luigi_mapreduce.store.record import InputRecord, RejectedRecord, ResultRecord, RunRecord, TaskRecord
+from luigi_mapreduce.store.record import STAGES, InputRecord, RejectedRecord, ResultRecord, RunRecord, TaskRecord
 from luigi_mapreduce.views.markup import tag
 from luigi_mapreduce.views.report import render
 from tasks import AverageScore, MissingCards, SameScore, WordCount
