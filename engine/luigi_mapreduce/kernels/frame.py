@@ -22,7 +22,7 @@ from luigi_mapreduce.kernels.one_pass import OnePass
 from luigi_mapreduce.kernels.ordered_queries import ordered_queries
 from luigi_mapreduce.kernels.whole_groups import TRIED_FROM, WholeGroups
 
-SAMPLED = 2000
+SAMPLED, KEYS_COUNTED = 2000, 100_000
 
 
 class FrameJob(Protocol):
@@ -191,8 +191,9 @@ class FrameKernel(Kernel):
                     if count and not self._is_checked:
                         self._check_combiner(pairs.head(SAMPLED))
                         self._is_checked = True
-                    yield (pairs := self.shrink(pairs))
-                del rows, part, pairs
+                    yield from map(self.shrink, self._combinable(pairs))
+                    del pairs
+                del rows, part
             del block  # Or two would be held while the next is read.
             if one_pass and one_pass.is_full:
                 yield self._run("from_totals", one_pass.take().lazy())
@@ -224,6 +225,14 @@ class FrameKernel(Kernel):
                     yield from self._fitting(half, block, size / 2)
                 return
         yield rows
+
+    def _combinable(self, pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        """Grouping takes several times the room of its keys, so pairs whose keys seldom repeat go in slices."""
+        if self.has_combiner and frames.size(pairs) > self.budget.groups:
+            first = pairs.head(KEYS_COUNTED).select(self.group_by)
+            if first.hash_rows().approx_n_unique() > 0.8 * first.height:  # type: ignore[operator]
+                return frames.slices(pairs, self.budget.groups)
+        return [pairs]
 
     def _map(self, rows: pl.DataFrame, block: Block) -> pl.DataFrame:
         try:

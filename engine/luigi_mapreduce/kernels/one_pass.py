@@ -13,7 +13,8 @@ from luigi_mapreduce.formats.tsv import NUMBER
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.core.contract import PLACES
 
-BYTES_A_KEY = 128
+# A table doubles, and is held twice as it does.
+BYTES_A_KEY = 160
 ALPHANUMERIC_LINES = f"{string.ascii_letters}{string.digits}\n".encode()
 
 
@@ -44,7 +45,10 @@ class OnePass:
             separator = self._form.plain_separator(block.layout) if isinstance(self._form, Table) else None
         if separator is None or block.frame is not None:
             return None
-        return self._sums.add(block.data, separator.encode(), partial(self._accepts, block, separator))
+        counts = self._sums.add(block.data, separator.encode(), partial(self._accepts, block, separator))
+        if not self.has_totals:
+            self._sums = core.Sums(self._most_keys)  # A block that was refused may have left a large, empty table.
+        return counts
 
     def take(self) -> pl.DataFrame:
         """Each key in the order that it first came, with its `sum` and `count`."""
