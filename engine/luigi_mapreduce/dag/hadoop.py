@@ -184,6 +184,8 @@ class Packer:
             if (place := re.search(r"/(side-files/\d+/[^/]+)(.*)", key)) and place[1] in self._shipped:
                 here = f"{reads.kind_of(key)}:{self._shipped[place[1]]}{place[2]}"
                 found[here] = reads.current(here)
+        # A section that was shipped whole also holds, on a node, what the command line gave here.
+        found |= {key: reads.current(key) for key in found.keys() & self._wanted if reads.kind_of(key) == "section"}
         if not (lacking := set(reads.changed(found))):
             found |= {key: reads.current(key) for key in (f"package:{name}" for name in self.parcel.packages)}
             return False
@@ -224,7 +226,10 @@ class OnNode:
         for path, link in self.links:
             if _is_inside(link) and not os.path.lexists(link):
                 Path(link).parent.mkdir(parents=True, exist_ok=True)
-                os.symlink(side_files[path], os.path.normpath(link))
+                if os.path.exists(side_files[path]):
+                    os.symlink(side_files[path], os.path.normpath(link))
+                else:  # An archive holds no empty folder.
+                    os.mkdir(link)
         os.environ.update(self.variables | dict(os.environ))
         settings.apply(self.settings)
         job = self.parcel.unpack(self.parcel.import_class() or self.parcel.load_class(self.by_value))
