@@ -4,11 +4,12 @@ A task is alive while it moves data, or while the job's code keeps returning. A 
 whether the same call is still running, so a mapper pays nothing for it.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Callable
 from types import FrameType
+
+from luigi_mapreduce.stacks import innermost_frame
 
 _moved = threading.Event()
 
@@ -27,7 +28,7 @@ def watch(is_jobs: Callable[[str], bool], count: Callable[[], int], tell: Callab
 
     def run() -> None:
         before = None
-        while frame := sys._current_frames().get(watched):
+        while frame := innermost_frame(watched):
             now = (_current_call(frame, is_jobs), count())
             if _moved.is_set() or now != before:
                 _moved.clear()

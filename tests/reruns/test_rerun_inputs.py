@@ -162,7 +162,7 @@ def test_a_rejected_record_moves_with_its_reused_split():
 
 def flip(path):
     data = bytearray(path.read_bytes())
-    data[len(data) // 3] ^= 1
+    data[min(len(data) // 3, 40)] ^= 1  # In the content, not in the record of what its task read.
     path.write_bytes(data)
 
 

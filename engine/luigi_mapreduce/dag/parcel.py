@@ -92,7 +92,7 @@ class Parcel:
             origin.effects if origin else effects(reach.modules(), reach.code),
             sorted({name.partition(".")[0] for state in states for name in state.packages}),
             reach.calls_hash(),
-            any(reach.states[slot].digest is None for slot in needed if slot[0] != SELF),
+            any(reach.states[slot].digest is None for slot in needed & reach.states.keys() if slot[0] != SELF),
             origin.typed_settings if origin else settings.typed(),
         )
 

@@ -18,6 +18,7 @@ from urllib.parse import unquote, urlparse
 import polars as pl
 
 from luigi_mapreduce.errors import InputChanged
+from luigi_mapreduce.stacks import innermost_frame
 from luigi_mapreduce.store import reads
 from luigi_mapreduce.store.modules import OURS, UserCode, imported_packages
 from luigi_mapreduce.store.reads import MISSING, UNSEEN, WROTE, Reads
@@ -100,7 +101,7 @@ class Recorder:
         # A thread that a library has started works for whoever is waiting in the task's.
         here = threading.get_ident()
         for thread in [here] if here in self._older_threads else [here, self._thread]:
-            frame: FrameType | None = sys._current_frames().get(thread)
+            frame = innermost_frame(thread)
             while frame:
                 file = frame.f_globals.get("__file__") or frame.f_code.co_filename
                 if file != __file__:
