@@ -25,7 +25,7 @@ class Spending(FrameTask):
 
 
 def general(job):
-    return type(job.__name__, (job,), {"from_totals": None, "__module__": __name__})
+    return type(f"General{job.__name__}", (job,), {"from_totals": None, "__module__": __name__})
 
 
 def outcome(job, lines, **options):

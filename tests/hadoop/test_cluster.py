@@ -22,8 +22,8 @@ def run(*command: str | Path, **environment: str) -> subprocess.CompletedProcess
     )
 
 
-def cluster(action: str, home: Path, **environment: str) -> subprocess.CompletedProcess[str]:
-    return run(sys.executable, "-m", "cluster", action, "--home", home, **environment)
+def cluster(action: str, home: Path, *flags: str, **environment: str) -> subprocess.CompletedProcess[str]:
+    return run(sys.executable, "-m", "cluster", action, "--home", home, *flags, **environment)
 
 
 def listening_ports_by_inode(pid: int) -> dict[str, int]:
@@ -53,7 +53,8 @@ def test_no_port_is_open_outside_the_namespace(yarn_home: Path) -> None:
 @pytest.mark.yarn
 def test_starting_a_running_cluster_changes_nothing(yarn_home: Path) -> None:
     before = Record.load(Home(yarn_home))
-    assert cluster("start", yarn_home).returncode == 0
+    assert cluster("start", yarn_home, "--strict").returncode == 0
+    assert cluster("start", yarn_home).returncode == 1
     assert Record.load(Home(yarn_home)) == before
     assert cluster("status", yarn_home).returncode == 0
 
