@@ -7,6 +7,7 @@ import luigi
 import polars as pl
 
 from luigi_mapreduce import BadRecord, FrameTask, MapReduceTask, Table
+from luigi_mapreduce.store.reads import unrecorded
 
 
 class Awkward(MapReduceTask):
@@ -110,7 +111,8 @@ class Waits(MapReduceTask):
 
     def mapper(self, line):
         self.incr_counter("Mine", "Lines", 1)
-        open(f"{self.until}.started", "w").close()
-        while not os.path.exists(self.until):
-            time.sleep(0.2)
+        with unrecorded():  # The test's signals are no input of the job.
+            open(f"{self.until}.started", "w").close()
+            while not os.path.exists(self.until):
+                time.sleep(0.2)
         yield line, 1

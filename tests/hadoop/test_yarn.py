@@ -115,8 +115,9 @@ def test_a_killed_client_picks_up_its_application_among_the_users_tags_and_throu
     with subprocess.Popen(words, env=environment(**SEARCH), stderr=subprocess.PIPE, text=True) as rerun:
         assert any(line.startswith("Hadoop job") for line in rerun.stderr)
         write("go", "")
-        rerun.communicate()
-    assert (rerun.returncode, result(), counters()["Map input records"]) == (0, "a\t1\n", 1)
+        _, complaint = rerun.communicate()
+    assert not rerun.returncode, complaint
+    assert (result(), counters()["Map input records"]) == ("a\t1\n", 1)
     assert list(applications("-appTags", "mine").values()) == [("root.default", "SUCCEEDED")]
 
 
