@@ -18,6 +18,7 @@ from rerun_kit import (
     finished,
     lines,
     published,
+    script,
     started,
     summing,
     summing_command,
@@ -103,6 +104,22 @@ def test_luigis_own_process_for_a_task_is_killed():
         assert "A worker died" in process.said and "Traceback" not in process.said
     os.remove(hold)
     resumes()
+
+
+def test_a_lock_that_a_killed_task_left_on_luigis_queue_holds_nothing_up():
+    write("in", "a b\n")
+    script("""
+import multiprocessing, luigi
+from tasks import WordCount
+
+@luigi.Task.event_handler(luigi.Event.SUCCESS)
+def keep_the_lock(task):
+    if task.task_family == "mapreduce.Shuffle":
+        multiprocessing.current_process().result_queue._wlock.acquire()
+
+assert luigi.build([WordCount(input_path="in", output_path="out")], workers=2, local_scheduler=True)
+""")
+    assert Path("out/result.tsv").read_text() == "a\t1\nb\t1\n"
 
 
 @pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 1]], ids=["cores", "one worker"])

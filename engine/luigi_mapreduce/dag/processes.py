@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from threading import Thread, current_thread, main_thread
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import luigi.worker
 
@@ -144,6 +144,23 @@ def follow_luigi() -> None:
     """Tie a process that Luigi has started for one of our tasks to the worker."""
     if (parent := multiprocessing.parent_process()) and parent.pid and is_luigis_child():
         follow(parent.pid)
+        results = multiprocessing.current_process().result_queue  # type: ignore[attr-defined]
+        Thread(target=_free_abandoned_lock, args=[results], daemon=True).start()
+
+
+def _free_abandoned_lock(results: Any) -> NoReturn:
+    """A process that is killed as it reports to the worker keeps the queue's lock, and no other could ever report.
+
+    A holder that lives either lets go at once, or is waiting for room in a queue that is not empty.
+    """
+    times_held = 0
+    while True:
+        time.sleep(0.1)
+        with suppress(OSError, ValueError):  # The queue is closed, or another process has just freed it.
+            times_held = times_held + 1 if results._wlock._semlock._is_zero() and results.empty() else 0
+            if times_held > 30:
+                times_held = 0
+                results._wlock.release()
 
 
 def kill_descendants(pid: int) -> None:
