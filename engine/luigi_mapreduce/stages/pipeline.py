@@ -1,6 +1,7 @@
 """The order of the stages, and the names of their targets. Whoever runs or previews a job follows `rounds`."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -86,15 +87,16 @@ class Pipeline:
 
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
-        within, found = self._within(step), dict[str, str]()
+        within, found, started = self._within(step), dict[str, str](), time.time()
         for number, each in enumerate(within):
             if not self.is_done(each):
-                self._commit(each, partial(_advance_within, advance, number, len(within)), found)
-        self._commit(step, advance, found)
+                self._commit(each, partial(_advance_within, advance, number, len(within)), found, time.time())
+        self._commit(step, advance, found, started)
 
-    def _commit(self, step: Step, advance: Advance, found: dict[str, str]) -> None:
+    def _commit(self, step: Step, advance: Advance, found: dict[str, str], started: float) -> None:
         """`found` gathers what the task has read. The job may keep that in memory, so it counts from then on."""
         with self.store.writing(step.target) as writer:
+            writer.entry.started = started
             with self.recording() as reads:
                 self.write(step, writer, advance)
             found |= reads | found
