@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from luigi_mapreduce import Head, Layout, Row, Sample, fold
@@ -124,9 +125,16 @@ class Sheet:
             return True
         is_typed_apart = all(("\t" in each.text) != ("\t" in row.text) for each in below)
         stands_out = len(scores) == len(below) > 1 and (is_apart or (is_typed_apart and number < min(scores)))
-        if self.shape.width == len(cells) == 2 and ((is_known and number <= 20) or (stands_out and not self.header)):
+        stands_out = stands_out and not self.header and (is_year or is_typed_apart or not self._has_many_low_scores)
+        if self.shape.width == len(cells) == 2 and ((is_known and number <= 20) or stands_out):
             raise self.doubt(row, label, "a title")
         return False
+
+    @cached_property
+    def _has_many_low_scores(self) -> bool:
+        """In a long list the next few scores are all high by chance, now and then."""
+        scores = ((row.cells[0], value(row.cells[-1])) for row in self.body)
+        return len({name for name, score in scores if score is not None and score <= 12}) > 20
 
     def doubt(self, row: Row, label: str, other: str) -> Exception:
         """The error for a row that could be either."""

@@ -281,3 +281,10 @@ def test_a_typed_file_is_judged_as_text_is():
     pl.DataFrame(rows).with_columns(tags=["x"]).write_parquet("a.parquet")
     assert build(AverageScore(input_path="a.parquet", output_path="out", decimals=2))
     assert result() == "amy\t70.75\nbob\t70.00\n"
+
+
+def test_a_low_first_score_is_no_title_where_many_others_are_as_low():
+    students = [first + second for first in "BCDEFG" for second in "abcdefghij"]
+    rows = [f"{name} {90 - at if at < 30 else at % 12}\n" for at, name in enumerate(students)]
+    assert names("Amy 10\n" + "".join(rows)) == ["Amy", *students]
+    assert "may be a student, or a title" in refusal(SCORES, "Amy 10\n" + "".join(rows[:30]))
