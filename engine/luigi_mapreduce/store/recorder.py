@@ -88,6 +88,8 @@ class Recorder:
             "os.mkdir": lambda path, *_: self._writes(path, is_new=True),
             "os.rename": lambda source, target, *_: self._moved(source, target),
             "sqlite3.connect": self._database,
+            "os.environ.__getitem__": self._variable,
+            "os.environ.__iter__": lambda _: self._note("variables", ""),
             "import": lambda name, *_: self._imported(name),
             **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
             **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate"), lambda path, *_: self._writes(path)),
@@ -205,8 +207,6 @@ class Recorder:
             *((pl, name, self._scanned) for name in readers),
             (os, "readlink", lambda path, **_: self._at("link", path)),
             (pl, "read_database_uri", self._connects),
-            (type(os.environ), "__getitem__", self._variable),
-            (type(os.environ), "__iter__", lambda _: self._note("variables", "")),
             (importlib, "import_module", self._imported),
         ]
 
@@ -287,10 +287,17 @@ def _listen() -> None:
     """An audit hook cannot be taken away, so it is added only in a process that runs a task."""
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _listeners and _is_watching():
-            _listeners[event](*arguments)
+        if (listener := _listeners.get(event)) and _is_watching():
+            listener(*arguments)
+
+    def tell(event: str, *arguments: Any) -> None:
+        hear(event, arguments)
 
     sys.addaudithook(hear)
+    # These stay too: Python 3.13 may go on calling an old `__getitem__` of a class that is changed often.
+    kind = type(os.environ)
+    for name in ("__getitem__", "__iter__"):
+        setattr(kind, name, _watched(getattr(kind, name), partial(tell, f"os.environ.{name}")))
 
 
 def _names_in(code: CodeType) -> set[str]:
