@@ -120,12 +120,6 @@ class Pipeline:
             case "reduce":
                 reduce.reduce(kernel, self.store, self.shuffles[number], writer, advance)
 
-    def run_in_turn(self) -> None:
-        """Do every step that is not done, one after another."""
-        for steps in self.rounds():
-            for step in [step for step in steps if not self.is_done(step)]:
-                self.execute(step)
-
     def targets(self) -> set[str]:
         """What is worth keeping in the store after a success. Unpacked copies of the input are not."""
         return {
