@@ -8,6 +8,7 @@ import re
 from collections import Counter, namedtuple
 from decimal import Decimal
 
+import polars as pl
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -204,6 +205,40 @@ def test_a_damaged_block_is_refused_or_counted_in_full(block, separator):
     counted = core.Sums(100).add(block, separator, lambda new: True)
     words = len(re.findall(rb"[^ \t\n\r\f]+", block))
     assert counted in (None, (block.count(b"\n"), block.count(b"\n") if separator else words))
+
+
+sum_keys = st.builds(
+    str.__add__, st.sampled_from([0, 10, 11, 12, 14, 15, 16, 40]).map("x".__mul__), st.text("a\0好", max_size=3)
+)
+int64s = st.integers(-(2**63), 2**63 - 1)
+
+
+@many
+@given(
+    st.lists(st.lists(st.tuples(sum_keys, int64s, int64s), min_size=1), min_size=1, max_size=3),
+    st.integers(0, 3),
+    st.integers(1, 3),
+    st.sampled_from([[], [(None, 1, 1)], [("a", None, 1)]]),
+)
+def test_sums_by_key_over_chunks_and_slices(chunks, skipped, width, odd):
+    schema = {"key": pl.String, "a": pl.Int64, "b": pl.Int64}
+    parts = [pl.DataFrame(rows, schema, orient="row") for rows in (*chunks, odd)]
+    pairs = pl.concat(parts)[skipped:, :width]
+    totals = {}
+    for key, *numbers in pairs.iter_rows():
+        sums = totals.get(key, [0] * len(numbers))
+        totals[key] = [
+            (each + (number or 0) + 2**63) % 2**64 - 2**63 for each, number in zip(sums, numbers, strict=True)
+        ]
+    for summed in (core.sum_by_key(pairs), plain.sum_by_key(pairs)):
+        assert (summed.schema, summed.rows()) == (pairs.schema, [(key, *sums) for key, sums in totals.items()])
+
+
+def test_sums_by_key_over_more_rows_than_are_lent_at_once():
+    numbers = pl.int_range(50_000, eager=True)
+    pairs = pl.DataFrame({"key": (numbers * numbers % 9973).cast(pl.String).str.zfill(numbers % 20), "n": numbers})
+    pairs = pl.concat([pairs, pairs.reverse()])
+    assert core.sum_by_key(pairs).equals(plain.sum_by_key(pairs))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 from harness import build, write
 
 from luigi_mapreduce.formats.rows import ROW
+from luigi_mapreduce.kernels import core
 from tasks import FrameTask, RunError, Table, run_job
 
 
@@ -30,6 +31,30 @@ def test_a_frame_job_needs_no_combiner():
     assert (
         run_job(job({"split_size": 4}, mapper=by_word, reducer=mean), ["b 1", "a 2", "b 2"]).text == "a\t2.0\nb\t1.5\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("query", "expected", "is_a_sum"),
+    [
+        (lambda pairs: pairs.group_by("word").sum(), 4, True),
+        (lambda pairs: pairs.group_by(["word"]).agg(number=pl.col("number").sum()), 4, True),
+        (lambda pairs: pairs.group_by("word").max(), 5, False),
+        (lambda pairs: pairs.filter(pl.col("number") > 0).group_by("word").sum(), 5, False),
+        (lambda pairs: pairs.collect().filter(pl.col("number") > 0).lazy().group_by("word").sum(), 5, False),
+    ],
+)
+def test_only_a_plain_sum_goes_to_the_core(query, expected, is_a_sum, monkeypatch):
+    def mapper(self, rows):
+        return by_word(self, rows).select(pl.col("number").cast(pl.Int64), "word")
+
+    def combine(self, pairs):
+        return query(pairs)
+
+    summed, usual = [], core.sum_by_key
+    monkeypatch.setattr(core, "sum_by_key", lambda pairs: summed.append(pairs) or usual(pairs))
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 1)
+    assert run_job(job(mapper=mapper, combiner=combine, reducer=combine), ["a 5", "a -1"]).text == f"a\t{expected}\n"
+    assert bool(summed) == is_a_sum
 
 
 def test_an_average_of_averages_is_stopped():

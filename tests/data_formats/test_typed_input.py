@@ -24,6 +24,7 @@ from luigi_mapreduce import FrameTask, JsonLines, MapReduceTask, Number, Table, 
 from luigi_mapreduce.formats import parquet
 from luigi_mapreduce.formats.base import DEEPEST_JSON
 from luigi_mapreduce.stages import batch
+from luigi_mapreduce.stages.pipeline import count_cores
 from tasks import AverageScore, WordCount
 
 WRITERS = {
@@ -169,7 +170,8 @@ def test_of_many_files_mapped_in_batches_a_new_one_maps_only_itself(memory, monk
         assert counters()["Map input records"] == 3 * days
         return set(Path("mapped").read_text().split())
 
-    monkeypatch.setattr(batch, "MOST_TASKS", 3)
+    monkeypatch.setattr(batch, "FEW_SPLITS", 3)
+    monkeypatch.setattr(batch, "TASKS_A_CORE", 3 / count_cores())
     for day in range(9):
         save(SALES, f"in/{day}")
     assert len(run(9, 1)) == 9 and ran()["map"] < 9

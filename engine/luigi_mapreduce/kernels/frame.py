@@ -16,6 +16,7 @@ from luigi_mapreduce.formats import tsv
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, Tally
 from luigi_mapreduce.formats.rows import RESERVED
+from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.base import Kernel, Load, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
 from luigi_mapreduce.kernels.one_pass import OnePass
@@ -23,6 +24,8 @@ from luigi_mapreduce.kernels.ordered_queries import ordered_queries
 from luigi_mapreduce.kernels.whole_groups import TRIED_FROM, WholeGroups
 
 SAMPLED, KEYS_COUNTED = 2000, 100_000
+# On one thread the core sums about as fast as Polars does on this many.
+CORE_KEEPS_UP = 2
 
 
 class FrameJob(Protocol):
@@ -87,7 +90,14 @@ class FrameKernel(Kernel):
 
     def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Run the combiner, if there is one."""
-        return self._widened(self._run("combiner", pairs.lazy())) if self.has_combiner and pairs.height else pairs
+        if not (self.has_combiner and pairs.height):
+            return pairs
+        # The slice shows in a plan, and tells these pairs from any frame that the combiner may have made of them.
+        given = pairs.lazy().head(pairs.height)
+        query = self._query("combiner", given)
+        if pl.thread_pool_size() <= CORE_KEEPS_UP and self._only_sums(query, given):
+            return core.sum_by_key(pairs.select(*self.group_by, pl.col(pl.Int64)))
+        return self._widened(self._collect("combiner", query))
 
     def shrunk(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Each frame has been combined by itself. Empty ones pass as they are, for their types."""
@@ -257,8 +267,19 @@ class FrameKernel(Kernel):
             raise RunError(f"{method} must return a LazyFrame, not a {type(made).__name__}.")
         return made.lazy()
 
+    def _only_sums(self, query: pl.LazyFrame, pairs: pl.LazyFrame) -> bool:
+        """Whether a query adds up integers under a text key, and does nothing else."""
+        types, key = pairs.collect_schema(), self.group_by[0]
+        if len(self.group_by) > 1 or any(types[name] != (pl.String if name == key else pl.Int64) for name in types):
+            return False
+        sums = pairs.group_by(key, maintain_order=True).sum()
+        return query.explain(optimized=False) == sums.explain(optimized=False)
+
     def _run(self, method: str, frame: pl.LazyFrame) -> pl.DataFrame:
-        result = self._query(method, frame).collect()
+        return self._collect(method, self._query(method, frame))
+
+    def _collect(self, method: str, query: pl.LazyFrame) -> pl.DataFrame:
+        result = query.collect()
         if missing := [name for name in self.group_by if name not in result.columns]:
             raise RunError(f"{method} must keep the key column {missing[0]!r}; it gave {result.columns}.")
         if reserved := [name for name in RESERVED if name in result.columns]:

@@ -11,7 +11,7 @@ from luigi_mapreduce.formats.block import Block, Tally, read_lines
 from luigi_mapreduce.formats.table import Table
 from luigi_mapreduce.formats.tsv import NUMBER
 from luigi_mapreduce.kernels import core
-from luigi_mapreduce.kernels.core.contract import PLACES
+from luigi_mapreduce.kernels.core.contract import PLACES, integers
 
 # A table doubles, and is held twice as it does.
 BYTES_A_KEY = 160
@@ -54,7 +54,7 @@ class OnePass:
         """Each key in the order that it first came, with its `sum` and `count`."""
         keys, sums, counts = self._sums.columns()
         self._sums, self._key_bytes = core.Sums(self._most_keys), 0
-        totals = pl.DataFrame({"key": read_lines(keys), "sum": _integers(sums), "count": _integers(counts)})
+        totals = pl.DataFrame({"key": read_lines(keys), "sum": integers(sums), "count": integers(counts)})
         return totals.with_columns(pl.col("sum").cast(NUMBER) / 10**PLACES)
 
     def _accepts(self, block: Block, separator: str, keys: bytes) -> bool:
@@ -65,7 +65,3 @@ class OnePass:
         trial = Block([keys.replace(b"\n", f"{separator}1\n".encode())], block.layout, block.file)
         texts = self._form.frame(trial, Tally()).select(pl.col(pl.String))
         return any(column.equals(read_lines(keys)) for column in texts)
-
-
-def _integers(data: bytes) -> pl.Series:
-    return pl.Series([data]).bin.reinterpret(dtype=pl.Array(pl.Int64, len(data) // 8)).explode()

@@ -14,13 +14,13 @@ from luigi_mapreduce.stages.map import SCHEMAS, bucketed
 from luigi_mapreduce.stages.split import power_of_two
 from luigi_mapreduce.store.work import Store, Writer
 
-MOST_TASKS = 32
+FEW_SPLITS, TASKS_A_CORE = 32, 8
 
 
-def batches(kernel: Kernel, maps: list[str]) -> Iterator[range]:
+def batches(kernel: Kernel, maps: list[str], cores: int) -> Iterator[range]:
     """The splits of each task. A batch ends at a split whose name draws the lot, so a new one disturbs only its own."""
-    is_worth_it = kernel.is_vectorised and kernel.has_combiner
-    usual = power_of_two(len(maps) / MOST_TASKS) if is_worth_it else 1
+    is_worth_it = kernel.is_vectorised and kernel.has_combiner and len(maps) > FEW_SPLITS
+    usual = power_of_two(len(maps) / (TASKS_A_CORE * cores)) if is_worth_it else 1
     first = 0
     for end, name in enumerate(maps, 1):
         if xxhash.xxh3_64_intdigest(name.encode()) % usual == 0 or end - first == 2 * usual or end == len(maps):

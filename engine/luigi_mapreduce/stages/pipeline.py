@@ -185,7 +185,7 @@ class Pipeline:
     @cached_property
     def batches(self) -> list[range]:
         """The splits of each map task. For most jobs that is one."""
-        return list(batch.batches(self.kernel, self.maps))
+        return list(batch.batches(self.kernel, self.maps, self.settings.cores))
 
     @cached_property
     def map_steps(self) -> list[Step]:

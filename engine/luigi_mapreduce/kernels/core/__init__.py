@@ -22,12 +22,12 @@ def _compiled() -> ModuleType | None:
     return module if zlib.crc32(sources) == module.SOURCES else None
 
 
-__all__ = ["Collector", "Rows", "Sums", "Values", "order", "pack", "unpack"]
+__all__ = ["Collector", "Rows", "Sums", "Values", "order", "pack", "sum_by_key", "unpack"]
 
 _built = _compiled()
 IS_COMPILED = _built is not None
 
 if TYPE_CHECKING or not IS_COMPILED:
-    from luigi_mapreduce.kernels.core.plain import Collector, Rows, Sums, Values, order, pack, unpack
+    from luigi_mapreduce.kernels.core.plain import Collector, Rows, Sums, Values, order, pack, sum_by_key, unpack
 else:
     globals().update({name: getattr(_built, name) for name in __all__})

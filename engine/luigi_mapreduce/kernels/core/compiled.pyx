@@ -8,6 +8,7 @@ Common types are handled here. For any other, the plain Python function is calle
 cimport cython
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -62,3 +63,4 @@ include "packing.pxi"
 include "sinks.pxi"
 include "collector.pxi"
 include "sums.pxi"
+include "columns.pxi"

@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import polars as pl
+
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.values import Unsupported
 
@@ -31,6 +33,16 @@ class CallFailed(Exception):
 def slot_of(identity: bytes) -> int:
     """Where a key goes."""
     return zlib.crc32(identity) * SCATTER % 2**32 * SLOTS >> 32
+
+
+def integers(data: bytes) -> pl.Series:
+    """Int64s, from their bytes."""
+    return pl.Series([data]).bin.reinterpret(dtype=pl.Array(pl.Int64, len(data) // 8)).explode()
+
+
+def sum_by_key(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Each text of the first column as it first came, with its sums of the others, which are Int64."""
+    return pairs.group_by(pl.first(), maintain_order=True).sum()
 
 
 def items_of(returned: Any) -> Iterator[Any]:

@@ -27,6 +27,7 @@ from luigi_mapreduce.kernels.core.contract import (
     items_of,
     slot_of,
 )
+from luigi_mapreduce.kernels.core.contract import sum_by_key as sum_by_key
 
 order = keys.encode
 pack, unpack = values.pack, values.unpack

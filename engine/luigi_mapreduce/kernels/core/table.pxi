@@ -63,6 +63,7 @@ cdef struct Key:
     uint64_t name[2]
     const char* data
     size_t size, hash
+    bint is_hashed  # If so, an equal name proves nothing.
 
 
 cdef inline uint64_t mixed(uint64_t one, uint64_t other) noexcept:
@@ -116,7 +117,11 @@ cdef class Table:
         else:
             key.name[0], key.name[1] = 0, long_hash(data, size) if size > SHORT else 0
             memcpy(key.name, data, 0 if size > SHORT else size)
-        key.data, key.size, key.hash = data, size, mixed(key.name[0], key.name[1])
+        key.data, key.size, key.is_hashed = data, size, size > SHORT
+        self.locate(key)
+
+    cdef inline void locate(self, Key* key) noexcept:
+        key.hash = mixed(key.name[0], key.name[1])
         prefetch(&self.totals[key.hash & self.mask])
 
     cdef inline Total* find(self, Key* key) except NULL:
@@ -125,7 +130,7 @@ cdef class Table:
         cdef Total* total = &self.totals[at]
         while total.number:
             if total.name[0] == key.name[0] and total.name[1] == key.name[1]:
-                if key.size <= SHORT or self.is_same(total.number - 1, key):
+                if not key.is_hashed or self.is_same(total.number - 1, key):
                     return total
             at = (at + 1) & self.mask
             total = &self.totals[at]
