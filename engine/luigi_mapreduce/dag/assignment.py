@@ -17,10 +17,11 @@ from luigi_mapreduce.errors import InputChanged, NoInput, RunError
 from luigi_mapreduce.formats import paths
 from luigi_mapreduce.formats.paths import InputFile, absolute, current_stamp, find_input, shown
 from luigi_mapreduce.hashing import digest, file_digest
+from luigi_mapreduce.stages.merge import Presentation
 from luigi_mapreduce.stages.pipeline import Fingerprints, Pipeline, Settings
 from luigi_mapreduce.store import reads, record, remote
 from luigi_mapreduce.store.links import linked
-from luigi_mapreduce.store.output import RUN, SUCCESS, Manifest, Output
+from luigi_mapreduce.store.output import MANIFEST, RUN, SUCCESS, Manifest, Output
 from luigi_mapreduce.store.request import Request
 from luigi_mapreduce.store.stamps import settle, stamp
 from luigi_mapreduce.store.work import Store
@@ -128,6 +129,11 @@ class Assignment:
         is_ours = manifest is not None and (manifest.command == command or self._checked_by() == command)
         return manifest is not None and is_ours and not self.damage(manifest)
 
+    def is_superseded(self, command: str, started: float) -> bool:
+        """Whether a later command has published a result, which a job left over from this one must not replace."""
+        manifest, found = self.output.manifest(), stamp(self.output.work / MANIFEST)
+        return bool(manifest and found and manifest.command != command and found.modified > started * 1e9)
+
     def mark_checked(self, command: str) -> None:
         """Tell the command's other processes that the result has been found up to date."""
         with suppress(OSError):
@@ -181,6 +187,10 @@ class Assignment:
         return Pipeline(
             kernel, snapshot.inputs, self.settings, prints, store, partial(self.recording, job, parcel, snapshot)
         )
+
+    def presentation(self, job: Any, keeps_rows: bool = False) -> Presentation:
+        """How an unpacked job's result is written and shown."""
+        return Presentation(job.columns, job.chart, job.notes, self.export, keeps_rows or self.keeps_typed_rows)
 
     @contextmanager
     def recording(self, job: Any, parcel: Parcel, snapshot: Snapshot) -> Iterator[reads.Reads]:

@@ -27,7 +27,6 @@ from luigi_mapreduce.hadoop.request import Shipment
 from luigi_mapreduce.hadoop.stage import HadoopPipeline
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.stages.merge import Presentation
 from luigi_mapreduce.stages.pipeline import Advance, Pipeline
 from luigi_mapreduce.store import reads
 from luigi_mapreduce.store.modules import UserCode, is_library_class
@@ -72,7 +71,6 @@ def on_hadoop(
     assignment: Assignment,
     prepared: Prepared,
     snapshot: Snapshot,
-    presentation: Presentation,
     advance: Advance,
 ) -> Pipeline:
     """The same job's stages, with a Hadoop job for those in the middle."""
@@ -86,7 +84,7 @@ def on_hadoop(
         files=[RemoteFile.of(path, version) for path, version in inputs.items() if _is_listed_by_hadoop(path)],
         pack=packer.pack,
         review=packer.review,
-        presentation=presentation,
+        presentation=assignment.presentation(job),
         finish_fingerprint=digest(prepared.merge, assignment.options),
         watcher=_Watcher(job, advance),
         partition_by=assignment.output.partition_by,

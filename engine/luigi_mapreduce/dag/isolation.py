@@ -6,14 +6,12 @@ that process, or, if it is already such a fork, in a new interpreter.
 """
 
 import os
-import pickle
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from threading import Thread
 from typing import Any, Generic, NoReturn, TypeVar
@@ -50,8 +48,6 @@ class Call(Generic[T]):
     job: Any
     threads: int | None = None
     """For Polars. The default is every core."""
-    reporters: Mapping[str, Callable[..., None]] = field(default_factory=dict)
-    """Luigi's `set_status_message` and the like, which the job can call from the child."""
     patience: float = 0.5
     """Seconds in which the work may clean up after Ctrl-C."""
     is_light: bool = False
@@ -84,11 +80,9 @@ class Call(Generic[T]):
                 return self._in_interpreter(parcel, b"")
         return self._in_interpreter(parcel, parcel.by_value(kind))
 
-    def _do(self, kind: Any, reporters: Mapping[str, Callable[..., None]], is_forked: bool) -> T:
+    def _do(self, kind: Any, is_forked: bool) -> T:
         try:
-            job = self.job.unpack(kind, is_forked) if isinstance(self.job, Parcel) else self.job
-            vars(job).update(reporters)
-            return self.work(job)
+            return self.work(self.job.unpack(kind, is_forked) if isinstance(self.job, Parcel) else self.job)
         except (KeyboardInterrupt, NeedsFixedSeed):
             raise
         except BaseException as error:  # A Polars panic, or sys.exit() in a job, is no Exception.
@@ -100,52 +94,37 @@ class Call(Generic[T]):
     def _here(self, kind: Any) -> T:
         reach = self.job.reach(kind) if isinstance(self.job, Parcel) else Reach(self.job)
         with reach.undoing_changes(), _without_exit():
-            return self._do(kind, self.reporters, is_forked=False)
+            return self._do(kind, is_forked=False)
 
     def _in_fork(self, kind: Any) -> T:
-        answers, answer = Pipe(duplex=False)
-        parent = os.getpid()
+        (ours, theirs), parent = Pipe(), os.getpid()
         self._flush()
         if not (child := os.fork()):
-            self._answer(answer, parent, lambda: kind)
-        answer.close()
-        return self._wait(child, answers)
+            self._answer(theirs, parent, lambda: kind)
+        return self._wait(child, ours, theirs)
 
     def _in_interpreter(self, parcel: Parcel, by_value: bytes) -> T:
-        answers, answer = Pipe(duplex=False)
-        call = Call(self.work, parcel, self.threads, dict.fromkeys(self.reporters, print))
-        start = START.format(path=parcel.path, answer=answer.fileno(), parent=os.getpid())
+        ours, theirs = Pipe()
+        start = START.format(path=parcel.path, answer=theirs.fileno(), parent=os.getpid())
         seed = {} if has_fixed_seed() and "PYTHONHASHSEED" in os.environ else {"PYTHONHASHSEED": "0"}
-        with answer:
-            child = subprocess.Popen(
-                [sys.executable, "-c", start],
-                stdin=subprocess.PIPE,
-                pass_fds=[answer.fileno()],
-                cwd=parcel.folder,
-                env=os.environ | seed,
-            )
-        assert child.stdin
-        with suppress(BrokenPipeError), child.stdin:
-            given = settings.configured() | parcel.typed_settings
-            pickle.dump((call, by_value, command.current(), given, list(seed)), child.stdin)
+        given = settings.configured() | parcel.typed_settings
+        order = Call(self.work, parcel, self.threads), by_value, command.current(), given, list(seed)
+        words = [sys.executable, "-c", start]
+        child = subprocess.Popen(words, pass_fds=[theirs.fileno()], cwd=parcel.folder, env=os.environ | seed)
         child.returncode = 0  # It is waited for by its id.
-        return self._wait(child.pid, answers)
+        return self._wait(child.pid, ours, theirs, order)
 
     def _answer(self, answer: Connection, parent: int, find_class: Callable[[], Any]) -> NoReturn:
         """The child's side."""
-
-        def relay(name: str) -> Callable[..., None]:
-            return lambda *arguments: answer.send((name, arguments))
-
         try:
             processes.follow(parent)
             _set_threads(self.threads)
             try:
-                outcome: Any = ("result", self._do(find_class(), {name: relay(name) for name in self.reporters}, True))
+                outcome: Any = self._do(find_class(), is_forked=True)
             except (RunError, NeedsFixedSeed) as error:
-                outcome = ("error", error)
+                outcome = error
             except Exception as error:
-                outcome = ("error", RunError(f"A worker cannot set the job up.\n{explain(error)}"))
+                outcome = RunError(f"A worker cannot set the job up.\n{explain(error)}")
             self._flush()
             answer.send(outcome)
         finally:
@@ -158,45 +137,41 @@ class Call(Generic[T]):
         if isinstance(self.job, Parcel):
             self.job.flush()
 
-    def _wait(self, child: int, answers: Connection) -> T:
-        status: int | None = None
+    def _wait(self, child: int, ours: Connection, theirs: Connection, order: object = None) -> T:
+        """The first answer counts: the child's own, or the news of its end, which takes a large process a while."""
+
+        def await_end(_still_open: Connection) -> None:
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            how = f"signal {-status}" if status < 0 else f"exit code {status}"
+            with suppress(OSError), theirs:
+                theirs.send(
+                    PassingError(f"A worker died ({how}). If it ran out of memory, lower --memory or --workers.")
+                )
+
+        (ended := Thread(target=await_end, args=[ours])).start()
         try:
-            with answers, suppress(EOFError):
-                # A program that the job has started may hold the pipe open.
-                while answers.poll(0.2 if status is None else 0) or status is None:
-                    if not answers.poll():
-                        status = _status(child, os.WNOHANG)
-                        continue
-                    name, content = answers.recv()
-                    if name == "error":
-                        raise content
-                    if name == "result":
-                        _reap(child, status)
-                        return content  # type: ignore[no-any-return]
-                    self.reporters[name](*content)
-        except KeyboardInterrupt:
-            _reap(child, _stop(child, self.patience) if status is None else status)
-            raise
+            with suppress(ConnectionError):
+                ours.send(order) if order else None
+            outcome = ours.recv()
         except BaseException:
-            _reap(child, status)
+            ours.close()
+            processes.stop(child, ended, self.patience)
             raise
-        status = _status(child) if status is None else status
-        how = f"signal {-status}" if status and status < 0 else f"exit code {status}"
-        raise PassingError(f"A worker died ({how}). If it ran out of memory, lower --memory or --workers.")
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
 
 
-def serve(answer: int, parent: int) -> None:
+def serve(descriptor: int, parent: int) -> None:
     """A new interpreter's side."""
-    call, by_value, its_command, given, added_variables = pickle.load(sys.stdin.buffer)
+    call, by_value, its_command, given, added_variables = (answer := Connection(descriptor)).recv()
     for name in added_variables:
         del os.environ[name]
     settings.apply(given)
-
-    def find_class() -> Any:
-        return (not by_value and call.job.import_class()) or call.job.load_class(by_value)
-
     with command.acting_for(its_command):
-        call._answer(Connection(answer), parent, find_class)
+        call._answer(
+            answer, parent, lambda: (not by_value and call.job.import_class()) or call.job.load_class(by_value)
+        )
 
 
 def _needs_interpreter(parcel: Parcel, would_fork: bool) -> bool:
@@ -212,31 +187,6 @@ def _set_threads(threads: int | None) -> None:
         pl.Config.reload_env_vars()
         pl.thread_pool_size()
         del os.environ["POLARS_MAX_THREADS"]
-
-
-def _status(child: int, options: int = 0) -> int | None:
-    pid, status = os.waitpid(child, options)
-    return os.waitstatus_to_exitcode(status) if pid else None
-
-
-def _reap(child: int, status: int | None) -> None:
-    """A large process takes a while to end, which need not hold up the next task."""
-    if status is None:
-        Thread(target=_status, args=[child]).start()
-
-
-def _stop(child: int, patience: float) -> int | None:
-    os.kill(child, signal.SIGTERM)
-    deadline = time.monotonic() + patience
-    status = None
-    try:
-        while (status := _status(child, os.WNOHANG)) is None and time.monotonic() < deadline:
-            time.sleep(0.01)
-    finally:
-        if status is None:
-            processes.kill_descendants(child)
-            os.kill(child, signal.SIGKILL)
-    return status
 
 
 @contextmanager

@@ -163,6 +163,18 @@ def _free_abandoned_lock(results: Any) -> NoReturn:
                 results._wlock.release()
 
 
+def stop(child: int, ended: Thread, patience: float) -> None:
+    """Ask a child to end, and kill it unless the thread that waits for it sees that within some seconds."""
+    with suppress(ProcessLookupError):
+        try:
+            os.kill(child, signal.SIGTERM)
+            ended.join(patience)
+        finally:
+            if ended.is_alive():
+                kill_descendants(child)
+                os.kill(child, signal.SIGKILL)
+
+
 def kill_descendants(pid: int) -> None:
     """End all that a process has started."""
     import psutil

@@ -1,6 +1,8 @@
 """Luigi's settings, from its command line and its configuration, as things that a job reads."""
 
+import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +11,10 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.configuration import get_config
 from luigi.task_register import Register
 
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.store import reads
 from luigi_mapreduce.store.recorder import Lookup
+from luigi_mapreduce.store.work import Store
 
 Settings = dict[str, str]
 """Values by `section option`."""
@@ -52,6 +56,20 @@ def apply(settings: Settings) -> None:
         if value_of(name) != value:
             section, _, option = name.rpartition(" ")
             get_config().set(section, option, value if hasattr(get_config(), "data") else value.replace("%", "%%"))
+
+
+def surroundings() -> dict[str, str]:
+    """Hashes of this process's variables and settings."""
+    keys = [*(f"variable:{name}" for name in os.environ), *(f"setting:{name}" for name in configured() | typed())]
+    return {key: reads.current(key) for key in keys}
+
+
+def check_surroundings(expected: Mapping[str, str], store: Store, target: str) -> None:
+    """Refuse work that was done with other variables or settings than those expected."""
+    for key, value in store.entry(target).reads.items():
+        if reads.kind_of(key) in ("variable", "setting") and value != expected.get(key, reads.MISSING):
+            store.remove([target])
+            raise RunError(f"The job reads {reads.label(key)}, which is not the same for an assistant as here.")
 
 
 def lookups() -> list[Lookup]:

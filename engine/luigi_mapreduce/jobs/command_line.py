@@ -20,8 +20,8 @@ from luigi.task_register import TaskClassException
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.dag import command, processes, settings
 from luigi_mapreduce.dag.command import Command, Root
-from luigi_mapreduce.dag.run import Outcome
-from luigi_mapreduce.dag.supervisor import Supervisor, end_supervisors
+from luigi_mapreduce.dag.folder import Outcome
+from luigi_mapreduce.dag.supervisor import end_supervisors, listeners
 from luigi_mapreduce.errors import JobFailed, RunError
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs import places
@@ -57,7 +57,7 @@ class Adoption:
             _set_default(name, value)
         logging.getLogger("luigi-interface").addFilter(self._say_plainly)
         processes.stop_on_signals(says_so=True)
-        Supervisor.listeners.append(self._hear)
+        listeners.append(self._hear)
         self._check(kind, "")
         self._check(core, "core_")
         if core().workers < 1 and (core().local_scheduler or core().workers < 0):

@@ -22,7 +22,7 @@ from luigi_mapreduce.dag.command import NewInEachCommand
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.formats.base import Lines
 from luigi_mapreduce.formats.schema import Columns
-from luigi_mapreduce.jobs import command_line, places, scheduling
+from luigi_mapreduce.jobs import command_line, freshness, places, scheduling
 from luigi_mapreduce.jobs import options as read
 from luigi_mapreduce.jobs.options import Option, Paths, byte_size, flag, one_of, whole_number
 from luigi_mapreduce.jobs.targets import path_of, target_at
@@ -229,7 +229,7 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     def complete(self) -> bool:
         """Whether the result is there, and is not stale."""
         with command.acting_for(self._pinned_command):
-            return scheduling.is_complete(self)
+            return freshness.is_complete(self)
 
     def run(self) -> Iterator[luigi.Task]:
         """Yield the stages. Luigi starts this again when they are done, and it then ends as they did."""
@@ -241,4 +241,4 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
         return str(exception) if isinstance(exception, JobFailed) else super().on_failure(exception)
 
 
-Job.event_handler(luigi.Event.DEPENDENCY_PRESENT)(scheduling.say_up_to_date)
+Job.event_handler(luigi.Event.DEPENDENCY_PRESENT)(freshness.say_up_to_date)

@@ -1,138 +1,93 @@
-"""A job among Luigi's tasks: when it is complete, and what it yields when it is not."""
+"""A job's own part in its run: see whether one is needed, start it, and end as it did."""
 
 from contextlib import chdir
 from typing import Any
 
-from luigi.task import flatten
-
-from luigi_mapreduce.dag import command, driver, processes
+from luigi_mapreduce.dag import command, luigid, previews, processes, settings
+from luigi_mapreduce.dag.assignment import Assignment
 from luigi_mapreduce.dag.command import Command
+from luigi_mapreduce.dag.folder import RunFolder, wait_for_output
+from luigi_mapreduce.dag.isolation import ATTEMPTS
+from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.dag.stages import Merge
-from luigi_mapreduce.errors import JobFailed, NoInput, RunError, explain
-from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs import places
+from luigi_mapreduce.errors import JobFailed, RunError, explain
+from luigi_mapreduce.formats.paths import shown
+from luigi_mapreduce.jobs import freshness, places
 from luigi_mapreduce.views.terminal import say
 
 # For a worker that is run without its `with` block, and so cannot be told from the next.
 _UNKNOWN_COMMAND = Command.new()
 
 
-def is_complete(job: Any) -> bool:
-    """Within one command, a job that was once found complete stays so."""
-    here = command.current() or Command.new()
-    verdict = job.task_id, job._feeds_typed_rows
-    if verdict in here.notes.complete:
-        return True
-    if job.dry_run or job.trace or job.trace_key:
-        return False
-    try:
-        result = places.output(job).location
-        if not _rivals(job, here) and _has_fresh_result(job, here):
-            here.notes.complete.add(verdict)
-            job._prepared = None
-            return True
-        here.notes.pending.add(result)
-    except RunError:
-        pass  # The run meets it again, and says it.
-    return False
-
-
 def next_stages(job: Any) -> Merge | None:
     """What the job waits for next. There is nothing once it is done."""
     processes.follow_luigi()
+    here = job._pinned_command or command.current() or _UNKNOWN_COMMAND
     try:
-        with command.acting_for(job._pinned_command):
-            here = command.current() or _UNKNOWN_COMMAND
-            with chdir(here.folder if job._pinned_command else "."):
-                return _next_stages(job, here)
+        with command.acting_for(job._pinned_command), chdir(here.folder if job._pinned_command else "."):
+            files = _next_run(job, here)
     except JobFailed:
         raise
     except Exception as error:
-        failure = explain(error)
-    say(f"{job.task_family} failed: {failure}", error=True)
-    raise JobFailed(failure)
+        say(f"{job.task_family} failed: {explain(error)}", error=True)
+        raise JobFailed(explain(error)) from None
+    # A job that has begun comes before the next, so that two commands never each hold what the other waits for.
+    terms = {"priority": job.priority + 0.5, "worker_timeout": job.worker_timeout, "needs": job.process_resources()}
+    return files and Merge(folder=str(files.path), threads=job.cores or 0, **terms)
 
 
-def say_up_to_date(job: Any) -> None:
-    """Tell of a job that Luigi has found complete."""
-    assignment = places.assignment(job)
-    is_expired = (here := command.current()) and job.task_id in here.notes.expired
-    state = "has no input any more, so its result stands" if is_expired else "is up to date"
-    say(f"{job.task_family} {state}: {assignment.result}")
-
-
-def _has_fresh_result(job: Any, here: Command) -> bool:
-    upstream = places.upstream(job)
-    if not places.output(job).folder.exists():
-        return False
-    waiting = [task for task in upstream if not task.complete()]
-    # A side file that is to be made again has no bearing on a result that cannot be.
-    lost_input = [task for task in waiting if task in job.feeders()]
-    is_expired = bool(lost_input) and all(map(_has_expired, lost_input))
-    if waiting and not is_expired and (lost_input or job.feeders() or not _lacks_input(job)):
-        return False
-    assignment = places.assignment(job)
-    if assignment.is_settled_in(here.id) or assignment.force:
-        return assignment.is_settled_in(here.id)
-    try:
-        if not is_expired:
-            listing = assignment.listing()
-            if assignment.output.manifest() is None:
-                return False
-            return not assignment.reasons(assignment.snapshot(listing, driver.prepared(job, here)))
-    except NoInput:
-        pass
-    here.notes.expired.add(job.task_id)
-    return assignment.has_whole_result()
-
-
-def _has_expired(task: Any) -> bool:
-    """Whether an incomplete task has lost its output, and the raw data from which that came."""
-    if all(target.exists() for target in flatten(task.output())):
-        return False
-    if deps := task.deps():
-        return any(not each.complete() and _has_expired(each) for each in deps)
-    if not places.is_job(task):
-        return task.run in (None, NotImplemented)  # Any other task can make its output again.
-    return _lacks_input(task)
-
-
-def _lacks_input(job: Any) -> bool:
-    try:
-        places.assignment(job).listing()
-    except NoInput:
-        return True
-    return False
-
-
-def _rivals(job: Any, here: Command) -> list[str]:
-    """The other tasks of this command that would write the same result."""
-    writers = here.notes.writers.setdefault(places.output(job).location, {})
-    own = digest(
-        job.task_family, repr({name: each for name, each in places.identity(job).items() if name != "output_path"})
-    )
-    writers[own] = f"{job.task_family}({', '.join(f'{n}={v}' for n, v in places.shown_identity(job).items())})"
-    return [name for key, name in writers.items() if key != own]
-
-
-def _next_stages(job: Any, here: Command) -> Merge | None:
-    name = job.task_family
+def _next_run(job: Any, here: Command) -> RunFolder | None:
     if job.dry_run and (waiting := [task for task in places.upstream(job) if not task.complete()]):
-        say(f"{name} would run after {', '.join(task.task_family for task in waiting)}.")
+        say(f"{job.task_family} would run after {', '.join(task.task_family for task in waiting)}.")
         return None
     assignment = places.assignment(job)
-    if rivals := _rivals(job, here):
+    if rivals := freshness.rivals(job, here):
         raise RunError(f"{rivals[0]} writes to {assignment.result} too. Give each task an output of its own.")
-    if job._pinned_command and driver.is_superseded(assignment, here):
+    if job._pinned_command and assignment.is_superseded(here.id, here.started):
         return None
-    if job.sample and not (job.input_path or job.feeders() or driver.has_begun(assignment, here)):
-        say(f"No --input was given, so {name} reads its sample.")
-    if job.dry_run:
-        driver.dry_run(job, assignment, here)
-    elif files := driver.next_run(job, assignment, here):
-        # A job that has begun comes before the next, so that two commands never each hold what the other waits for.
-        terms = {"priority": job.priority + 0.5, "worker_timeout": job.worker_timeout, "needs": job.process_resources()}
-        return Merge(folder=str(files.path), **terms)
-    elif job.trace or job.trace_key:
-        driver.trace(job, assignment, here)
-    return None
+    if earlier := RunFolder.all_in(assignment.output.work, here.id):
+        files = _go_on_from(earlier[0], job, assignment, here)
+    else:
+        if job.sample and not (job.input_path or job.feeders()):
+            say(f"No --input was given, so {job.task_family} reads its sample.")
+        if job.dry_run:
+            previews.dry_run(Run.of(job, assignment, here))
+            return None
+        files = _start(job, assignment, here, attempt=1)
+    if not files and (job.trace or job.trace_key):
+        previews.trace(Run.of(job, assignment, here))
+    return files
+
+
+def _go_on_from(files: RunFolder, job: Any, assignment: Assignment, here: Command) -> RunFolder | None:
+    if not files.is_over():
+        return files
+    outcome, job._prepared = files.outcome(), None
+    files.remove()
+    if outcome is None:
+        return _start(job, assignment, here, files.attempt)
+    if outcome.summary:
+        return None
+    if not outcome.input_changed:
+        raise JobFailed(outcome.complaint)
+    if files.attempt == ATTEMPTS:
+        raise RunError(f"{outcome.complaint} That happened {ATTEMPTS} times: run again when it is written.")
+    say(f"{outcome.complaint} Starting over.", error=True)
+    return _start(job, assignment, here, files.attempt + 1)
+
+
+def _start(job: Any, assignment: Assignment, here: Command, attempt: int) -> RunFolder | None:
+    """A new run, unless the result is up to date once any other has ended."""
+    output = assignment.output
+    wait_for_output(
+        output.work, lambda who: say(f"Waiting for {who}, which is writing to {shown(output.folder)}.", error=True)
+    )
+    if assignment.is_settled_in(here.id) or not (run := Run.of(job, assignment, here)).reasons:
+        if not (job.trace or job.trace_key):
+            assignment.mark_checked(here.id)
+        say(f"{assignment.name} is up to date: {assignment.result}")
+        return None
+    if line := luigid.line_of(job):
+        run.line_to_luigid, run.surroundings = line, settings.surroundings()
+    output.create()
+    return RunFolder.create(run, attempt)

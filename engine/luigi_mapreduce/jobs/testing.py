@@ -11,6 +11,7 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.dag.command import Command
 from luigi_mapreduce.dag.prepare import prepare
+from luigi_mapreduce.dag.publish import publish
 from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.formats.rows import typed_rows
 from luigi_mapreduce.jobs import places
@@ -64,4 +65,4 @@ def _run(job: Job, source: str, output: Output) -> Grouped:
     for steps in run.pipeline(unpacked()).rounds():
         for step in steps:
             run.pipeline(unpacked()).execute(step)
-    return run.publish(last := unpacked(), run.pipeline(last)).counters
+    return publish(run, last := unpacked(), run.pipeline(last)).counters

@@ -1,10 +1,17 @@
-"""How far a run has got: live bars for a terminal, and plain lines for a log."""
+"""How far a run has got: live bars for a terminal, plain lines for a log, and a status for luigid."""
 
+import html
+import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+import msgspec
+
+from luigi_mapreduce.stages.pipeline import Advance, Step
 from luigi_mapreduce.store.record import STAGES
 from luigi_mapreduce.views.terminal import count, say, size
 
@@ -58,21 +65,72 @@ class StageProgress:
 Stages = dict[str, StageProgress]
 
 
+class Board:
+    """Progress in a folder, where any process can write it. A stage has a file of its tasks, and a byte for each."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stages: Stages = {}
+
+    def begin(self, steps: Sequence[Step], pending: Collection[Step]) -> None:
+        """Enter the steps of a round. Those that are not pending are reused."""
+        for stage in {step.stage for step in steps}:
+            own = [step for step in steps if step.stage == stage]
+            tasks = [step.size for step in own], [step not in pending for step in own]
+            (self._folder / f"progress-{stage}").write_bytes(bytes(len(own)))
+            (self._folder / f"tasks-{stage}").write_bytes(msgspec.json.encode(tasks))
+
+    @contextmanager
+    def task(self, step: Step) -> Iterator[Advance]:
+        """Gives what takes the share of a task that is done. Only its end makes it whole."""
+
+        def write(percent: int) -> None:
+            with suppress(OSError), open(self._folder / f"progress-{step.stage}", "r+b") as file:
+                os.pwrite(file.fileno(), bytes([percent]), step.number)
+
+        yield lambda share: write(max(1, min(99, int(100 * share))))
+        write(100)
+
+    def read(self) -> Stages:
+        """The stages that have begun, in order."""
+        for stage in ("split", "hadoop", *STAGES[1:]):
+            with suppress(OSError, msgspec.DecodeError):
+                if stage not in self._stages:
+                    tasks = msgspec.json.decode((self._folder / f"tasks-{stage}").read_bytes())
+                    self._stages[stage] = StageProgress(*tasks)
+                self._stages[stage].update([each / 100 for each in (self._folder / f"progress-{stage}").read_bytes()])
+        return self._stages
+
+
 class Display(Protocol):
     """Is shown the stages again and again, then closed."""
 
     def show(self, stages: Stages) -> None:
         """Take the latest figures."""
 
-    def close(self) -> None:
-        """Clear away what should not stay."""
+    def close(self, stages: Stages) -> None:
+        """Take the last figures, and clear away what should not stay."""
 
 
-def percent(stages: Stages) -> int:
-    """Of the whole run."""
-    return int(
-        100 * sum(each.done / each.total for each in stages.values()) / (3 if "hadoop" in stages else len(STAGES))
-    )
+class Visualiser:
+    """A job's status in luigid, through its reporters if it has any."""
+
+    def __init__(self, reporters: Mapping[str, Callable[..., None]]) -> None:
+        self._reporters, self._shown = reporters, time.monotonic()
+
+    def show(self, stages: Stages) -> None:
+        """Once a second."""
+        if time.monotonic() - self._shown > 1:
+            self.close(stages)
+            self._shown = time.monotonic()
+
+    def close(self, stages: Stages) -> None:
+        """The visualiser takes a message as HTML."""
+        if self._reporters:
+            done = sum(each.done / each.total for each in stages.values()) / (3 if "hadoop" in stages else len(STAGES))
+            lines = (html.escape(f"{name}: {stage.describe()}") for name, stage in stages.items())
+            self._reporters["set_progress_percentage"](int(100 * done))
+            self._reporters["set_status_message"]("<br>".join(lines))
 
 
 def display_for_stderr() -> Display:
@@ -98,7 +156,7 @@ class PlainLines:
                 self._last_line = now
                 self._ended.update([name] if stage.is_finished else [])
 
-    def close(self) -> None:
+    def close(self, stages: Stages) -> None:
         """The lines stay."""
 
 
@@ -134,7 +192,7 @@ class Bars:
             table.add_row(name, ProgressBar(1, share, width=18), f"{share:.0%}", stage.describe() if stage else "")
         self._live.update(table, refresh=True)
 
-    def close(self) -> None:
+    def close(self, stages: Stages) -> None:
         """Wipe them."""
         if self._live:
             self._live.stop()

@@ -1,0 +1,52 @@
+"""What a run does only under luigid: report to it from any process, and wait for assistants."""
+
+import io
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import luigi.worker
+from luigi.scheduler import Scheduler
+
+from luigi_mapreduce.store.reads import unrecorded
+
+REPORTERS = ("set_status_message", "set_progress_percentage", "set_tracking_url")
+WAITING = {"keep_alive": True, "wait_jitter": 0.0, "wait_interval": 0.1}
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Scheduler):
+            raise pickle.PicklingError
+        return NotImplemented
+
+
+def line_of(task: luigi.Task) -> bytes:
+    """A running task's reporters, which Luigi makes fit to pickle. Nobody sees those of a local scheduler."""
+    with suppress(pickle.PicklingError, TypeError, AttributeError):
+        _Pickler(file := io.BytesIO()).dump({name: getattr(task, name) for name in REPORTERS})
+        return file.getvalue() if task.set_status_message else b""
+    return b""
+
+
+def reporters(line: bytes) -> dict[str, Callable[..., None]]:
+    """The reverse of `line_of`. Each call to a luigid that is away takes a minute, so the first is the last."""
+    working = pickle.loads(line) if line else {}
+
+    def report(name: str, *arguments: Any) -> None:
+        try:
+            with unrecorded():
+                working[name](*arguments)
+        except Exception:
+            working.clear()
+
+    return {name: partial(report, name) for name in working}
+
+
+def keep_worker_alive(is_wanted: bool) -> None:
+    """Unless it is kept alive, a worker quits when its last tasks are running on an assistant."""
+    settings = vars(luigi.worker.worker())  # Luigi caches it, so this is the running worker's own.
+    usual = settings.setdefault("_usual", {name: settings[name] for name in WAITING})
+    settings.update(WAITING if is_wanted else usual)

@@ -1,0 +1,53 @@
+"""The end of a run: its result and report, and the manifest by which the next command tells whether they are stale."""
+
+from typing import Any
+
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.dag.run import Run
+from luigi_mapreduce.errors import InputChanged
+from luigi_mapreduce.formats.paths import current_stamp
+from luigi_mapreduce.stages import merge
+from luigi_mapreduce.stages.pipeline import Advance, Pipeline
+from luigi_mapreduce.store import reads
+from luigi_mapreduce.store.output import Manifest
+from luigi_mapreduce.store.record import RunRecord
+
+# A result this small, or one of a pipeline, keeps its typed rows unasked: by the time that a job wants them, its
+# input may have expired.
+ALWAYS_TYPED_BYTES = MB
+PLAIN_CORE = "The compiled core is not installed, so this ran more slowly. Install a C++ compiler, and reinstall."
+
+
+def publish(run: Run, job: Any, pipeline: Pipeline, advance: Advance = lambda _: None) -> RunRecord:
+    """Merge, and keep with the result all that its tasks read."""
+    from luigi_mapreduce.kernels import core
+    from luigi_mapreduce.views.report import render
+
+    assignment, store, targets = run.assignment, pipeline.store, pipeline.targets()
+    store.remove(set(store.names()) - targets)
+    work = pipeline.work()
+    work.counters.update(job.earlier_counters())
+    size = sum(store.size(name) for name in targets if name.startswith(("reduce", "hadoop")))
+    keeps_rows = not work.remote_result and (assignment.is_in_pipeline or size <= ALWAYS_TYPED_BYTES)
+    presentation = assignment.presentation(job, keeps_rows)
+    notes = [*run.snapshot.notes, *([PLAIN_CORE] if pipeline.kernel.uses_core and not core.IS_COMPILED else [])]
+    occasion = merge.Occasion(assignment.name, run.started, assignment.options, run.reasons, notes)
+    manifest = Manifest(run.snapshot.request, run.command.id, remote=work.remote_fingerprint)
+    manifest.typed_rows_on_cluster = bool(work.remote_result) and assignment.keeps_typed_rows
+    of_tasks = {name: store.entry(name).reads for name in targets}
+    with assignment.output.publishing(manifest) as publication:
+        with pipeline.recording() as of_merge:
+            record = merge.merge(pipeline.kernel, work, presentation, occasion, publication, render, advance)
+        manifest.reads, outdated = reads.merged([*of_tasks.values(), of_merge])
+        if outdated:
+            raise InputChanged(f"{reads.label(outdated[0])} changed while it was being read.")
+        # What cannot be checked served to resume this run, and must not serve the next.
+        store.remove(name for name, each in of_tasks.items() if reads.UNSEEN in map(reads.kind_of, each))
+        store.remove(store.names("text"))  # Finding the lines of bad records may have unpacked some input.
+    return record
+
+
+def warning(run: Run) -> str:
+    """What to say if a local input has changed since it was listed."""
+    is_overtaken = any("://" not in path and current_stamp(path) != was for path, was in run.snapshot.inputs)
+    return "The input has changed since it was read. Run again to take that in." if is_overtaken else ""
