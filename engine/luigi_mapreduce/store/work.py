@@ -95,6 +95,7 @@ class Store:
         """Whether all that a task read is still as it found it."""
         self._trusted: set[str] = set()
         self._entries: dict[str, Entry] = {}
+        self._unchanged: list[dict[str, str]] = []
 
     def holds(self, name: str) -> bool:
         """Whether the file is there, whole and current. An earlier run's is read through, once, to be sure."""
@@ -110,7 +111,12 @@ class Store:
     def is_outdated(self, name: str) -> bool:
         """Whether an earlier run made the file, and something that its task read has changed since."""
         with suppress(*UNREADABLE):
-            return self.entry(name).run_id != self.run_id and not self.is_unchanged(self.entry(name).reads)
+            entry = self.entry(name)
+            # Most of a stage's tasks have read the same.
+            if entry.run_id != self.run_id and entry.reads not in self._unchanged:
+                if not self.is_unchanged(entry.reads):
+                    return True
+                self._unchanged = [entry.reads, *self._unchanged[:3]]
         return False
 
     def size(self, name: str) -> int:
