@@ -91,6 +91,46 @@ def test_a_change_is_seen(name, scene):
     assert rerun() == rerun(force=True) != before
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("head", "is_script"),
+    [
+        ("mimetypes.init(['kinds'])", False),
+        ("mimetypes.init(['kinds'])", True),
+        ("def set_up(): mimetypes.init([Path(__file__).with_name('kinds')])\nset_up()", False),
+        ("for line in open('kinds'): mimetypes.add_type(line.split()[0], '.odd')", False),
+    ],
+)
+def test_a_file_that_goes_into_a_library_at_import(head, is_script):
+    def run(kind):
+        write("kinds", f"{kind} odd\n")
+        said = script(Path("edited.py").read_text() + start) if is_script else finished(words)
+        assert result() == f"a\t{kind}\t0\nb\t{kind}\t0\n"
+        return said
+
+    define("mimetypes.guess_type('a.odd')[0]", f"import mimetypes\n{head}")
+    words = command("Edited", "--input", "in", "--output", "out", module="edited")
+    start = "open('in/a').read(); luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)"
+    run("text/one")
+    assert "is up to date" in run("text/one")
+    run("text/two")
+    assert "kinds, which" in why()
+    write("in/a", "a")
+    run("text/two")
+    assert ran()["map"] == 1
+
+
+@pytest.mark.parametrize(
+    "head", ["with open('n') as file: N = [file.read()]", "N = []\nfor n in open('n'): N.append(n)"]
+)
+def test_a_file_that_goes_into_a_global_at_import_counts_only_where_that_is_used(head):
+    define(head=head, reduced="N[0]")
+    for number in "12":
+        write("n", number)
+        assert rerun() == f"a\t1\t{number}\nb\t1\t{number}\n"
+    assert ran()["map"] == 0
+
+
 def test_what_changed_is_named_and_its_value_is_not_kept(monkeypatch, capsys):
     define(
         "len(os.environ['TOKEN'] + open('n').read() + N)", "N = os.environ['OTHER']", "key = luigi.Parameter(default=N)"

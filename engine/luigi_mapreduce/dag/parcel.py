@@ -18,12 +18,13 @@ import luigi
 
 from luigi_mapreduce.budget import KB
 from luigi_mapreduce.dag import settings
-from luigi_mapreduce.dag.reach import REPORTERS, SELF, Reach, effects
+from luigi_mapreduce.dag.reach import REPORTERS, SELF, Reach
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.store.modules import UserCode, is_library_class
 from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of
 from luigi_mapreduce.store.recorder import Recorder
 from luigi_mapreduce.store.state import Slot
+from luigi_mapreduce.store.top_level import effects
 
 LARGE = 64 * KB
 CACHED_FUNCTION = type(functools.cache(len))

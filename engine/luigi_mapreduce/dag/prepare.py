@@ -91,6 +91,6 @@ def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> di
             found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
         elif state.digest and reach.holds((module, name)):
             found[label] = state.digest
-    found |= {f"the top level of {name}": each for name, each in parcel.effects.items()}
+    found |= parcel.effects
     found |= {f"${name}": digest(repr(value)) for name, value in parcel.variables.items()}
     return found | ({"the seed of hash()": str(hash("seed"))} if parcel.calls_hash else {})

@@ -3,21 +3,18 @@
 A method reaches the attributes that it takes from `self`. One that uses `self` in any other way can reach them all.
 """
 
-import ast
 import functools
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import luigi
 from luigi.worker import TaskProcess
 
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import UserCode, imports_in, is_library_class, source_digest
+from luigi_mapreduce.store.modules import UserCode, is_library_class, source_digest
 from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, instructions, members, state_of
 
 SELF, EVERYTHING = "self", "*"
@@ -41,8 +38,6 @@ BEFORE_STAGES = frozenset(
 )
 OF_MERGE = frozenset({"finish", "chart", "notes", "partition_by"})
 OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "writer"})
-
-_top_levels: "WeakKeyDictionary[Any, tuple[object, str, list[str]]]" = WeakKeyDictionary()
 
 
 class Reach:
@@ -214,63 +209,6 @@ class Reach:
 def own_attributes(task: Any) -> dict[str, Any]:
     """What a task holds, less what Luigi and the scheduling of a job keep on it."""
     return {name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS}
-
-
-def effects(names: Iterable[str], code: UserCode) -> dict[str, str]:
-    """For some of the user's modules and those that they import, a hash of what each does as it is imported.
-
-    That is all but defining names, and may set a library's state, which nothing else shows.
-    """
-    found: dict[str, str] = {}
-    waiting = list(names)
-    while waiting:
-        name = waiting.pop()
-        if (
-            name not in found
-            and (module := sys.modules.get(name))
-            and code.has_module(name)
-            and not source_digest(name)
-        ):
-            # A module runs as it was read, whatever happens to its file, until a reload gives it another spec.
-            if module not in _top_levels or _top_levels[module][0] is not module.__spec__:
-                _top_levels[module] = module.__spec__, *_top_level(module)
-            _, found[name], imports = _top_levels[module]
-            waiting += [name.rpartition(".")[0], *imports]
-    return {name: each for name, each in found.items() if each}
-
-
-def _top_level(module: Any) -> tuple[str, list[str]]:
-    statements: list[ast.stmt] = []
-    with suppress(AttributeError, OSError, SyntaxError, TypeError, ValueError):
-        statements = ast.parse(Path(module.__file__).read_bytes()).body
-    definitions = {name: each for each in statements if _only_defines(each) for name in _defined_by(each)}
-    # Unless the module is the script, nothing under `if __name__ == "__main__"` has run.
-    is_script = module.__name__ in ("__main__", "__mp_main__")
-    found = [each for each in statements if not _only_defines(each) and (is_script or not _is_for_script(each))]
-    for statement in found:
-        used = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-        found += [definitions.pop(each) for each in used if each in definitions]
-    return digest(list(map(ast.dump, found))) if found else "", list(imports_in(statements, module.__package__))
-
-
-def _is_for_script(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"
-
-
-def _defined_by(statement: ast.stmt) -> list[str]:
-    """The functions and values that an effect may use. A class is left out, or a job's every edit would count."""
-    if isinstance(statement, ast.Assign | ast.AnnAssign):
-        return [node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store]
-    return [statement.name] if isinstance(statement, ast.FunctionDef) else []
-
-
-def _only_defines(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Assign(targets):
-            return all(isinstance(target, ast.Name | ast.Tuple) for target in targets)
-        case ast.Expr(value):
-            return isinstance(value, ast.Constant)
-    return isinstance(statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom | ast.AnnAssign)
 
 
 def _restore(container: Any, content: Any) -> None:
