@@ -24,6 +24,28 @@ class Scaled(LoggedSum):
     def mapper(self, line):
         yield from ((key, number * int(os.environ["FACTOR"])) for key, number in super().mapper(line))
 """
+PAIR = """
+import luigi
+from logged_job import LoggedSum
+
+class Doubled(LoggedSum):
+    priority = -1
+
+    def reducer(self, key, values):
+        yield key, 2 * sum(values)
+
+class Pair(luigi.WrapperTask):
+    def requires(self):
+        return LoggedSum(input_path="in", output_path="other"), Doubled(input_path="in", output_path="out")
+"""
+NEEDY = """
+import os
+from logged_job import LoggedSum
+
+class Needy(LoggedSum):
+    resources = {"database": 1}
+    priority = int(os.environ["PRIORITY"])
+"""
 
 
 class Luigid:
@@ -208,3 +230,60 @@ def test_what_a_killed_command_left_ends_quietly(luigid):
     assert calls() == ([], []) and not luigid.ask("task_list", status="FAILED")
     finished(luigid.summing())
     assert published() == clean_run()
+
+
+def test_a_job_that_a_killed_command_left_does_not_replace_a_later_result(luigid):
+    write("in", "a 1\n")
+    for folder in (".", "elsewhere"):
+        write(f"{folder}/pair.py", PAIR)
+    hold = write("hold-a", "")
+    with started(luigid.command("--module", "pair", "Pair", "--workers", "1")) as process:
+        process.held()
+        os.killpg(process.pid, signal.SIGKILL)
+        process.ended()
+    with started(luigid.summing("--workers", 1)) as later:
+        later.held()
+        with luigid.assistant() as assistant:
+            assistant.until(lambda: "Waiting for LoggedSum" in assistant.said)
+            os.remove(hold)
+            assert later.ended() == 0
+            assistant.until(lambda: luigid.tasks("DONE", "Doubled"))
+    assert result() == "a\t1\n"
+
+
+def test_a_job_that_waits_for_its_output_holds_no_resource(luigid):
+    write_input()
+    write("needy.py", NEEDY)
+    hold = write("hold-b2 2", "")
+    words = ["--module", "needy", "Needy", "--input", "in", "--output", "out", "--workers", "1", "--worker-keep-alive"]
+    words += ["--worker-wait-interval", "0.1", "--worker-wait-jitter", "0"]
+    with started(luigid.command(*words), PRIORITY="0") as first:
+        first.held()
+        with started(luigid.command(*words), PRIORITY="9") as second:
+            second.until(lambda: len(luigid.tasks("PENDING", "Needy")) == 2)
+            os.remove(hold)
+            assert (first.ended(), second.ended()) == (0, 0)
+
+
+def test_reporting_to_luigid_is_no_read_and_hides_none(luigid):
+    for number in range(400):
+        write(f"files/{number}", "1")
+    write("in", "".join(f"{number}\n" for number in range(400)))
+    said = script(f"""
+import time, luigi, polars as pl
+from tasks import MapReduceTask
+
+class Reads(MapReduceTask):
+    def mapper(self, line):
+        time.sleep(0.003)
+        if line == "0":
+            self.set_status_message(line)
+        yield line, open("files/" + line).read()
+
+pl.DataFrame({{"a": [1, 1]}}).group_by("a").len()
+for _ in range(2):
+    job = Reads(input_path="in", output_path="out")
+    assert luigi.build([job], scheduler_host="127.0.0.1", scheduler_port={luigid.port})
+""")
+    assert said.count("is up to date") == 1
+    assert Path("out/_work/manifest.json").read_text().count("file:files/") == 400

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,8 @@ from rerun_kit import (
     write_input,
     write_lines,
 )
+
+from luigi_mapreduce.dag.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
@@ -146,6 +149,50 @@ def test_a_second_run_waits_and_says_for_what(first_is_killed):
             assert ("is up to date" in second.said) != first_is_killed
     assert call_counts()[0] == 12
     assert published() == clean_run()
+
+
+def test_a_run_that_is_overtaken_while_it_plans_starts_again(monkeypatch):
+    def overtaken(*arguments):
+        monkeypatch.setattr(RunFolder, "create", create)
+        write("in/new", "new 5\n")
+        finished(summing_command())
+        return create(*arguments)
+
+    write_input()
+    create = RunFolder.create
+    monkeypatch.setattr(RunFolder, "create", overtaken)
+    assert build(summing())
+    assert "new\t5\n" in Path("out/result.tsv").read_text()
+
+
+def test_a_signal_to_a_script_alone_interrupts_its_build():
+    write_input()
+    write("hold-b2", "")
+    job = "LoggedSum(input_path='in', output_path='out')"
+    text = f"import luigi\nfrom logged_job import LoggedSum\nluigi.build([{job}], local_scheduler=True)"
+    with started([sys.executable, write("script.py", text)]) as process:
+        process.held()
+        process.send_signal(signal.SIGINT)
+        assert process.ended() != 0 and "KeyboardInterrupt" in process.said
+
+
+@pytest.mark.parametrize("first", ["", "pl.DataFrame({'a': [1, 1]}).group_by('a').len()"], ids=["forked", "here"])
+def test_builds_side_by_side_in_threads(first):
+    write_input()
+    write("luigi.cfg", "[worker]\nno_install_shutdown_handler = true\n")
+    script(f"""
+from concurrent.futures import ThreadPoolExecutor
+import luigi, polars as pl
+from logged_job import LoggedSum
+
+def build(folder):
+    return luigi.build([LoggedSum(input_path="in", output_path=folder, partitions=4)], local_scheduler=True)
+
+{first}
+assert all(ThreadPoolExecutor(3).map(build, ["one", "two", "three", "one", "four"]))
+""")
+    expected = clean_run()
+    assert all(published(folder) == expected for folder in ("one", "two", "three", "four"))
 
 
 def test_kills_at_random_moments():

@@ -21,7 +21,7 @@ from luigi_mapreduce.stages.merge import Presentation
 from luigi_mapreduce.stages.pipeline import Fingerprints, Pipeline, Settings
 from luigi_mapreduce.store import reads, record, remote
 from luigi_mapreduce.store.links import linked
-from luigi_mapreduce.store.output import MANIFEST, RUN, SUCCESS, Manifest, Output
+from luigi_mapreduce.store.output import RUN, SUCCESS, Manifest, Output
 from luigi_mapreduce.store.request import Request
 from luigi_mapreduce.store.stamps import settle, stamp
 from luigi_mapreduce.store.work import Store
@@ -131,7 +131,7 @@ class Assignment:
 
     def is_superseded(self, command: str, started: float) -> bool:
         """Whether a later command has published a result, which a job left over from this one must not replace."""
-        manifest, found = self.output.manifest(), stamp(self.output.work / MANIFEST)
+        manifest, found = self.output.manifest(), self.output.manifest_stamp()
         return bool(manifest and found and manifest.command != command and found.modified > started * 1e9)
 
     def mark_checked(self, command: str) -> None:

@@ -73,7 +73,8 @@ class Notes:
         self.is_running: Callable[[], bool] = lambda: True
 
 
-_of_worker: "weakref.WeakKeyDictionary[threading.Thread, tuple[int, Command]]" = weakref.WeakKeyDictionary()
+_of_worker: "weakref.WeakKeyDictionary[threading.Thread, Command]" = weakref.WeakKeyDictionary()
+_started_by: "weakref.WeakKeyDictionary[threading.Thread, int]" = weakref.WeakKeyDictionary()
 _acting_for: list[Command] = []
 _inherited: list[Command | None] = [None]
 
@@ -89,10 +90,10 @@ def current() -> Command | None:
     if thread not in _of_worker:
         command, alive = Command.new(), weakref.ref(thread)
         command.notes.is_running = lambda: bool((each := alive()) and each.is_alive())
-        _of_worker[thread] = threading.get_ident(), command
+        _of_worker[thread] = command
         if multiprocessing.get_start_method() != "fork":
             os.environ[VARIABLE] = command.text()
-    return _of_worker[thread][1]
+    return _of_worker[thread]
 
 
 @contextmanager
@@ -118,14 +119,21 @@ def _worker_thread() -> threading.Thread | None:
     """A Luigi worker keeps a thread for just as long as its build lasts."""
     me = threading.get_ident()
     threads = [each for each in threading.enumerate() if isinstance(each, KeepAliveThread) and each.is_alive()]
-    return next((each for each in reversed(threads) if _of_worker.get(each, (me,))[0] == me), None)
+    return next((each for each in reversed(threads) if _started_by.get(each, me) == me), None)
+
+
+def _start(self: threading.Thread) -> None:
+    """Builds may run side by side in the user's threads, and Python does not keep who started a thread."""
+    _started_by[self] = threading.get_ident()
+    threading.Thread.start(self)
 
 
 def _before_fork() -> None:
     thread = _worker_thread()
-    _inherited.append(_of_worker[thread][1] if thread and thread in _of_worker else _inherited[0])
+    _inherited.append(_of_worker[thread] if thread and thread in _of_worker else _inherited[0])
 
 
+KeepAliveThread.start = _start  # type: ignore[method-assign]
 os.register_at_fork(
     before=_before_fork, after_in_parent=lambda: _inherited.pop(), after_in_child=lambda: _inherited.pop(0)
 )

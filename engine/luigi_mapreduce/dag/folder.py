@@ -111,10 +111,12 @@ class RunFolder(NamedTuple):
         shutil.rmtree(self.path, ignore_errors=True)
 
     def take_output(self, lock: IO[str], holder: str) -> None:
-        """Take the lock, and end every other run. Raises BlockingIOError if one is at work."""
+        """Take the lock, and end every other run. Raises BlockingIOError if one is at work, or has overtaken this."""
         with open(self.path.with_name(TASKS_LOCK), "a") as tasks:
             for each in (lock, tasks):
                 fcntl.flock(each, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if self.load().replaces != self.load().assignment.output.manifest_stamp():
+                raise BlockingIOError
             for other in set(self.all_in(self.path.parent)) - {self}:
                 other.remove()
         lock.truncate(0)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
-from threading import Thread
+from threading import RLock, Thread
 from typing import Any, Generic, NoReturn, TypeVar
 
 import polars as pl
@@ -29,6 +29,8 @@ from luigi_mapreduce.views.terminal import say
 T = TypeVar("T")
 ATTEMPTS = 3
 PAUSE = 0.5  # seconds
+# What a task records and undoes is the whole process's.
+_one_at_a_time = RLock()
 
 # Until our handlers are in place, Ctrl-C should end it without a traceback.
 START = """
@@ -93,7 +95,7 @@ class Call(Generic[T]):
 
     def _here(self, kind: Any) -> T:
         reach = self.job.reach(kind) if isinstance(self.job, Parcel) else Reach(self.job)
-        with reach.undoing_changes(), _without_exit():
+        with _one_at_a_time, reach.undoing_changes(), _without_exit():
             return self._do(kind, is_forked=False)
 
     def _in_fork(self, kind: Any) -> T:
@@ -152,6 +154,7 @@ class Call(Generic[T]):
         try:
             with suppress(ConnectionError):
                 ours.send(order) if order else None
+            ours.poll(None)  # Unlike a read, this is cut short by a signal under Polars' handler too.
             outcome = ours.recv()
         except BaseException:
             ours.close()

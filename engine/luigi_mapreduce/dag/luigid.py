@@ -10,8 +10,6 @@ from typing import Any
 import luigi.worker
 from luigi.scheduler import Scheduler
 
-from luigi_mapreduce.store.reads import unrecorded
-
 REPORTERS = ("set_status_message", "set_progress_percentage", "set_tracking_url")
 WAITING = {"keep_alive": True, "wait_jitter": 0.0, "wait_interval": 0.1}
 
@@ -37,8 +35,7 @@ def reporters(line: bytes) -> dict[str, Callable[..., None]]:
 
     def report(name: str, *arguments: Any) -> None:
         try:
-            with unrecorded():
-                working[name](*arguments)
+            working[name](*arguments)
         except Exception:
             working.clear()
 

@@ -13,6 +13,7 @@ from luigi_mapreduce.dag.parcel import Prepared
 from luigi_mapreduce.dag.prepare import prepare
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.stages.pipeline import Advance, Fingerprints, Pipeline
+from luigi_mapreduce.store.stamps import Stamp
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Run:
     reasons: list[str]
     command: Command
     started: float
+    replaces: Stamp | None = None
+    """That of the manifest before the run was planned. If another run publishes meanwhile, this one is too old."""
     line_to_luigid: bytes = b""
     surroundings: Mapping[str, str] = field(default_factory=dict)
     """Hashes of the command's variables and settings, for an assistant to compare with its own."""

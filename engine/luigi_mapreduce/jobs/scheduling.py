@@ -43,8 +43,6 @@ def _next_run(job: Any, here: Command) -> RunFolder | None:
     assignment = places.assignment(job)
     if rivals := freshness.rivals(job, here):
         raise RunError(f"{rivals[0]} writes to {assignment.result} too. Give each task an output of its own.")
-    if job._pinned_command and assignment.is_superseded(here.id, here.started):
-        return None
     if earlier := RunFolder.all_in(assignment.output.work, here.id):
         files = _go_on_from(earlier[0], job, assignment, here)
     else:
@@ -79,14 +77,22 @@ def _go_on_from(files: RunFolder, job: Any, assignment: Assignment, here: Comman
 def _start(job: Any, assignment: Assignment, here: Command, attempt: int) -> RunFolder | None:
     """A new run, unless the result is up to date once any other has ended."""
     output = assignment.output
-    wait_for_output(
-        output.work, lambda who: say(f"Waiting for {who}, which is writing to {shown(output.folder)}.", error=True)
-    )
+
+    def stand_aside(holder: str) -> None:
+        say(f"Waiting for {holder}, which is writing to {shown(output.folder)}.", error=True)
+        if job.process_resources() and job.decrease_running_resources:  # The holder's stages may need them.
+            job.decrease_running_resources(job.process_resources())
+
+    wait_for_output(output.work, stand_aside)
+    replaces = output.manifest_stamp()
+    if job._pinned_command and assignment.is_superseded(here.id, here.started):
+        return None
     if assignment.is_settled_in(here.id) or not (run := Run.of(job, assignment, here)).reasons:
         if not (job.trace or job.trace_key):
             assignment.mark_checked(here.id)
         say(f"{assignment.name} is up to date: {assignment.result}")
         return None
+    run.replaces = replaces
     if line := luigid.line_of(job):
         run.line_to_luigid, run.surroundings = line, settings.surroundings()
     output.create()

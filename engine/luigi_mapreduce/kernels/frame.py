@@ -26,6 +26,7 @@ from luigi_mapreduce.kernels.whole_groups import TRIED_FROM, WholeGroups
 SAMPLED, KEYS_COUNTED = 2000, 100_000
 # On one thread the core sums about as fast as Polars does on this many.
 CORE_KEEPS_UP = 2
+ALL_ROWS = 2**32 - 77
 
 
 class FrameJob(Protocol):
@@ -92,8 +93,8 @@ class FrameKernel(Kernel):
         """Run the combiner, if there is one."""
         if not (self.has_combiner and pairs.height):
             return pairs
-        # The slice shows in a plan, and tells these pairs from any frame that the combiner may have made of them.
-        given = pairs.lazy().head(pairs.height)
+        # The odd slice shows in a plan, and tells these pairs from any frame that the combiner may have made of them.
+        given = pairs.lazy().head(ALL_ROWS)
         query = self._query("combiner", given)
         if pl.thread_pool_size() <= CORE_KEEPS_UP and self._only_sums(query, given):
             return core.sum_by_key(pairs.select(*self.group_by, pl.col(pl.Int64)))

@@ -143,6 +143,10 @@ class Output:
         """That of the last whole result, if there is one."""
         return _read(self.work / MANIFEST, Manifest)
 
+    def manifest_stamp(self) -> Stamp | None:
+        """Changes with each result that is published."""
+        return stamp(self.work / MANIFEST)
+
     def damaged(self, manifest: Manifest) -> list[str]:
         """The published files that are no longer as they were left."""
         here = [name for name, was in manifest.stamps.items() if stamp(self.folder / name) != was]

@@ -17,6 +17,7 @@ from urllib.parse import unquote, urlparse
 
 import polars as pl
 
+from luigi_mapreduce import audit
 from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.stacks import innermost_frame
 from luigi_mapreduce.store import reads
@@ -34,7 +35,6 @@ Wrap = tuple[Any, str, Callable[..., None]]
 Lookup = tuple[Any, str, Callable[..., tuple[str, str] | None]]
 """The same, with a function from those arguments to the kind and the name of what is read."""
 
-_listeners: dict[str, Callable[..., None]] = {}
 _lookers: list[int] = []
 
 
@@ -55,15 +55,15 @@ class Recorder:
     @contextmanager
     def recording(self, lookups: Iterable[Lookup] = ()) -> Iterator[Reads]:
         """Fill `reads`, also when the task fails. Raises InputChanged if a file changed under the task."""
-        _listen()
+        _audit_variables()
         before = set(sys.modules)
         try:
             with ExitStack() as stack:
                 others = [(owner, name, partial(self._looked_up, what)) for owner, name, what in lookups]
                 self._wrap([*self._wraps(), *others], stack)
                 stack.callback(os.chdir, self._folder)
-                _listeners.update(self._listeners())
-                stack.callback(_listeners.clear)
+                listeners = {event: partial(_if_watching, each) for event, each in self._listeners().items()}
+                stack.enter_context(audit.listening(listeners))
                 yield self.reads
         finally:
             self._close(sys.modules.keys() - before)
@@ -106,7 +106,7 @@ class Recorder:
             frame = innermost_frame(thread)
             while frame:
                 file = frame.f_globals.get("__file__") or frame.f_code.co_filename
-                if file != __file__:
+                if file not in (__file__, audit.__file__):
                     frames.append(frame)
                     if self._code.has_file(file):
                         return frames
@@ -263,6 +263,11 @@ def _is_watching() -> bool:
     return not reads.pauses and threading.get_ident() not in _lookers
 
 
+def _if_watching(listener: Callable[..., None], *arguments: Any) -> None:
+    if _is_watching():
+        listener(*arguments)
+
+
 def _watched(real: Callable[..., Any], before: Callable[..., None]) -> Callable[..., Any]:
     @wraps(real)
     def watched(*arguments: Any, **options: Any) -> Any:
@@ -283,18 +288,12 @@ def _set(owner: Any, name: str, value: Any, stack: ExitStack) -> None:
 
 
 @cache
-def _listen() -> None:
-    """An audit hook cannot be taken away, so it is added only in a process that runs a task."""
-
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if (listener := _listeners.get(event)) and _is_watching():
-            listener(*arguments)
+def _audit_variables() -> None:
+    """For good: Python 3.13 may go on calling an old `__getitem__` of a class that is changed often."""
 
     def tell(event: str, *arguments: Any) -> None:
-        hear(event, arguments)
+        audit.hear(event, arguments)
 
-    sys.addaudithook(hear)
-    # These stay too: Python 3.13 may go on calling an old `__getitem__` of a class that is changed often.
     kind = type(os.environ)
     for name in ("__getitem__", "__iter__"):
         setattr(kind, name, _watched(getattr(kind, name), partial(tell, f"os.environ.{name}")))

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from luigi_mapreduce import audit
 from luigi_mapreduce.hashing import digest, file_digest
 from luigi_mapreduce.store.modules import INSTALLED, STANDARD, UserCode, imports_in, source_digest
 from luigi_mapreduce.store.stamps import Stamp, stamp
@@ -116,14 +117,14 @@ def _importing(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and not arguments[2] & os.O_ACCMODE and (frame := _importing(sys._getframe())):
+def _note_opened(name: Any, _mode: object, flags: int) -> None:
+    if not flags & os.O_ACCMODE and (frame := _importing(sys._getframe())):
         with suppress(OSError, TypeError, ValueError):  # A descriptor, or a bad name that `open` will tell of.
-            path = os.path.abspath(os.fsdecode(arguments[0]))
+            path = os.path.abspath(os.fsdecode(name))
             files = _opened.setdefault((frame.f_globals.get("__name__", ""), frame.f_lineno), {})
             is_data = not (path.startswith(NO_DATA) or any(part in path for part in INSTALLED))
             if is_data and len(files) < MOST_FILES_A_LINE:
                 files[path] = stamp(path)
 
 
-sys.addaudithook(_hear)
+audit.listeners["open"].append(_note_opened)

@@ -36,7 +36,8 @@ def sum_by_key(pairs):
     if pairs.is_empty() or any(column.has_nulls() for column in pairs):
         return contract.sum_by_key(pairs)
     totals = ColumnSums(pairs.width - 1)
-    for part in pairs.iter_slices(LENT_ROWS):
+    lent = pairs.rename({name: str(at) for at, name in enumerate(pairs.columns)})  # C's names hold no zero byte.
+    for part in lent.iter_slices(LENT_ROWS):
         totals.add_frame(part)
     return totals.frame(pairs)
 
