@@ -162,15 +162,16 @@ class Merge(Stage):
     def _tasks(self, stage: type[Stage], steps: list[Step]) -> Iterator[Stage]:
         """With several workers each task has one thread, but those of a last round that is not full share the rest."""
         slots = min(self.threads or count_cores(), count_cores()) if processes.is_luigis_child() else 1
-        tasks = [self.clone(stage, number=step.number, target=step.target) for step in steps if step[0] == stage.stage]
-        yield from filter(Stage.complete, tasks)
-        pending = [task for task in tasks if not task.complete()]
-        for at, task in enumerate(pending):
+        work = self.files.path.parent
+        pending = [step for step in steps if step.stage == stage.stage and not (work / step.target).exists()]
+        for at, step in enumerate(pending):
             # Luigi runs only one task at a time that needs a resource which it has not been told of.
             lane = {f"{self.files.path.name[:20]} core {at % self.threads}": 1} if self.threads else {}
             together = min(slots, len(pending) - at // slots * slots)
             threads = slots // together if slots > 1 else self.threads
-            yield task.clone(threads=threads, needs={**self.needs, **lane})
+            yield self.clone(
+                stage, number=step.number, target=step.target, threads=threads, needs={**self.needs, **lane}
+            )
 
 
 @Merge.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)  # type: ignore[untyped-decorator]

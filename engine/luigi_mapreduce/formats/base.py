@@ -4,6 +4,7 @@ import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from luigi_mapreduce.formats.records import Records
 from luigi_mapreduce.formats.rows import typed_frame, typed_rows
 from luigi_mapreduce.formats.schema import converted
 
+INDEX_STEP = 1 << 18
 DEEPEST_JSON = 128
 TOO_DEEP = f"JSON nested more than {DEEPEST_JSON} levels deep"
 SURROGATE = r"\\u[dD][89a-fA-F]"
@@ -98,7 +100,7 @@ class Format(ABC):
     def rows(self, block: Block, tally: Tally) -> pl.DataFrame:
         """A row for each record, which a frame job may slice and filter before it calls `lazy`."""
         if self.keeps_types and isinstance(block, TypedBlock):
-            return pl.int_range(block.height, dtype=pl.UInt32, eager=True).to_frame(LINE_INDEX)
+            return _indexes(-(-block.height // INDEX_STEP)).head(block.height).to_frame(LINE_INDEX)
         return self.frame(block, tally)
 
     def lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
@@ -201,3 +203,9 @@ def _is_too_deep(line: str) -> bool:
         return False
     brackets = re.sub(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]+', "", line)
     return max(accumulate(1 if each in "[{" else -1 for each in brackets), default=0) > DEEPEST_JSON
+
+
+@lru_cache(maxsize=1)
+def _indexes(steps: int) -> pl.Series:
+    """Blocks of about one height share these, since the pages of a long column take a while to fault in."""
+    return pl.int_range(steps * INDEX_STEP, dtype=pl.UInt32, eager=True)

@@ -18,14 +18,19 @@ FEW_SPLITS, TASKS_A_CORE = 32, 8
 
 
 def batches(kernel: Kernel, maps: list[str], cores: int) -> Iterator[range]:
-    """The splits of each task. A batch ends at a split whose name draws the lot, so a new one disturbs only its own."""
+    """The splits of each task. A batch ends at a split whose name draws the lot, so a new one disturbs only its own.
+
+    Those that are left over form ever smaller batches, so the cores end together and the next day has few to join.
+    """
     is_worth_it = kernel.is_vectorised and kernel.has_combiner and len(maps) > FEW_SPLITS
     usual = power_of_two(len(maps) / (TASKS_A_CORE * cores)) if is_worth_it else 1
     first = 0
-    for end, name in enumerate(maps, 1):
-        if xxhash.xxh3_64_intdigest(name.encode()) % usual == 0 or end - first == 2 * usual or end == len(maps):
-            yield range(first, end)
-            first = end
+    while usual:
+        for end, name in enumerate(maps[first:], first + 1):
+            if xxhash.xxh3_64_intdigest(name.encode()) % usual == 0 or end - first == 2 * usual:
+                yield range(first, end)
+                first = end
+        usual //= 2
 
 
 def combine(kernel: Kernel, store: Store, maps: list[str], writer: Writer) -> None:
