@@ -30,6 +30,8 @@ cdef enum:
     INLINE = 12
     # Polars joins a frame's chunks before it lends them, which is quick only while they fit the cache.
     LENT_ROWS = 16384
+    # Among so many reads of the table, the processor does not see that the columns are read in order.
+    READ_AHEAD = 128
 
 
 def sum_by_key(pairs):
@@ -85,6 +87,7 @@ cdef class ColumnSums:
         while start < <size_t>chunk.length:
             count = min(<size_t>AHEAD, chunk.length - start)
             for index in range(count):
+                prefetch(&views[start + index + READ_AHEAD])
                 prepare_view(table, &found[index], &views[start + index], texts.buffers + 2)
             for index in range(count):
                 numbers[index] = table.find(&found[index]).number - 1
@@ -97,6 +100,7 @@ cdef class ColumnSums:
                 self.sums[column].resize(table.length())
                 sums = self.sums[column].data()
                 for index in range(count):
+                    prefetch(&added[index + READ_AHEAD])
                     sums[numbers[index]] += added[index]
             start += count
             self.rows += count
