@@ -5,6 +5,7 @@ lock.tasks                  Shared by the tasks at work, which may outlive a kil
 run.COMMAND.ATTEMPT.HASH/
     run                     The pickled Run. HASH is of these bytes.
     round-N                 The steps of each round, once the round before it is done.
+    tasks-*, progress-*     How far each stage is, as `views.progress.Board` keeps it.
     room                    Set aside for the outcome, since the disk may be full by then. It is renamed to that.
 """
 

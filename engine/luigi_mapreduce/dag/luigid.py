@@ -10,7 +10,8 @@ from typing import Any
 import luigi.worker
 from luigi.scheduler import Scheduler
 
-REPORTERS = ("set_status_message", "set_progress_percentage", "set_tracking_url")
+# Those of a task's reporters that work from any process.
+SENT = ("set_status_message", "set_progress_percentage", "set_tracking_url")
 WAITING = {"keep_alive": True, "wait_jitter": 0.0, "wait_interval": 0.1}
 
 
@@ -24,7 +25,7 @@ class _Pickler(pickle.Pickler):
 def line_of(task: luigi.Task) -> bytes:
     """A running task's reporters, which Luigi makes fit to pickle. Nobody sees those of a local scheduler."""
     with suppress(pickle.PicklingError, TypeError, AttributeError):
-        _Pickler(file := io.BytesIO()).dump({name: getattr(task, name) for name in REPORTERS})
+        _Pickler(file := io.BytesIO()).dump({name: getattr(task, name) for name in SENT})
         return file.getvalue() if task.set_status_message else b""
     return b""
 
