@@ -40,16 +40,14 @@ def first_run(bench: Bench) -> list[str]:
 
 
 def after_a_day(bench: Bench) -> list[str]:
+    """Each pair adds another day, since some days cost more: they fill a batch of maps, which is then combined."""
     lake = Lake(bench)
     lake.ours()
 
     def ours() -> Usage:
-        lake.remove_last_day()
-        lake.ours()
         lake.add_day()
         return lake.ours()
 
-    lake.add_day()
     return lake.compare(ours)
 
 
@@ -67,9 +65,6 @@ class Lake:
         self._days.append(self._folder / f"day={date(2026, 1, 1) + timedelta(number)}" / "sales.parquet")
         self._days[-1].parent.mkdir(parents=True, exist_ok=True)
         self._days[-1].symlink_to(kept_day(self._bench.folder, number))
-
-    def remove_last_day(self) -> None:
-        self._days.pop().unlink()
 
     def ours(self) -> Usage:
         luigi = [str(Path(sys.executable).with_name("luigi")), "--module", "benchmarks.daily_sales", "SalesByProduct"]

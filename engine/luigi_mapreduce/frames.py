@@ -5,12 +5,16 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from luigi_mapreduce.errors import RunError
+
+# An Arrow stream is its schema, its rows and an end mark. The schema begins with a mark and its length.
+MARK_SIZE = 8
 
 
 def encode(frame: pl.DataFrame) -> bytes:
@@ -24,6 +28,12 @@ def encode(frame: pl.DataFrame) -> bytes:
 def decode(data: bytes) -> pl.DataFrame:
     """The reverse of `encode`."""
     return pl.read_ipc_stream(data)
+
+
+def decode_together(streams: Iterable[bytes]) -> Iterator[pl.DataFrame]:
+    """One frame for each run of streams with the same schema. For many small ones this is several times as quick."""
+    for schema, alike in groupby(streams, lambda data: data[: MARK_SIZE + int.from_bytes(data[4:8], "little")]):
+        yield decode(b"".join([schema, *(data[len(schema) : -MARK_SIZE] for data in alike), bytes(MARK_SIZE)]))
 
 
 def to_line(frame: pl.DataFrame) -> bytes:

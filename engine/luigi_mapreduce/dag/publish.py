@@ -34,15 +34,15 @@ def publish(run: Run, job: Any, pipeline: Pipeline, advance: Advance = lambda _:
     occasion = merge.Occasion(assignment.name, run.started, assignment.options, run.reasons, notes)
     manifest = Manifest(run.snapshot.request, run.command.id, remote=work.remote_fingerprint)
     manifest.typed_rows_on_cluster = bool(work.remote_result) and assignment.keeps_typed_rows
-    of_tasks = {name: store.entry(name).reads for name in targets}
+    of_tasks = [store.entry(name).reads for name in pipeline.outputs()]
     with assignment.output.publishing(manifest) as publication:
         with pipeline.recording() as of_merge:
             record = merge.merge(pipeline.kernel, work, presentation, occasion, publication, render, advance)
-        manifest.reads, outdated = reads.merged([*of_tasks.values(), of_merge])
+        manifest.reads, outdated = reads.merged([*of_tasks, of_merge])
         if outdated:
             raise InputChanged(f"{reads.label(outdated[0])} changed while it was being read.")
-        # What cannot be checked served to resume this run, and must not serve the next.
-        store.remove(name for name, each in of_tasks.items() if reads.UNSEEN in map(reads.kind_of, each))
+        if reads.has_unseen(manifest.reads):  # Such work served to resume this run, and must not serve the next.
+            store.remove([name for name in targets if not store.holds(name) or reads.has_unseen(store.entry(name).reads)])
         store.remove(store.names("text"))  # Finding the lines of bad records may have unpacked some input.
     return record
 

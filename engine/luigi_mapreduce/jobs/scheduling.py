@@ -65,6 +65,7 @@ def _go_on_from(files: RunFolder, job: Any, assignment: Assignment, here: Comman
     if outcome is None:
         return _start(job, assignment, here, files.attempt)
     if outcome.summary:
+        assignment.output.settle()
         return None
     if not outcome.input_changed:
         raise JobFailed(outcome.complaint)

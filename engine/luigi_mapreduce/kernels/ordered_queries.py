@@ -8,7 +8,6 @@ kept. So while a job builds a query, `maintain_order` is on wherever the job doe
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import polars as pl
@@ -21,18 +20,20 @@ KEPT = {False: True, None: "left_right"}
 @contextmanager
 def ordered_queries() -> Iterator[None]:
     """Turn `maintain_order` on as the default of every Polars method that has it."""
-    for defaults, usual in _unordered():
+    for defaults, usual in UNORDERED:
         defaults[OPTION] = KEPT[usual]
     try:
         yield
     finally:
-        for defaults, usual in _unordered():
+        for defaults, usual in UNORDERED:
             defaults[OPTION] = usual
 
 
-@cache
 def _unordered() -> list[tuple[dict[str, Any], Any]]:
     classes = pl.LazyFrame, pl.DataFrame, pl.Expr, type(pl.element().list), type(pl.element().arr)
     methods = (inspect.unwrap(each) for kind in classes for each in vars(kind).values() if inspect.isfunction(each))
     every = (getattr(method, "__kwdefaults__", None) or {} for method in methods)
     return [(defaults, defaults[OPTION]) for defaults in every if defaults.get(OPTION, True) in KEPT]
+
+
+UNORDERED = _unordered()

@@ -14,7 +14,7 @@ from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, Block, Rejection, Ta
 from luigi_mapreduce.kernels.base import BUCKETS, Kernel
 from luigi_mapreduce.stages.plan import PlanReader
 from luigi_mapreduce.store.record import RejectedRecord
-from luigi_mapreduce.store.work import Writer
+from luigi_mapreduce.store.work import Store, Writer
 
 # Beside the buckets: the rejected records, and an empty frame for each schema that the pairs have.
 REJECTIONS, SCHEMAS = -1, -2
@@ -40,9 +40,7 @@ def map_split(
             del block
             advance(done / max(1, total))
 
-    def reject(rejections: list[Rejection]) -> None:
-        writer.add(msgspec.msgpack.encode(rejections), REJECTIONS)
-
+    reject = partial(add_rejections, writer)
     try:
         for bucket, pairs in map_blocks(kernel, blocks(), BUCKETS, Tally(writer.counters, allowance), reject):
             if pairs.height or bucket == 0:
@@ -91,16 +89,28 @@ def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tupl
         yield from ((bucket, part) for part in frames.slices(whole, 4 * kernel.budget.frame))
 
 
-def rejected_records(reader: PlanReader, maps: Iterable[str]) -> Iterator[RejectedRecord]:
+def add_rejections(writer: Writer, rejections: list[Rejection], split: int = 0) -> None:
+    """Store bad records. `split` counts from the target's first."""
+    writer.add(msgspec.msgpack.encode((split, rejections)), REJECTIONS)
+
+
+def rejections_in(store: Store, maps: Iterable[tuple[int, str]]) -> Iterator[tuple[int, list[Rejection]]]:
+    """The bad records of some maps, by split. Each map comes with the number of its first."""
+    for first, name in maps:
+        for data in store.read(name, [REJECTIONS]):
+            split, rejections = msgspec.msgpack.decode(data, type=tuple[int, list[Rejection]])
+            yield first + split, rejections
+
+
+def rejected_records(reader: PlanReader, maps: list[tuple[int, str]]) -> Iterator[RejectedRecord]:
     """Those of all the maps, in input order."""
-    for split, name in enumerate(maps):
-        for data in reader.store.read(name, [REJECTIONS]):
-            yield from (_located(reader, split, each) for each in msgspec.msgpack.decode(data, type=list[Rejection]))
+    for split, rejections in rejections_in(reader.store, maps):
+        yield from map(partial(_located, reader, split), rejections)
 
 
-def check_allowance(reader: PlanReader, maps: list[str], allowance: int) -> None:
+def check_allowance(reader: PlanReader, maps: list[tuple[int, str]], allowance: int) -> None:
     """The allowance for bad records is for the whole job, so it is checked again when every map is in."""
-    if summed(reader.store.entry(name).counters for name in maps)[REJECTED] > allowance:
+    if summed(reader.store.entry(name).counters for _, name in maps)[REJECTED] > allowance:
         raise failure("", rejected_records(reader, maps), allowance)
 
 

@@ -71,7 +71,7 @@ class Pipeline:
         """The steps in order. Ask for the next round only when the one before is done."""
         yield [self.split_step]
         yield self.map_steps
-        mapping.check_allowance(self.reader, self.maps, self.settings.max_bad_records)
+        mapping.check_allowance(self.reader, self._mapped_from, self.settings.max_bad_records)
         share = sum(map(self.store.size, self.mapped)) // len(self.shuffles)
         yield [
             Step(stage, number, name, share)
@@ -83,7 +83,7 @@ class Pipeline:
         """Whether the step's target can be reused."""
         if step.stage == "reduce" and self.store.is_outdated(self.shuffles[step.number]):
             return False
-        return self.store.holds(step.target) and all(map(self.is_done, self._within(step)))
+        return self.store.holds(step.target) and all(map(self.store.holds, self._outputs(step)))
 
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
@@ -100,7 +100,7 @@ class Pipeline:
             with self.recording() as reads:
                 self.write(step, writer, advance)
             found |= reads | found
-            writer.entry.reads |= found
+            writer.entry.reads = found | writer.entry.reads
 
     def write(self, step: Step, writer: Writer, advance: Advance) -> None:
         """Call the step's stage."""
@@ -130,18 +130,22 @@ class Pipeline:
             *self.reduces,
         }
 
+    def outputs(self) -> list[str]:
+        """The targets that the result is made from. Each of the finished steps' counters and reads is in one."""
+        return [name for steps in self.rounds() for step in steps for name in self._outputs(step)]
+
     def work(self) -> merge.Work:
         """What Merge needs of the finished steps."""
         store, plan = self.store, self.plan
         steps = [step for steps in self.rounds() for step in steps]
-        counters = summed(store.entry(each.target).counters for step in steps for each in (step, *self._within(step)))
+        counters = summed(store.entry(name).counters for step in steps for name in self._outputs(step))
         counters[names.BYTES_READ] = sum(file.stamp.size for file in plan.files)
         counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = len(self.batches), len(self.reduces)
         return merge.Work(
             counters,
             merge.describe_inputs(self.kernel, ((file.path, file.stamp.size, file.reading) for file in plan.files)),
             [merge.task_record(store, step.stage, step.number, step.target) for step in steps],
-            mapping.rejected_records(self.reader, self.maps),
+            mapping.rejected_records(self.reader, self._mapped_from),
             [partial(store.frames, name) for name in self.reduces],
             [key for name in self.reduces for key in store.entry(name).heavy_keys],
             layouts=[file.reading.layout for file in plan.files],
@@ -199,9 +203,19 @@ class Pipeline:
 
     @cached_property
     def mapped(self) -> list[str]:
-        """The targets that Shuffle gathers: a batch's own or, if it stored nothing, those of its splits."""
-        parts = (self._within(step) if not self.store.size(step.target) else [] for step in self.map_steps)
-        return [each.target for step, within in zip(self.map_steps, parts, strict=True) for each in within or [step]]
+        """The targets that Shuffle gathers."""
+        return [name for _, name in self._mapped_from]
+
+    @cached_property
+    def _mapped_from(self) -> list[tuple[int, str]]:
+        """The same, each with the number of its first split."""
+        steps = zip(self.map_steps, self.batches, strict=True)
+        return [each for step, splits in steps for each in enumerate(self._outputs(step), splits.start)]
+
+    def _outputs(self, step: Step) -> list[str]:
+        """A finished step's target or, if it is a batch that stored nothing, those of its splits."""
+        within = [each.target for each in self._within(step)]
+        return within if within and not self.store.size(step.target) else [step.target]
 
     def _within(self, step: Step) -> list[Step]:
         """The maps that a step does first, if it is a batch of several."""

@@ -50,11 +50,20 @@ def shuffle(
     def gathered() -> Iterator[pl.DataFrame]:
         yield from map(frames.decode, dict.fromkeys(data for name in maps for data in store.read(name, [SCHEMAS])))
         for at in range(0, len(buckets), step):
-            pairs = chain.from_iterable(store.frames(name, buckets[at : at + step]) for name in maps)
+            pairs = chain.from_iterable(pairs_of(kernel, store, name, buckets[at : at + step]) for name in maps)
             yield from kernel.shrunk(pairs) if len(maps) > 1 else pairs
             advance(min(1, (at + step) / len(buckets)) / 2)
 
     writer.add_frames(_sorted(kernel, gathered(), writer.counters))
+
+
+def pairs_of(kernel: Kernel, store: Store, name: str, buckets: range) -> Iterator[pl.DataFrame]:
+    """A map's pairs in some buckets. Small frames are joined where no two can hold the same key."""
+    segments = [each for each in store.entry(name).segments if each.bucket in buckets]
+    are_apart = len({each.bucket for each in segments}) == len(segments)
+    if kernel.is_vectorised and are_apart and sum(each.size for each in segments) < kernel.budget.block:
+        return frames.decode_together(store.read(name, buckets))
+    return store.frames(name, buckets)
 
 
 def in_order(kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters) -> Iterator[pl.DataFrame]:

@@ -14,7 +14,7 @@ from types import ModuleType
 
 import polars as pl
 
-from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.hashing import digest, file_digest
 from luigi_mapreduce.store.stamps import stamp
 from luigi_mapreduce.version import __version__
 
@@ -85,7 +85,7 @@ def source_digest(module: str) -> str:
 @cache
 def _sources_digest(folder: Path) -> str:
     sources = sorted(os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
-    return digest([Path(path).read_bytes() for path in sources if path.endswith((".py", ".pyx", ".pxi"))])
+    return digest([file_digest(path) for path in sources if path.endswith((".py", ".pyx", ".pxi"))])
 
 
 def imports_in(nodes: Iterable[ast.AST], package: str | None) -> Iterator[str]:

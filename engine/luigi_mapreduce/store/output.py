@@ -147,6 +147,10 @@ class Output:
         """Changes with each result that is published."""
         return stamp(self.work / MANIFEST)
 
+    def settle(self) -> None:
+        """Wait until any edit of the published files would show in their stamps."""
+        settle(filter(None, manifest.stamps.values() if (manifest := self.manifest()) else ()))
+
     def damaged(self, manifest: Manifest) -> list[str]:
         """The published files that are no longer as they were left."""
         here = [name for name, was in manifest.stamps.items() if stamp(self.folder / name) != was]
@@ -221,7 +225,6 @@ class Output:
             manifest.objects = self._upload({path: new[self.name(path)].digest for path in paths})
         with committed(self.work / MANIFEST) as draft:
             draft.write(msgspec.json.encode(manifest))
-        settle(filter(None, manifest.stamps.values()))
 
     def _upload(self, digests: dict[Path, str]) -> dict[str, Stamp]:
         # Those who read a job's own folder of partitions look for the marker in there.

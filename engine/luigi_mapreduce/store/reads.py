@@ -79,14 +79,19 @@ def is_unchanged(reads: Reads) -> bool:
     return next(changed(reads), None) is None
 
 
+def has_unseen(reads: Reads) -> bool:
+    """Whether something was read that cannot be checked."""
+    return UNSEEN in map(kind_of, reads)
+
+
 def merged(parts: Iterable[Reads]) -> tuple[Reads, list[str]]:
     """The reads of a run's tasks as they are now, and the keys that some task found otherwise."""
-    parts = list(parts)
-    written = {name_of(key) for part in parts for key in part if kind_of(key) == WROTE}
+    found = dict.fromkeys(pair for part in parts for pair in part.items())
+    written = {name_of(key) for key, _ in found if kind_of(key) == WROTE}
     own = written | {os.path.dirname(path) or "." for path in written}
     now: Reads = {}
     outdated = []
-    for key, was in (pair for part in parts for pair in part.items() if kind_of(pair[0]) != WROTE):
+    for key, was in (pair for pair in found if kind_of(pair[0]) != WROTE):
         if key not in now:
             now[key] = was if kind_of(key) in (UNSEEN, "package") else current(key, was)
         if differs(was, now[key]) and name_of(key) not in own and kind_of(key) != "package":
