@@ -42,7 +42,9 @@ def publish(run: Run, job: Any, pipeline: Pipeline, advance: Advance = lambda _:
         if outdated:
             raise InputChanged(f"{reads.label(outdated[0])} changed while it was being read.")
         if reads.has_unseen(manifest.reads):  # Such work served to resume this run, and must not serve the next.
-            store.remove([name for name in targets if not store.holds(name) or reads.has_unseen(store.entry(name).reads)])
+            store.remove(
+                [name for name in targets if not store.holds(name) or reads.has_unseen(store.entry(name).reads)]
+            )
         store.remove(store.names("text"))  # Finding the lines of bad records may have unpacked some input.
     return record
 

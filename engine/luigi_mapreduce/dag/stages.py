@@ -213,9 +213,26 @@ def _split(run: Run, files: RunFolder, has_idle_cores: bool, job: Any) -> None:
     for step in _plan(files, pipeline, 0):
         with Board(files.path).task(step) as advance:
             pipeline.execute(step, advance)
-    is_large = sum(step.size for step in _plan(files, pipeline, 1)) > WORTH_MORE_WORKERS
+    maps = _plan(files, pipeline, 1)
+    is_large = sum(step.size for step in maps) > WORTH_MORE_WORKERS
     if is_large and has_idle_cores and not (pipeline.kernel.is_vectorised or run.assignment.remote):
         say(f"{run.assignment.name} has one worker. With workers={count_cores()} it would use every core.", error=True)
+    if not (run.line_to_luigid or run.assignment.remote) and pipeline.is_small_update(maps):
+        _go_on_here(run, files, pipeline, maps)
+
+
+def _go_on_here(run: Run, files: RunFolder, pipeline: Pipeline, maps: list[Step]) -> None:
+    """As in Hadoop's uber mode, steps that take less time than their processes would are done in turn, in this one."""
+
+    def do(work: Callable[..., None], argument: Any) -> None:
+        Call(partial(work, run, files, argument), run.prepared.parcel, is_light=True).isolated()
+
+    for step in maps:
+        do(_execute, step)
+    if pipeline.is_small_update(rest := _plan(files, pipeline, 2)):
+        for step in rest:
+            do(_execute, step)
+        do(_plan_or_publish, 3)
 
 
 def _execute(run: Run, files: RunFolder, step: Step, job: Any) -> None:

@@ -17,7 +17,7 @@ from luigi_mapreduce.stages.split import power_of_two
 from luigi_mapreduce.store.reads import differs
 from luigi_mapreduce.store.work import Store, Writer
 
-FEW_SPLITS, TASKS_A_CORE = 32, 8
+FEW_SPLITS, TASKS_A_CORE = 32, 4
 
 
 def batches(kernel: Kernel, maps: list[str], cores: int) -> Iterator[range]:
@@ -47,7 +47,7 @@ def combine(kernel: Kernel, store: Store, maps: list[str], writer: Writer) -> No
     reads_agree = not any(differs(found, reads[key]) for entry in entries for key, found in entry.reads.items())
     schemas = dict.fromkeys(data for name in maps for data in store.read(name, [SCHEMAS]))
     has_floats = any("Float" in repr(frames.decode(data).dtypes) for data in schemas)
-    if has_floats or not reads_agree or sum(map(store.size, maps)) > kernel.budget.groups:
+    if has_floats or not reads_agree or sum(map(store.size, maps)) > 2 * kernel.budget.groups:
         return
     if parts := list(kernel.regroup(frame for name in maps for frame in pairs_of(kernel, store, name, range(BUCKETS)))):
         pairs = kernel.shrink(frames.joined(parts))
