@@ -50,14 +50,6 @@ def test_encodings_are_told_apart(text, encoding):
     assert read(Lines(), text.encode(encoding)).rows == text.splitlines()
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_a_short_list_of_names_in_gbk(count):
-    names = [family + given for family in "王李张刘陈黄林马" for given in ("伟", "芳", "建国", "丽娟", "明")]
-    for at in range(len(names) - count):
-        lines = [f"{name} 80" for name in names[at : at + count]]
-        assert read(Lines(), "\n".join([*lines, ""]).encode("gbk")).rows == lines
-
-
 @pytest.mark.parametrize("above", [0, MB // 3])
 def test_a_damaged_line_of_utf8_is_a_bad_record_and_garbles_no_other(above):
     data = b"x\xff\n" + b"ok\n" * above + "café\n".encode() + b"caf\xc3\r\n" + "né\nnée\n".encode()

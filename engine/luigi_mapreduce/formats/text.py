@@ -15,12 +15,6 @@ WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 NAMES = {"gb18030": "GBK/GB18030", "cp932": "Shift JIS", "cp949": "EUC-KR", "big5hkscs": "Big5"}
 # The detector goes by the web's names, which mean more than Python's codecs of the same names hold.
 CODECS = {"shift_jis": "cp932", "euc-kr": "cp949", "big5": "big5hkscs", "windows-874": "cp874"}
-FAMILY_NAMES = (
-    "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林高罗郑梁谢宋唐许邓韩冯曹彭曾肖田董潘袁蔡蒋余于杜叶程魏苏吕丁任卢"
-    "姚沈钟姜崔谭陆范汪廖石金韦贾夏付方邹熊白孟秦邱侯江尹薛闫雷龙黎史陶贺毛段郝顾龚邵万覃武钱戴严莫孔常汤"
-    "赖文向康易乔施洪牛樊葛邢安齐伍庞颜倪庄聂章鲁岳翟殷詹申欧耿关兰焦俞左柳甘祝包宁尚符舒阮柯纪梅童凌毕单"
-    "季裴霍涂成苗谷盛曲翁冉骆蓝路游辛靳管柴蒙鲍华喻祁蒲房滕屈饶解牟艾尤阳时穆农司卓古吉缪简车项连傅萧阎小"
-)
 
 
 class Unreadable(Exception):
@@ -79,8 +73,7 @@ class Text:
             return "utf-8"
         lines = list(islice(self._lines_beyond_ascii(ahead), SAMPLE_LINES))
         is_sparse = len(lines) < SAMPLE_LINES // 10 and sum(map(len, ahead)) > LOOKAHEAD
-        are_names = _are_chinese_names(lines)
-        if is_sparse or (_is_mostly_utf8(lines) and not are_names):
+        if is_sparse or _is_mostly_utf8(lines):
             return "utf-8"
         from chardetng_py import EncodingDetector
 
@@ -88,7 +81,7 @@ class Text:
         words = dict.fromkeys(word for word in re.split(rb"[\s,;]", b"".join(lines)[:MB]) if not word.isascii())
         detector = EncodingDetector()
         detector.feed(b" ".join(words) + b" " * lines[-1][-1:].isspace(), last=False)
-        name = detector.guess(tld=b"cn" if are_names else None, allow_utf8=False)
+        name = detector.guess(tld=None, allow_utf8=False)
         return codecs.lookup(CODECS.get(name.lower(), name)).name
 
     def _lines_beyond_ascii(self, ahead: list[bytes]) -> Iterator[bytes]:
@@ -142,14 +135,6 @@ def _wide_encoding(head: bytes) -> str:
     is_text = re.search(r"[\t\n\r ,]", text) and not re.search(r"[\0-\x08]", text)
     # Anything else is left to be refused for its zero byte.
     return encoding if is_text and 2 * text.count("\n") >= head.count(b"\n", 0, 8 * KB) else "utf-8"
-
-
-def _are_chinese_names(lines: list[bytes]) -> bool:
-    """Whether nearly all lines hold one in GBK. Unless it is told so, the detector takes a short list for Korean."""
-    if any(line.decode(errors="ignore").encode() == line for line in lines):
-        return False  # It may be UTF-8, or a mix.
-    name = re.compile(f"(?<![一-鿿])[{FAMILY_NAMES}][一-鿿]{{1,2}}(?![一-鿿])")
-    return sum(bool(name.search(line.decode("gbk", "replace"))) for line in lines) > 0.7 * len(lines)
 
 
 def _is_mostly_utf8(lines: list[bytes]) -> bool:
