@@ -120,6 +120,43 @@ def test_a_file_that_goes_into_a_library_at_import(head, is_script):
     assert ran()["map"] == 1
 
 
+LIBRARY = """
+WORDS = []
+def read(path): return open(path).read()
+def load(path): WORDS.append(read(path))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_one_file", [True, False])
+def test_a_file_that_a_script_has_a_library_load_before_it_builds(is_one_file):
+    def run(word):
+        write("words", word)
+        head = Path("edited.py").read_text() if is_one_file else "import luigi\nfrom edited import *\n"
+        said = script(head + start)
+        assert result().startswith(f"a\t{word}\t0\n")
+        return said
+
+    write("site-packages/lexicon.py", LIBRARY)
+    define("lexicon.WORDS[0]", "import sys; sys.path.append('site-packages'); import lexicon")
+    start = """
+def main(path):
+    lexicon.load(path)
+    print(lexicon.read('in/a'))
+    luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)
+
+if __name__ == '__main__':
+    main('words')
+"""
+    run("one")
+    assert "is up to date" in run("one")
+    run("two")
+    assert "words, which __main__ loads" in why()
+    write("in/a", "a")
+    run("two")
+    assert ran()["map"] == 1
+
+
 @pytest.mark.parametrize(
     "head", ["with open('n') as file: N = [file.read()]", "N = []\nfor n in open('n'): N.append(n)"]
 )

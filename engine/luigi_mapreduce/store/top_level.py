@@ -1,22 +1,25 @@
-"""What the user's modules do as they are imported. That may set a library's state, which nothing else shows."""
+"""What the user's code does before a build, as it is imported or run. That may set a library's state, unseen."""
 
 import ast
+import dis
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from luigi_mapreduce import audit
 from luigi_mapreduce.hashing import digest, file_digest
-from luigi_mapreduce.store.modules import INSTALLED, STANDARD, UserCode, imports_in, source_digest
+from luigi_mapreduce.store.modules import INSTALLED, OURS, STANDARD, UserCode, imports_in, source_digest
 from luigi_mapreduce.store.stamps import Stamp, stamp
 
 NO_DATA = (*STANDARD, "/dev/", "/proc/", "/sys/")
-# A script goes on to run its jobs, and what it opens from then on is no part of them.
+# A script goes on to run its jobs. From then on only what it has a library load is part of them.
 SCRIPTS = ("__main__", "__mp_main__")
 MOST_FILES_A_LINE = 1000
 
@@ -32,11 +35,13 @@ class TopLevel(NamedTuple):
 _top_levels: "WeakKeyDictionary[Any, tuple[Any, TopLevel]]" = WeakKeyDictionary()
 # By a module's name and a line of its top level: the files that were opened there, as they were then.
 _opened: dict[tuple[str, int], dict[str, Stamp | None]] = {}
+# By a module's name: the files that it has had a library load, from any of its lines.
+_given_to_libraries: dict[str, dict[str, Stamp | None]] = {}
 
 
 def effects(names: Iterable[str], code: UserCode) -> dict[str, str]:
     """For some of the user's modules and those that they import, hashes of what they do and of the files that loads."""
-    found: dict[str, str] = {}
+    found = dict(each for name, files in _given_to_libraries.items() for each in _loaded(name, files))
     waiting, seen = list(names), set()
     while waiting:
         name = waiting.pop()
@@ -47,17 +52,18 @@ def effects(names: Iterable[str], code: UserCode) -> dict[str, str]:
                 _top_levels[module] = module.__spec__, _top_level(module)
             top = _top_levels[module][1]
             found[f"the top level of {name}"] = top.digest
-            found.update(_loaded(module, top.setup_lines))
+            found.update(each for line in top.setup_lines for each in _loaded(name, _opened.get((name, line), {})))
             waiting += [name.rpartition(".")[0], *top.imports]
     return {label: each for label, each in found.items() if each}
 
 
-def _loaded(module: Any, lines: list[int]) -> Iterator[tuple[str, str]]:
+def _loaded(module: str, files: dict[str, Stamp | None]) -> Iterator[tuple[str, str]]:
     """A file that has changed since it was loaded stands for what it held then, which only its stamp can name."""
-    for path, was in (pair for line in lines for pair in _opened.get((module.__name__, line), {}).items()):
+    folder = os.path.dirname(getattr(sys.modules.get(module), "__file__", None) or "") or "."
+    for path, was in files.items():
         if os.path.isfile(path) and was:
-            name = os.fsencode(os.path.relpath(path, os.path.dirname(module.__file__))).decode(errors="replace")
-            yield f"{name}, which {module.__name__} loads,", file_digest(path) if stamp(path) == was else digest(was)
+            name = os.fsencode(os.path.relpath(path, folder)).decode(errors="replace")
+            yield f"{name}, which {module} loads,", file_digest(path) if stamp(path) == was else digest(was)
 
 
 def _top_level(module: Any) -> TopLevel:
@@ -117,14 +123,39 @@ def _importing(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
+def _setting_up_library(innermost: FrameType) -> str | None:
+    """The module whose call to an installed library has led here, if it makes that call only for its effect."""
+    is_in_library, caller = False, None
+    for frame, _ in walk_stack(innermost):
+        file = frame.f_code.co_filename
+        if file.startswith(OURS) or frame.f_globals.get("__package__") == "luigi":
+            return None
+        if any(part in file for part in INSTALLED):
+            is_in_library |= caller is None
+        elif not file.startswith(STANDARD):
+            caller = caller or frame
+    if caller and is_in_library and _drops_result(caller.f_code, caller.f_lasti):
+        return caller.f_globals.get("__name__")
+    return None
+
+
+@lru_cache
+def _drops_result(code: CodeType, call: int) -> bool:
+    return next((each.opname for each in dis.get_instructions(code) if each.offset > call), "") == "POP_TOP"
+
+
 def _note_opened(name: Any, _mode: object, flags: int) -> None:
     if not flags & os.O_ACCMODE and (frame := _importing(sys._getframe())):
         with suppress(OSError, TypeError, ValueError):  # A descriptor, or a bad name that `open` will tell of.
             path = os.path.abspath(os.fsdecode(name))
-            files = _opened.setdefault((frame.f_globals.get("__name__", ""), frame.f_lineno), {})
-            is_data = not (path.startswith(NO_DATA) or any(part in path for part in INSTALLED))
-            if is_data and len(files) < MOST_FILES_A_LINE:
-                files[path] = stamp(path)
+            if path.startswith(NO_DATA) or any(part in path for part in INSTALLED):
+                return
+            records = [_opened.setdefault((frame.f_globals.get("__name__", ""), frame.f_lineno), {})]
+            if caller := _setting_up_library(sys._getframe(2)):
+                records.append(_given_to_libraries.setdefault(caller, {}))
+            for files in records:
+                if len(files) < MOST_FILES_A_LINE:
+                    files[path] = stamp(path)
 
 
 audit.listeners["open"].append(_note_opened)
