@@ -3,26 +3,18 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
 import luigi
 
-from luigi_mapreduce.budget import MB
-from luigi_mapreduce.dag import command, luigid, processes, settings
+from luigi_mapreduce.dag import command, luigid, processes, rounds
 from luigi_mapreduce.dag.folder import Outcome, RunFolder
 from luigi_mapreduce.dag.isolation import Call
-from luigi_mapreduce.dag.publish import publish, warning
-from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.dag.supervisor import supervise
 from luigi_mapreduce.errors import InputChanged, explain
-from luigi_mapreduce.stages.pipeline import Pipeline, Step, count_cores
-from luigi_mapreduce.views.progress import Board
-from luigi_mapreduce.views.summary import summary
-from luigi_mapreduce.views.terminal import say
-
-WORTH_MORE_WORKERS = 8 * MB
+from luigi_mapreduce.stages.pipeline import Step, count_cores
 
 
 class Stage(luigi.Task):
@@ -64,7 +56,7 @@ class Stage(luigi.Task):
 
     def run(self) -> Any:
         """Do the stage's step."""
-        self.attempt(_execute, Step(self.stage, self.number, self.target, 0))
+        self.attempt(rounds.execute, Step(self.stage, self.number, self.target, 0))
 
     def attempt(self, work: Callable[..., None], *arguments: Any) -> None:
         """Call `work(run, files, *arguments, job)` in isolation, and again after a passing error."""
@@ -93,7 +85,7 @@ class Split(Stage):
 
     def run(self) -> None:
         """Split, and plan the maps."""
-        self.attempt(_split, not processes.is_luigis_child() and (self.threads or count_cores()) > 1)
+        self.attempt(rounds.split, not processes.is_luigis_child() and (self.threads or count_cores()) > 1)
 
 
 class Map(Stage):
@@ -151,7 +143,7 @@ class Merge(Stage):
         """Luigi starts this again after each yield, so a round is planned once and then read back."""
         for number in count(1):
             if not self.files.round(number):
-                self.attempt(_plan_or_publish, number)
+                self.attempt(rounds.plan_or_publish, number)
             if self.files.is_over():
                 break
             steps = self.files.round(number)
@@ -194,59 +186,3 @@ def _end_the_run(stage: Stage, cause: object) -> None:
 def _reporting(line: bytes, work: Callable[[Any], None], job: Any) -> None:
     vars(job).update(luigid.reporters(line))
     work(job)
-
-
-def _plan(files: RunFolder, pipeline: Pipeline, number: int) -> list[Step]:
-    """A round's steps. A target that cannot be reused is removed, so one that exists is right."""
-    steps = next(islice(pipeline.rounds(), number, None), [])
-    pending = [step for step in steps if not pipeline.is_done(step)]
-    pipeline.store.remove(step.target for step in pending)
-    Board(files.path).begin(steps, pending)
-    files.write_round(number, steps)
-    return pending
-
-
-def _split(run: Run, files: RunFolder, has_idle_cores: bool, job: Any) -> None:
-    run.assignment.output.check_clear(run.assignment.export)
-    pipeline = run.pipeline(job)
-    pipeline.store.remove(pipeline.store.names("draft"))
-    for step in _plan(files, pipeline, 0):
-        with Board(files.path).task(step) as advance:
-            pipeline.execute(step, advance)
-    maps = _plan(files, pipeline, 1)
-    is_large = sum(step.size for step in maps) > WORTH_MORE_WORKERS
-    if is_large and has_idle_cores and not (pipeline.kernel.is_vectorised or run.assignment.remote):
-        say(f"{run.assignment.name} has one worker. With workers={count_cores()} it would use every core.", error=True)
-    if not (run.line_to_luigid or run.assignment.remote) and pipeline.is_small_update(maps):
-        _go_on_here(run, files, pipeline, maps)
-
-
-def _go_on_here(run: Run, files: RunFolder, pipeline: Pipeline, maps: list[Step]) -> None:
-    """As in Hadoop's uber mode, steps that take less time than their processes would are done in turn, in this one."""
-
-    def do(work: Callable[..., None], argument: Any) -> None:
-        Call(partial(work, run, files, argument), run.prepared.parcel, is_light=True).isolated()
-
-    for step in maps:
-        do(_execute, step)
-    if pipeline.is_small_update(rest := _plan(files, pipeline, 2)):
-        for step in rest:
-            do(_execute, step)
-        do(_plan_or_publish, 3)
-
-
-def _execute(run: Run, files: RunFolder, step: Step, job: Any) -> None:
-    with Board(files.path).task(step) as advance:
-        (pipeline := run.pipeline(job, advance)).execute(step, advance)
-        if command.is_assisting() and run.surroundings and step.stage != "hadoop":
-            settings.check_surroundings(run.surroundings, pipeline.store, step.target)
-
-
-def _plan_or_publish(run: Run, files: RunFolder, number: int, job: Any) -> None:
-    _plan(files, pipeline := run.pipeline(job), number)
-    if not files.round(number):
-        files.forget_job()
-        (board := Board(files.path)).begin(steps := [Step("merge", 0, "", pipeline.input_size)], steps)
-        with board.task(*steps) as advance:
-            record = publish(run, job, pipeline, advance)
-        files.end(Outcome(warning(run), tuple(summary(record, run.assignment.output))))
