@@ -1,11 +1,11 @@
-"""A frame job over many daily files: its maps share tasks, and a small update takes one process."""
+"""A frame job over many daily files, whose maps share tasks."""
 
 import os
 from pathlib import Path
 
 import polars as pl
 import pytest
-from harness import build, counters, ran, result, run, write
+from harness import build, counters, ran, result, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -95,70 +95,6 @@ def test_a_sum_of_floats_does_not_depend_on_the_batches(monkeypatch):
         totals.add(total(force=True))
         tasks.add(ran()["map"])
     assert len(totals) == 1 < len(tasks)
-
-
-NIGHTLY = """
-import os
-import polars as pl
-from luigi_mapreduce import FrameTask, Table
-
-CACHE = {}
-
-def factor():
-    if not CACHE:
-        CACHE["factor"] = int(open("factor").read())
-    return CACHE["factor"]
-
-class Nightly(FrameTask):
-    input_format = Table()
-    key = ("shop",)
-    check_combiner = False
-
-    def mapper(self, rows):
-        print(os.getpid(), file=open("processes", "a"))
-        if rows.collect().height == 2 and not os.path.exists("died"):
-            open("died", "w").close()
-            os.kill(os.getpid(), 9)
-        CACHE["factor"] = 0
-        return rows
-
-    def combiner(self, pairs):
-        return pairs.group_by("shop").agg(pl.sum("amount"))
-
-    def reducer(self, pairs):
-        print(os.getpid(), file=open("processes", "a"))
-        return pairs.group_by("shop").agg(pl.sum("amount") * factor())
-"""
-
-
-def nightly():
-    write("processes", "")
-    said = run("Nightly", "--input", "in", "--output", "out", "--split-size", "1", "--workers", "2", module="nightly")
-    return said, len(set(Path("processes").read_text().split()))
-
-
-def test_one_new_day_takes_one_process_and_its_steps_share_no_state():
-    write("nightly.py", NIGHTLY)
-    write("factor", "2")
-    add_day(0, 1)
-    add_day(1, 10)
-    assert nightly()[1] == 3 and result() == "north\t22\n"
-    add_day(2, 100)
-    assert nightly()[1] == 1 and result() == "north\t222\n"
-    assert ran() == {"split": 1, "map": 1, "shuffle": 1, "reduce": 1, "merge": 1}
-    write("factor", "3")
-    assert nightly()[1] == 1 and result() == "north\t333\n"
-
-
-def test_a_small_update_is_tried_again_when_its_process_dies():
-    write("nightly.py", NIGHTLY)
-    write("factor", "1")
-    add_day(0, 1)
-    add_day(1, 10)
-    nightly()
-    add_day(2, 50, 50)
-    said, processes = nightly()
-    assert "is tried again: A worker died" in said and processes == 2 and result() == "north\t111\n"
 
 
 @given(st.lists(st.lists(st.tuples(st.text(), st.none() | st.lists(st.integers(0, 9)))), max_size=5), st.data())

@@ -1,14 +1,11 @@
 """What a stage task does once it has the job to itself: plan a round of steps, do one, or publish."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from typing import Any
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.dag import command, settings
 from luigi_mapreduce.dag.folder import Outcome, RunFolder
-from luigi_mapreduce.dag.isolation import Call
 from luigi_mapreduce.dag.publish import publish, warning
 from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.stages.pipeline import Pipeline, Step, count_cores
@@ -20,20 +17,16 @@ WORTH_MORE_WORKERS = 8 * MB
 
 
 def split(run: Run, files: RunFolder, has_idle_cores: bool, job: Any) -> None:
-    """Split the input and plan the maps. A small update is finished here too, unless luigid is to show its tasks."""
+    """Split the input, and plan the maps."""
     run.assignment.output.check_clear(run.assignment.export)
     pipeline = run.pipeline(job)
     pipeline.store.remove(pipeline.store.names("draft"))
     for step in _plan(files, pipeline, 0):
         with Board(files.path).task(step) as advance:
             pipeline.execute(step, advance)
-    maps = _plan(files, pipeline, 1)
-    if run.assignment.remote:
-        return
-    if has_idle_cores and not pipeline.kernel.is_vectorised and sum(step.size for step in maps) > WORTH_MORE_WORKERS:
+    is_large = sum(step.size for step in _plan(files, pipeline, 1)) > WORTH_MORE_WORKERS
+    if is_large and has_idle_cores and not (pipeline.kernel.is_vectorised or run.assignment.remote):
         say(f"{run.assignment.name} has one worker. With workers={count_cores()} it would use every core.", error=True)
-    if not run.line_to_luigid and pipeline.is_small_update(maps):
-        _go_on_here(run, files, pipeline, maps)
 
 
 def execute(run: Run, files: RunFolder, step: Step, job: Any) -> None:
@@ -63,17 +56,3 @@ def _plan(files: RunFolder, pipeline: Pipeline, number: int) -> list[Step]:
     Board(files.path).begin(steps, pending)
     files.write_round(number, steps)
     return pending
-
-
-def _go_on_here(run: Run, files: RunFolder, pipeline: Pipeline, maps: list[Step]) -> None:
-    """As in Hadoop's uber mode, steps that take less time than their processes would are done in turn, in this one."""
-
-    def with_fresh_job(work: Callable[..., None], argument: Any) -> None:
-        Call(partial(work, run, files, argument), run.prepared.parcel, is_light=True).isolated()
-
-    for step in maps:
-        with_fresh_job(execute, step)
-    if pipeline.is_small_update(rest := _plan(files, pipeline, 2)):
-        for step in rest:
-            with_fresh_job(execute, step)
-        with_fresh_job(plan_or_publish, 3)

@@ -85,14 +85,6 @@ class Pipeline:
             return False
         return self.store.holds(step.target) and all(map(self.store.holds, self._outputs(step)))
 
-    def is_small_update(self, pending: list[Step]) -> bool:
-        """Whether a round is quickest in one process: a frame job's one new map, or the few pairs of its combiner."""
-        if not (self.kernel.is_vectorised and self.kernel.has_combiner):
-            return False
-        if any(step.stage == "map" for step in pending):
-            return len(pending) == 1 < len(self.map_steps)
-        return sum(step.size for step in pending if step.stage == "shuffle") <= self.kernel.budget.groups
-
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
         within, found, started = self._within(step), dict[str, str](), time.time()
