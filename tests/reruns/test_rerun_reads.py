@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import linecache
 import os
 import socket
 import sys
@@ -120,6 +121,64 @@ def test_a_file_that_goes_into_a_library_at_import(head, is_script):
     assert ran()["map"] == 1
 
 
+CACHES = {
+    "a helper's": """
+class Helper:
+    @staticmethod
+    @functools.cache
+    def get(): return open("n").read()
+get = Helper.get
+""",
+    "a method's": """
+class Helper:
+    @functools.cache
+    def get(self): return open("n").read()
+get = Helper().get
+""",
+    "a closure": """
+def once(kept=None):
+    def get():
+        nonlocal kept
+        kept = kept or open("n").read()
+        return kept
+    return get
+get = once()
+""",
+    "a library's": "import linecache\ndef get(): return linecache.getline('n', 1).strip()",
+}
+CACHED_FRAMES = """
+from tasks import FrameTask
+
+class Frames(FrameTask):
+    key = ("line",)
+    def mapper(self, rows): return rows.filter(pl.lit(bool(get())))
+    def reducer(self, pairs): return pairs.with_columns(n=pl.lit(get()))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_cache_that_the_mapper_has_filled_hides_no_read_of_the_reducer(cache):
+    define(head=CACHES[cache] + CACHED_FRAMES)
+    for number in "12":
+        write("n", number)
+        finished(command("Frames", "--input", "in", "--output", "out", module="edited"))
+        assert result() == f"a\t{number}\nb\t{number}\n"
+
+
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_cache_that_an_earlier_job_has_filled_hides_no_read(cache):
+    define("get()", CACHES[cache])
+    write("n", "1")
+    linecache.clearcache()
+    later = (first := job()).clone(output_path="later")
+    assert build(first) and build(later) and later.complete()
+    write("n", "2")
+    assert not later.complete()
+    if cache != "a library's":  # That keeps the old text for as long as Python runs.
+        assert build(later) and result("later") == "a\t2\t0\nb\t2\t0\n"
+
+
 LIBRARY = """
 WORDS = []
 def read(path): return open(path).read()
@@ -143,6 +202,7 @@ def test_a_file_that_a_script_has_a_library_load_before_it_builds(is_one_file):
 def main(path):
     lexicon.load(path)
     print(lexicon.read('in/a'))
+    import fsspec; fsspec.filesystem('memory').put_file('in/a', '/backup')
     luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)
 
 if __name__ == '__main__':

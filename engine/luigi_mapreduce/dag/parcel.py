@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import luigi
 
@@ -21,7 +22,7 @@ from luigi_mapreduce.dag import settings
 from luigi_mapreduce.dag.reach import REPORTERS, SELF, Reach
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.store.modules import UserCode, is_library_class
-from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of
+from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of, still_true
 from luigi_mapreduce.store.recorder import Recorder
 from luigi_mapreduce.store.state import Slot
 from luigi_mapreduce.store.top_level import effects
@@ -30,6 +31,8 @@ LARGE = 64 * KB
 CACHED_FUNCTION = type(functools.cache(len))
 # Another process gets locks of its own.
 _UNLOCKED = {type(make()): (make, ()) for make in (threading.Lock, threading.RLock)}
+# What each job class has read in this process. A cache that it filled would hide that from its next task.
+_read_by_class: "WeakKeyDictionary[type, Reads]" = WeakKeyDictionary()
 
 
 class OtherCode(RunError):
@@ -64,6 +67,7 @@ class Parcel:
     """Those that `init_local` has set or removed."""
     _loaded: dict[Slot, Any] = field(default_factory=dict)
     _reach: Reach | None = None
+    _read: Reads | None = None
 
     @classmethod
     def of(cls, reach: Reach, needed: set[Slot], class_digest: str, changed: dict[Slot, Any] | None = None) -> "Parcel":
@@ -82,6 +86,7 @@ class Parcel:
         origin = vars(job).get("_parcel")  # A job that came from another interpreter knows what that one saw.
         functions = [each for state in states for each in state.functions]
         defined: list[Any] = [*functions, *(each for state in states for each in state.classes)]
+        packages = sorted({name.partition(".")[0] for state in states for name in state.packages})
         return cls(
             reach.kind.__module__.replace("__mp_main__", "__main__"),
             reach.kind.__qualname__,
@@ -90,8 +95,8 @@ class Parcel:
             values,
             reach.modules(),
             sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
-            origin.effects if origin else effects(reach.modules(), reach.code),
-            sorted({name.partition(".")[0] for state in states for name in state.packages}),
+            origin.effects if origin else effects(reach.modules(), packages, reach.code),
+            packages,
             reach.calls_hash(),
             any(reach.states[slot].digest is None for slot in needed & reach.states.keys() if slot[0] != SELF),
             origin.typed_settings if origin else settings.typed(),
@@ -201,8 +206,10 @@ class Parcel:
 
     @contextmanager
     def recording(self, job: Any) -> Iterator[Reads]:
-        """Around a task: gives what the job's code reads in it."""
+        """Around a task: gives what the job's code reads in it, or has read in this process and may have kept."""
         kind = type(job)
+        if self._read is None:
+            self._read = _read_by_class[kind] = still_true(_read_by_class.get(kind, {}))
         # A cache that was filled at import would hide the reads that filled it.
         for value in self._globals(*kind.__mro__):
             function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
@@ -210,15 +217,19 @@ class Parcel:
                 function.cache_clear()
         recorder = Recorder(UserCode(each for each in kind.__mro__ if not is_library_class(each)), self.modules)
         earlier = {name: os.environ.get(name) for name in self.variables}
-        with recorder.recording(settings.lookups()) as reads:
-            set_variables(self.variables)
-            try:
-                yield reads
-            finally:
-                set_variables(earlier)
-        if getattr(job, "version", None) is not None:
-            for key in [key for key in reads if kind_of(key) == UNSEEN]:
-                del reads[key]
+        try:
+            with recorder.recording(settings.lookups()) as reads:
+                set_variables(self.variables)
+                try:
+                    yield reads
+                finally:
+                    set_variables(earlier)
+        finally:
+            is_pinned = getattr(job, "version", None) is not None
+            for key in [key for key in recorder.reads if is_pinned and kind_of(key) == UNSEEN]:
+                del recorder.reads[key]
+            recorder.reads |= self._read
+            self._read |= recorder.reads
 
     def flush(self) -> None:
         """Write out what the user's open files hold, which a fork would repeat or lose."""
@@ -228,11 +239,14 @@ class Parcel:
                     value.flush()
 
     def _globals(self, *classes: type) -> list[Any]:
-        owners = (*classes, *filter(None, map(sys.modules.get, self.modules)))
-        return [value for owner in owners for value in vars(owner).values()]
+        """What some classes hold, and the user's modules and their classes."""
+        modules = filter(None, map(sys.modules.get, self.modules))
+        values = [value for module in modules for value in vars(module).values()]
+        owners = {*classes, *(each for each in values if isinstance(each, type) and each.__module__ in self.modules)}
+        return [*values, *(value for owner in owners for value in vars(owner).values())]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loaded": {}, "_reach": None}
+        return vars(self) | {"_loaded": {}, "_reach": None, "_read": None}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from luigi.worker import TaskProcess
 
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.store.modules import UserCode, is_library_class, source_digest
-from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, instructions, members, state_of
+from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, filled_cells, instructions, members, state_of
 
 SELF, EVERYTHING = "self", "*"
 REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
@@ -141,9 +141,12 @@ class Reach:
         containers = {id(each): each for state in self.states.values() for each in (*state.containers, *users)}
         before = [(each, each.copy()) for each in containers.values()]
         classes, imported = [(each, members(each)) for each in self.all_classes().values()], set(sys.modules)
+        cells = filled_cells(each for state in self.states.values() for each in state.functions)
         try:
             yield
         finally:
+            for cell, value in cells:
+                cell.cell_contents = value
             for container, content in before:
                 _restore(container, content)
             for kind, content in classes:

@@ -65,7 +65,7 @@ class Pipeline:
     fingerprints: Fingerprints
     store: Store
     recording: Callable[[], AbstractContextManager[dict[str, str]]] = lambda: nullcontext({})
-    """Wraps each task, and gives what the job's code read in it."""
+    """Wraps each task, and gives what the job's code read in it, or before it in this process."""
 
     def rounds(self) -> Iterator[list[Step]]:
         """The steps in order. Ask for the next round only when the one before is done."""
@@ -87,20 +87,18 @@ class Pipeline:
 
     def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
-        within, found, started = self._within(step), dict[str, str](), time.time()
+        within, started = self._within(step), time.time()
         for number, each in enumerate(within):
             if not self.is_done(each):
-                self._commit(each, partial(_advance_within, advance, number, len(within)), found, time.time())
-        self._commit(step, advance, found, started)
+                self._commit(each, partial(_advance_within, advance, number, len(within)), time.time())
+        self._commit(step, advance, started)
 
-    def _commit(self, step: Step, advance: Advance, found: dict[str, str], started: float) -> None:
-        """`found` gathers what the task has read. The job may keep that in memory, so it counts from then on."""
+    def _commit(self, step: Step, advance: Advance, started: float) -> None:
         with self.store.writing(step.target) as writer:
             writer.entry.started = started
             with self.recording() as reads:
                 self.write(step, writer, advance)
-            found |= reads | found
-            writer.entry.reads = found | writer.entry.reads
+            writer.entry.reads = reads | writer.entry.reads
 
     def write(self, step: Step, writer: Writer, advance: Advance) -> None:
         """Call the step's stage."""

@@ -79,6 +79,11 @@ def is_unchanged(reads: Reads) -> bool:
     return next(changed(reads), None) is None
 
 
+def still_true(reads: Reads) -> Reads:
+    """Those that can be checked, and would find the same now."""
+    return {key: was for key, was in reads.items() if kind_of(key) in KINDS and not differs(was, current(key, was))}
+
+
 def has_unseen(reads: Reads) -> bool:
     """Whether something was read that cannot be checked."""
     return UNSEEN in map(kind_of, reads)

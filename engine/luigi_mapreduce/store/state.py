@@ -13,11 +13,11 @@ import pickle
 import re
 import struct
 import sys
-from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial, partialmethod, singledispatchmethod
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import polars as pl
@@ -68,6 +68,15 @@ def members(kind: type) -> dict[str, Any]:
         for name, value in sorted(vars(kind).items())
         if name not in BOOKKEEPING and (isinstance(value, written) or not name.startswith("__"))
     }
+
+
+def filled_cells(functions: Iterable[FunctionType]) -> list[tuple[CellType, Any]]:
+    """The variables that some functions close over, each with its value."""
+    found = []
+    for cell in (cell for function in functions for cell in function.__closure__ or ()):
+        with suppress(ValueError):  # Not yet assigned.
+            found.append((cell, cell.cell_contents))
+    return found
 
 
 @cache
@@ -166,7 +175,7 @@ class _Hasher(pickle.Pickler):
         return _Hasher(self._state, self._code, self._stand_in).digest(value)
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
-        cells = tuple(_cells(function))
+        cells = tuple(value for _, value in filled_cells([function]))
         if not self._code.has_file(function.__globals__.get("__file__") or function.__code__.co_filename):
             self._state.packages.add(function.__module__ or "")
             # A library's decorator holds the user's function.
@@ -250,12 +259,6 @@ def _fields(kind: type) -> Iterator[Any]:
     with suppress(TypeError, ValueError):
         for each in inspect.signature(kind).parameters.values() if vars(kind).get("__annotations__") else ():
             yield each.name, each.default, re.sub(r"0x\w+", "", str(each.annotation))
-
-
-def _cells(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # Not yet assigned.
-            yield cell.cell_contents
 
 
 def _is_write_only(value: Any) -> bool:

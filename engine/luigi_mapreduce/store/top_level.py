@@ -4,7 +4,7 @@ import ast
 import dis
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -35,13 +35,15 @@ class TopLevel(NamedTuple):
 _top_levels: "WeakKeyDictionary[Any, tuple[Any, TopLevel]]" = WeakKeyDictionary()
 # By a module's name and a line of its top level: the files that were opened there, as they were then.
 _opened: dict[tuple[str, int], dict[str, Stamp | None]] = {}
-# By a module's name: the files that it has had a library load, from any of its lines.
-_given_to_libraries: dict[str, dict[str, Stamp | None]] = {}
+# By a module's name and a library's: the files that the one has had the other load, from any of its lines.
+_given_to_libraries: dict[tuple[str, str], dict[str, Stamp | None]] = {}
 
 
-def effects(names: Iterable[str], code: UserCode) -> dict[str, str]:
-    """For some of the user's modules and those that they import, hashes of what they do and of the files that loads."""
-    found = dict(each for name, files in _given_to_libraries.items() for each in _loaded(name, files))
+def effects(names: Iterable[str], libraries: Container[str], code: UserCode) -> dict[str, str]:
+    """Hashes of what some modules and their imports do, and of the files that they or some libraries have loaded."""
+    found: dict[str, str] = {}
+    for (caller, library), files in _given_to_libraries.items():
+        found.update(_loaded(caller, files) if library in libraries else ())
     waiting, seen = list(names), set()
     while waiting:
         name = waiting.pop()
@@ -123,19 +125,19 @@ def _importing(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
-def _setting_up_library(innermost: FrameType) -> str | None:
-    """The module whose call to an installed library has led here, if it makes that call only for its effect."""
-    is_in_library, caller = False, None
+def _setting_up_library(innermost: FrameType) -> tuple[str, str] | None:
+    """The module and the installed library between which a call has led here, if it is made only for its effect."""
+    library, caller = "", None
     for frame, _ in walk_stack(innermost):
         file = frame.f_code.co_filename
         if file.startswith(OURS) or frame.f_globals.get("__package__") == "luigi":
             return None
         if any(part in file for part in INSTALLED):
-            is_in_library |= caller is None
+            library = library if caller else frame.f_globals.get("__name__", "").partition(".")[0]
         elif not file.startswith(STANDARD):
             caller = caller or frame
-    if caller and is_in_library and _drops_result(caller.f_code, caller.f_lasti):
-        return caller.f_globals.get("__name__")
+    if caller and library and _drops_result(caller.f_code, caller.f_lasti):
+        return caller.f_globals.get("__name__", ""), library
     return None
 
 
@@ -151,8 +153,8 @@ def _note_opened(name: Any, _mode: object, flags: int) -> None:
             if path.startswith(NO_DATA) or any(part in path for part in INSTALLED):
                 return
             records = [_opened.setdefault((frame.f_globals.get("__name__", ""), frame.f_lineno), {})]
-            if caller := _setting_up_library(sys._getframe(2)):
-                records.append(_given_to_libraries.setdefault(caller, {}))
+            if call := _setting_up_library(sys._getframe(2)):
+                records.append(_given_to_libraries.setdefault(call, {}))
             for files in records:
                 if len(files) < MOST_FILES_A_LINE:
                     files[path] = stamp(path)
