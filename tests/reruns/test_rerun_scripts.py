@@ -109,3 +109,30 @@ def test_the_users_own_exit_code_stays():
     write("luigi.cfg", "[retcode]\ntask_failed = 30\n")
     code = f"import subprocess; print('exit', subprocess.call({command('WordCount', '--input', 'nowhere')}))"
     assert "exit 30" in finished([sys.executable, "-c", code])
+
+
+def test_a_task_may_start_a_build_of_its_own_on_the_workers_that_we_default_to():
+    write("in", "a b a\n")
+    write(
+        "outer.py",
+        """
+import luigi
+from tasks import MapReduceTask, WordCount
+
+class Inner(luigi.Task):
+    def output(self):
+        return luigi.LocalTarget("inner/result.tsv")
+
+    def run(self):
+        assert luigi.build([WordCount(input_path="in", output_path="inner")], local_scheduler=True, workers=2)
+
+class Outer(MapReduceTask):
+    def requires(self):
+        return Inner()
+
+    def mapper(self, line):
+        yield tuple(line.upper().split())
+""",
+    )
+    finished(command("Outer", "--output", "out", "--workers", "2", module="outer"))
+    assert result().split() == ["A", "2", "B", "1"]

@@ -13,7 +13,6 @@ import sys
 import time
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from threading import Thread, current_thread, main_thread
 from types import FrameType
 from typing import Any, NoReturn
@@ -22,7 +21,7 @@ import luigi.worker
 
 from luigi_mapreduce.views.terminal import say
 
-THREADS = Path("/proc/self/task")
+THREADS = "/proc/self/task"
 
 
 class Stopped(SystemExit, KeyboardInterrupt):
@@ -44,11 +43,11 @@ class Polars:
     @classmethod
     def has_run(cls) -> bool:
         """Where threads cannot be listed, it may have."""
-        if not THREADS.is_dir():
+        if not os.path.isdir(THREADS):
             return True
-        for thread in THREADS.iterdir():
-            with suppress(OSError):
-                if (thread / "comm").read_text().startswith(("polars-0", "async-executor", "tokio")):
+        for thread in os.listdir(THREADS):
+            with suppress(OSError), open(f"{THREADS}/{thread}/comm", "rb", buffering=0) as name:
+                if name.read().startswith((b"polars-0", b"async-executor", b"tokio")):
                     return True
         return False
 

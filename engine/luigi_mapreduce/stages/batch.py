@@ -17,23 +17,22 @@ from luigi_mapreduce.stages.split import power_of_two
 from luigi_mapreduce.store.reads import differs
 from luigi_mapreduce.store.work import Store, Writer
 
-FEW_SPLITS, TASKS_A_CORE = 32, 4
+FEW_SPLITS, TASKS_A_CORE, SMALL_BATCH = 32, 4, 4
 
 
 def batches(kernel: Kernel, maps: list[str], cores: int) -> Iterator[range]:
     """The splits of each task. A batch ends at a split whose name draws the lot, so a new one disturbs only its own.
 
-    Those that are left over form ever smaller batches, so the cores end together and the next day has few to join.
+    Those left over form small batches, and the last stay alone: the cores end together, and most new days join none.
     """
     is_worth_it = kernel.is_vectorised and kernel.has_combiner and len(maps) > FEW_SPLITS
     usual = power_of_two(len(maps) / (TASKS_A_CORE * cores)) if is_worth_it else 1
     first = 0
-    while usual:
+    for size in (usual, min(usual, SMALL_BATCH), 1):
         for end, name in enumerate(maps[first:], first + 1):
-            if xxhash.xxh3_64_intdigest(name.encode()) % usual == 0 or end - first == 2 * usual:
+            if xxhash.xxh3_64_intdigest(name.encode()) % size == 0 or end - first == 2 * size:
                 yield range(first, end)
                 first = end
-        usual //= 2
 
 
 def combine(kernel: Kernel, store: Store, maps: list[str], writer: Writer) -> None:

@@ -61,10 +61,11 @@ def effects(names: Iterable[str], libraries: Container[str], code: UserCode) -> 
 
 def _loaded(module: str, files: dict[str, Stamp | None]) -> Iterator[tuple[str, str]]:
     """A file that has changed since it was loaded stands for what it held then, which only its stamp can name."""
-    folder = os.path.dirname(getattr(sys.modules.get(module), "__file__", None) or "") or "."
+    source = getattr(sys.modules.get(module), "__file__", None)
     for path, was in files.items():
         if os.path.isfile(path) and was:
-            name = os.fsencode(os.path.relpath(path, folder)).decode(errors="replace")
+            name = os.path.relpath(path, os.path.dirname(source) or ".") if source else path
+            name = os.fsencode(name).decode(errors="replace")
             yield f"{name}, which {module} loads,", file_digest(path) if stamp(path) == was else digest(was)
 
 
