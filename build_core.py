@@ -18,7 +18,9 @@ SOURCES = Path(__file__).parent / "engine" / PACKAGE
 def build(folder: Path) -> Path | None:
     """Put the compiled core in a folder. With no C++ compiler, say so and return None."""
     # The core checks this when it is imported, so that a build of other sources never runs.
-    checksum = zlib.crc32(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.p[xy][xi]"))))
+    checksum = zlib.crc32(
+        b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.p[xy][xi]")))
+    )
     extension = Extension(
         f"{PACKAGE.replace('/', '.')}.compiled",
         [str(SOURCES / "compiled.pyx")],
@@ -33,7 +35,10 @@ def build(folder: Path) -> Path | None:
         try:
             command.run()
         except (BaseError, CCompilerError) as error:
-            print(f"The core was not compiled ({error}). Jobs will run in plain Python, more slowly.", file=sys.stderr)
+            print(
+                f"The core was not compiled ({error}). Jobs will run in plain Python, more slowly.",
+                file=sys.stderr,
+            )
             return None
         built = Path(command.get_outputs()[0])
         # Renamed into place, since a running job may have the old file mapped.

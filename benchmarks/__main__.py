@@ -36,7 +36,10 @@ def main() -> int:
         printer = report.Printer(figures)
         printer.text(report.setting(options.scale, options.pairs))
         bench = Bench(folder, Path(scratch), options.scale, options.pairs, options.peers)
-        passed = [run(name, bench, options.only, printer) for name in options.suites or ["speed", "parquet"]]
+        passed = [
+            run(name, bench, options.only, printer)
+            for name in options.suites or ["speed", "parquet"]
+        ]
     return 0 if all(passed) else 1
 
 
@@ -59,12 +62,22 @@ def run(name: str, bench: Bench, only: str, printer: report.Printer) -> bool:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: speed and parquet)")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"any of {', '.join(SUITES)} (default: speed and parquet)",
+    )
     add("--only", default="", metavar="SUBSTRING", help="only the rows whose title holds this")
     add("--peers", default=",".join(PEERS), help="those of the peers suite (default: %(default)s)")
     add("--pairs", type=int, default=3, help="pairs of runs behind each ratio (default: 3)")
     add("--scale", type=float, default=1.0, help="multiplies each size, as in 0.01")
-    add("--folder", type=Path, default=Path(".bench"), help="where inputs are kept (default: .bench)")
+    add(
+        "--folder",
+        type=Path,
+        default=Path(".bench"),
+        help="where inputs are kept (default: .bench)",
+    )
     options = parser.parse_args()
     options.peers = options.peers.lower().split(",")
     for given, known in ((options.suites, SUITES), (options.peers, PEERS)):

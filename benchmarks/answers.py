@@ -43,7 +43,11 @@ def ties(source: Path, result: Path) -> None:
     length = pl.col("names").str.len_bytes()
     groups = rows.group_by("course", "score").agg(count=pl.len(), names=(length + 1).sum() - 1)
     found = _scan(result, "\t", course=pl.String, score=pl.Int64, count=pl.Int64, names=pl.String)
-    _equal(groups.filter(pl.col("count") > 1).sort("course", "score"), found.with_columns(length), result)
+    _equal(
+        groups.filter(pl.col("count") > 1).sort("course", "score"),
+        found.with_columns(length),
+        result,
+    )
 
 
 def requests(source: Path, result: Path) -> None:
@@ -51,11 +55,15 @@ def requests(source: Path, result: Path) -> None:
     rows = _scan(source, " ", address=pl.String, identity=pl.String, user=pl.String)
     user = pl.when(pl.col("user") == "-").then("address").otherwise("user")
     found = _scan(result, "\t", user=pl.String, sessions=pl.Int64, requests=pl.Int64)
-    _equal(rows.group_by(user=user).agg(requests=pl.len()).sort("user"), found.drop("sessions"), result)
+    _equal(
+        rows.group_by(user=user).agg(requests=pl.len()).sort("user"), found.drop("sessions"), result
+    )
 
 
 def visits(source: Path, result: Path) -> None:
-    rows = _scan(source, " ", user=pl.String, second=pl.Int64, page=pl.String).sort("user", "second", "page")
+    rows = _scan(source, " ", user=pl.String, second=pl.Int64, page=pl.String).sort(
+        "user", "second", "page"
+    )
     sessions = (pl.col("second").diff() > 1800).sum().cast(pl.Int64) + 1
     expected = rows.group_by("user").agg(sessions.alias("sessions"), pl.first("page")).sort("user")
     _equal(expected, _scan(result, "\t", user=pl.String, sessions=pl.Int64, page=pl.String), result)
@@ -63,8 +71,15 @@ def visits(source: Path, result: Path) -> None:
 
 def line_lengths(source: Path, result: Path) -> None:
     line = pl.col("line")
-    pairs = _scan(source, "\t", line=pl.String).select(word=line.str.split(" "), length=line.str.len_chars())
-    expected = pairs.explode("word").group_by("word").agg(pl.col("length").cast(pl.Int64).sum()).sort("word")
+    pairs = _scan(source, "\t", line=pl.String).select(
+        word=line.str.split(" "), length=line.str.len_chars()
+    )
+    expected = (
+        pairs.explode("word")
+        .group_by("word")
+        .agg(pl.col("length").cast(pl.Int64).sum())
+        .sort("word")
+    )
     _equal(expected, _scan(result, "\t", word=pl.String, length=pl.Int64), result)
 
 
@@ -78,17 +93,24 @@ def wide_rows(source: Path, result: Path) -> None:
 def basket_pairs(source: Path, result: Path) -> None:
     """For each item, its pairs with any other."""
     items = pl.col("line").str.split(" ")
-    pairs = _scan(source, "\t", line=pl.String).select(item=items, count=items.list.len().cast(pl.Int64))
+    pairs = _scan(source, "\t", line=pl.String).select(
+        item=items, count=items.list.len().cast(pl.Int64)
+    )
     found = _scan(result, "\t", item=pl.String, other=pl.String, count=pl.Int64)
     expected, found = (
-        each.group_by("item").agg(pl.sum("count")).sort("item") for each in (pairs.explode("item"), found)
+        each.group_by("item").agg(pl.sum("count")).sort("item")
+        for each in (pairs.explode("item"), found)
     )
     _equal(expected, found, result)
 
 
 def total(source: Path, result: Path) -> None:
     expected = _scan(source, " ", name=pl.String, score=pl.Int64).select(pl.len(), pl.sum("score"))
-    _equal(expected, _scan(result, "\t", key=pl.String, len=pl.Int64, score=pl.Int64).drop("key"), result)
+    _equal(
+        expected,
+        _scan(result, "\t", key=pl.String, len=pl.Int64, score=pl.Int64).drop("key"),
+        result,
+    )
 
 
 def no_king(source: Path, result: Path) -> None:
@@ -104,8 +126,12 @@ def _digest(path: Path, any_order: bool) -> bytes:
 
 def _scan(path: Path, separator: str, **schema: type[pl.DataType]) -> pl.LazyFrame:
     """The first columns of a file."""
-    rows = pl.scan_csv(path, separator=separator, has_header=False, quote_char=None, infer_schema=False, glob=False)
-    return rows.select(pl.nth(n).cast(kind).alias(name) for n, (name, kind) in enumerate(schema.items()))
+    rows = pl.scan_csv(
+        path, separator=separator, has_header=False, quote_char=None, infer_schema=False, glob=False
+    )
+    return rows.select(
+        pl.nth(n).cast(kind).alias(name) for n, (name, kind) in enumerate(schema.items())
+    )
 
 
 def _equal(expected: pl.LazyFrame, found: pl.LazyFrame, result: Path) -> None:

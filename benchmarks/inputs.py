@@ -33,7 +33,9 @@ class Input:
 
     def scaled(self, scale: float) -> "Input":
         """Keys shrink with the lines, so that a combiner gains as much."""
-        return replace(self, lines=max(1, round(self.lines * scale)), keys=max(1, round(self.keys * scale)))
+        return replace(
+            self, lines=max(1, round(self.lines * scale)), keys=max(1, round(self.keys * scale))
+        )
 
     def times(self, factor: float) -> "Input":
         """More or fewer lines over the same keys."""
@@ -45,7 +47,9 @@ class Input:
         with path.open("ab") as file:
             for start in range(first, end, BLOCK):
                 rows = pl.select(row=pl.int_range(start, min(start + BLOCK, end), dtype=pl.UInt64))
-                rows.lazy().select(line).collect().write_csv(file, include_header=False, quote_style="never")
+                rows.lazy().select(line).collect().write_csv(
+                    file, include_header=False, quote_style="never"
+                )
 
 
 def words(size: Input) -> pl.Expr:
@@ -53,7 +57,10 @@ def words(size: Input) -> pl.Expr:
     vocabulary = pl.Series(_vocabulary(size.keys))
     weights = pl.Series(accumulate(1 / rank for rank in range(1, size.keys + 1)))
     bounds = pl.lit((weights / weights[-1] * 2**40).cast(pl.UInt64))
-    drawn = [pl.lit(vocabulary).gather(bounds.search_sorted(_draw(n, 2**40 - 1), "right")) for n in range(16)]
+    drawn = [
+        pl.lit(vocabulary).gather(bounds.search_sorted(_draw(n, 2**40 - 1), "right"))
+        for n in range(16)
+    ]
     kept = [pl.when(row % 9 + 8 > n).then(word) for n, word in enumerate(drawn)]
     return pl.concat_str(kept, separator=" ", ignore_nulls=True)
 
@@ -82,8 +89,17 @@ def access_log(size: Input) -> pl.Expr:
     """A day, in order to within seconds. A visit is some five requests in 20 minutes; one user in four has no name."""
     visit = (row + _draw(0, size.lines // 72 + 1)) // 5
     user = (visit * 1_000_003 + _draw(1, size.keys, visit // size.keys)) % size.keys
-    clock = [f"{datetime(2026, 1, 5) + timedelta(seconds=n):%d/%b/%Y:%H:%M:%S}" for n in range(DAY + 5)]
-    pages = ["/", "/login", "/scores", "/search?q=algorithms", "/static/site.css", "/courses/databases/notes.html"]
+    clock = [
+        f"{datetime(2026, 1, 5) + timedelta(seconds=n):%d/%b/%Y:%H:%M:%S}" for n in range(DAY + 5)
+    ]
+    pages = [
+        "/",
+        "/login",
+        "/scores",
+        "/search?q=algorithms",
+        "/static/site.css",
+        "/courses/databases/notes.html",
+    ]
     return pl.format(
         '{} - {} [{} +0000] "GET {} HTTP/1.1" {} {}',
         pl.format("10.{}.{}.{}", user // 65536, user // 256 % 256, user % 256),
@@ -103,7 +119,9 @@ def visits(size: Input) -> pl.Expr:
 
 def long_lines(size: Input) -> pl.Expr:
     """1,500 words, in 9 KB."""
-    return pl.concat_str([pl.format("w{}", _draw(n, 9000) + 1000) for n in range(60)] * 25, separator=" ")
+    return pl.concat_str(
+        [pl.format("w{}", _draw(n, 9000) + 1000) for n in range(60)] * 25, separator=" "
+    )
 
 
 def baskets(size: Input) -> pl.Expr:
@@ -122,12 +140,16 @@ def _draw(seed: int, limit: int, number: pl.Expr = row) -> pl.Expr:
 def _name(number: pl.Expr) -> pl.Expr:
     """8 to 14 letters, different for each number below 100 million, and in no order."""
     code = (number * 61_803_399 + 27_182_818) % 100**4
-    syllables = [pl.lit(pl.Series(SYLLABLES)).gather(code // 100**place % 100) for place in range(4)]
+    syllables = [
+        pl.lit(pl.Series(SYLLABLES)).gather(code // 100**place % 100) for place in range(4)
+    ]
     return pl.concat_str(*syllables, pl.lit(pl.Series(ENDINGS)).gather(code % len(ENDINGS)))
 
 
 def _names(count: int) -> pl.Expr:
-    return pl.lit(pl.select(_name(pl.int_range(count, dtype=pl.UInt64)).str.to_titlecase()).to_series())
+    return pl.lit(
+        pl.select(_name(pl.int_range(count, dtype=pl.UInt64)).str.to_titlecase()).to_series()
+    )
 
 
 def _vocabulary(count: int) -> list[str]:

@@ -46,7 +46,9 @@ class Visits(MapReduceTask):
         user, second, page, _ = line.split()
         yield user, (int(second), page)
 
-    def reducer(self, user: str, unsorted: Iterator[tuple[int, str]]) -> Iterator[tuple[str, int, str]]:
+    def reducer(
+        self, user: str, unsorted: Iterator[tuple[int, str]]
+    ) -> Iterator[tuple[str, int, str]]:
         visits = sorted(unsorted)
         yield user, 1 + sum(b[0] - a[0] > 1800 for a, b in zip(visits, visits[1:])), visits[0][1]  # noqa: B905, RUF007
 

@@ -23,7 +23,11 @@ class Target(NamedTuple):
     faster: bool = False
 
     def __str__(self) -> str:
-        return f"at least {self.bound:g} × as fast" if self.faster else f"at most {self.bound:g} × the time"
+        return (
+            f"at least {self.bound:g} × as fast"
+            if self.faster
+            else f"at most {self.bound:g} × the time"
+        )
 
     def is_met(self, ratio: float) -> bool:
         return 1 / ratio >= self.bound if self.faster else ratio <= self.bound
@@ -75,17 +79,28 @@ def setting(scale: float, pairs: int) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = psutil.virtual_memory().total / 2**30
     names = ("luigi", "polars", "duckdb", "pyspark", "mrjob")
-    versions = [f"{name} {found.version}" for name in names for found in list(metadata.distributions(name=name))[:1]]
+    versions = [
+        f"{name} {found.version}"
+        for name in names
+        for found in list(metadata.distributions(name=name))[:1]
+    ]
     text = (
         f"{cores} cores of {_processor()}, {memory:.0f} GB, {platform.system()} {platform.machine()}. "
         f"Python {platform.python_version()}, {', '.join(versions)}. "
         f"The core is {'compiled' if core.IS_COMPILED else '**not compiled**'}.\n"
         f"Times are medians, and a ratio is the median over pairs of runs in turn (--pairs {pairs})."
     )
-    return text if scale == 1 else f"{text}\n**Inputs are {scale:g} times the sizes named; targets are for full size.**"
+    return (
+        text
+        if scale == 1
+        else f"{text}\n**Inputs are {scale:g} times the sizes named; targets are for full size.**"
+    )
 
 
 def _processor() -> str:
     described = Path("/proc/cpuinfo")
     lines = described.read_text().splitlines() if described.exists() else []
-    return next((each.partition(":")[2].strip() for each in lines if "model name" in each), platform.machine())
+    return next(
+        (each.partition(":")[2].strip() for each in lines if "model name" in each),
+        platform.machine(),
+    )

@@ -54,7 +54,9 @@ def timed(command: Command) -> Usage:
         )
         if launched.returncode or not launched.stdout.startswith(b"0 "):
             log.seek(0)
-            raise Failure(f"{shlex.join(words)} failed:\n{log.read()[-3000:].decode(errors='replace')}")
+            raise Failure(
+                f"{shlex.join(words)} failed:\n{log.read()[-3000:].decode(errors='replace')}"
+            )
     _, seconds, peak = launched.stdout.split()
     return Usage(float(seconds), int(peak))
 
@@ -62,7 +64,9 @@ def timed(command: Command) -> Usage:
 def in_turn(first: Callable[[], Usage], second: Callable[[], Usage], pairs: int) -> Comparison:
     runs = [(first(), second()) for _ in range(pairs)]
     firsts, seconds = zip(*runs, strict=True)
-    return Comparison(typical(firsts), typical(seconds), median(a.seconds / b.seconds for a, b in runs))
+    return Comparison(
+        typical(firsts), typical(seconds), median(a.seconds / b.seconds for a, b in runs)
+    )
 
 
 def typical(runs: Sequence[Usage]) -> Usage:

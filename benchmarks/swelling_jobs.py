@@ -35,7 +35,12 @@ class BasketPairs(FrameTask):
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         items = pl.col("line").str.split(" ")
-        return rows.select(item=items, other=items).explode("item").explode("other").with_columns(count=1)
+        return (
+            rows.select(item=items, other=items)
+            .explode("item")
+            .explode("other")
+            .with_columns(count=1)
+        )
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         return pairs.group_by("item", "other").agg(pl.sum("count"))

@@ -16,7 +16,12 @@ class Workload(NamedTuple):
     flags: tuple[str, ...] = ()
 
 
-WORDS = Workload("WordCount, 48 million words", "WordCount", Input(inputs.words, 4_000_000, 200_000), answers.words)
+WORDS = Workload(
+    "WordCount, 48 million words",
+    "WordCount",
+    Input(inputs.words, 4_000_000, 200_000),
+    answers.words,
+)
 FEW_NAMES = Workload(
     "AverageScore, 20 million rows, 50,000 names",
     "AverageScore",
@@ -41,8 +46,15 @@ SESSIONS = Workload(
     Input(inputs.access_log, 5_000_000, 200_000),
     answers.requests,
 )
-RECORD_WORDS = Workload("Words, a record job, 48 million words", "Words", WORDS.input, answers.words)
-AVERAGE = Workload("Average, a record job, 20 million rows, 50,000 names", "Average", FEW_NAMES.input, answers.averages)
+RECORD_WORDS = Workload(
+    "Words, a record job, 48 million words", "Words", WORDS.input, answers.words
+)
+AVERAGE = Workload(
+    "Average, a record job, 20 million rows, 50,000 names",
+    "Average",
+    FEW_NAMES.input,
+    answers.averages,
+)
 VISITS = Workload(
     "Visits, a record job with no combiner, 5 million lines, 200,000 users",
     "Visits",

@@ -15,6 +15,8 @@ def write(home: Home, profile: Profile) -> None:
             ElementTree.SubElement(entry, "name").text = name
             ElementTree.SubElement(entry, "value").text = str(value).format_map(vars(home))
         ElementTree.indent(root)
-        replace_file(home.configuration / file_name, ElementTree.tostring(root, encoding="unicode") + "\n")
+        replace_file(
+            home.configuration / file_name, ElementTree.tostring(root, encoding="unicode") + "\n"
+        )
     logger = f"hadoop.root.logger={profile.client_log_level},console\n"
     replace_file(home.configuration / "log4j.properties", logger + LOG4J)

@@ -35,13 +35,21 @@ def launch(home: Home, java_home: Path, record: Record, node_managers: int) -> N
     scratch = home.data / "tmp"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
-    options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={scratch}", "-cp", home.classpath]
+    options = [
+        "-Xmx512m",
+        "-XX:TieredStopAtLevel=1",
+        f"-Djava.io.tmpdir={scratch}",
+        "-cp",
+        home.classpath,
+    ]
     options.append("-Dhadoop.root.logger=INFO,console")
 
     def spawn(name: str, *arguments: str) -> subprocess.Popen[bytes]:
         with (home.logs / f"{name}.log").open("w") as log:
             return subprocess.Popen(
-                namespace.inside(record.holder, [*java.command(java_home, home), *options, *arguments]),
+                namespace.inside(
+                    record.holder, [*java.command(java_home, home), *options, *arguments]
+                ),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -56,14 +64,21 @@ def launch(home: Home, java_home: Path, record: Record, node_managers: int) -> N
         raise ClusterError(f"HDFS could not be formatted. See {home.logs / 'format.log'}")
     record.daemons = [spawn(name, main_class).pid for name, main_class in DAEMONS.items()]
     for number in range(node_managers):
-        own = [f"-D{name}={value}".format_map(vars(home)) for name, value in settings.of_node_manager(number).items()]
+        own = [
+            f"-D{name}={value}".format_map(vars(home))
+            for name, value in settings.of_node_manager(number).items()
+        ]
         record.daemons.append(spawn(f"nodemanager-{number}", NODE_MANAGER, *own).pid)
     record.save(home)
 
 
 def missing(record: Record) -> list[str]:
     """The names of the processes that should be running and are not."""
-    names = ["holder", *DAEMONS, *(f"nodemanager-{number}" for number in range(len(node_managers(record)) or 1))]
+    names = [
+        "holder",
+        *DAEMONS,
+        *(f"nodemanager-{number}" for number in range(len(node_managers(record)) or 1)),
+    ]
     pids = dict(zip(names, [record.holder, *record.daemons], strict=False))
     return [name for name in names if name not in pids or not record.owns(pids[name])]
 
@@ -75,7 +90,9 @@ def node_managers(record: Record) -> list[int]:
 
 def not_ready(record: Record) -> str | None:
     """Why a cluster whose processes all run takes no work."""
-    command = namespace.inside(record.holder, [*namespace.python_script("probe.py"), str(len(node_managers(record)))])
+    command = namespace.inside(
+        record.holder, [*namespace.python_script("probe.py"), str(len(node_managers(record)))]
+    )
     probe = subprocess.run(command, capture_output=True, text=True, check=False)
     return (probe.stderr.strip() or "it does not answer") if probe.returncode else None
 
@@ -85,7 +102,9 @@ def wait_until_ready(home: Home, record: Record) -> None:
     while reason := not_ready(record):
         time.sleep(0.5)
         if gone := missing(record):
-            raise ClusterError(f"The cluster lost its {', '.join(gone)}. See the logs in {home.logs}")
+            raise ClusterError(
+                f"The cluster lost its {', '.join(gone)}. See the logs in {home.logs}"
+            )
         if time.monotonic() > deadline:
             raise ClusterError(f"After {START_SECONDS} s, {reason}. See the logs in {home.logs}")
 

@@ -24,7 +24,9 @@ class Home:
     def check_path(self) -> None:
         # YARN pastes paths unquoted into shell scripts, and the local runner's shuffle looks for "a b" as "a%20b".
         if found := re.search(r"[^A-Za-z0-9_./+@-]", str(self.root)):
-            raise ClusterError(f"Hadoop cannot work in a path with {found[0]!r}: {self.root}. Pass another --home.")
+            raise ClusterError(
+                f"Hadoop cannot work in a path with {found[0]!r}: {self.root}. Pass another --home."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -20,7 +20,9 @@ def fetch(home: Home) -> None:
     if home.share.exists():
         raise ClusterError(f"{home.share} holds another Hadoop. Remove it, or pass another --home.")
     if not shutil.which("mvn"):
-        raise ClusterError("Maven is needed to fetch Hadoop, and `mvn` is not on PATH. Install Maven.")
+        raise ClusterError(
+            "Maven is needed to fetch Hadoop, and `mvn` is not on PATH. Install Maven."
+        )
     print(f"Fetching Hadoop {VERSION} with Maven (about 100 MB, once) ...", flush=True)
     # Renamed only when complete, so that an interrupted fetch starts again.
     draft = home.share.with_suffix(".partial")
@@ -34,10 +36,18 @@ def fetch(home: Home) -> None:
 
 
 def _run_maven(destination: Path, log: Path) -> None:
-    goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={destination}"]
+    goal = [
+        "dependency:copy-dependencies",
+        "-DincludeScope=runtime",
+        f"-DoutputDirectory={destination}",
+    ]
     with log.open("w") as output:
         maven = subprocess.run(
-            ["mvn", "--batch-mode", *goal], cwd=POM.parent, stdout=output, stderr=output, check=False
+            ["mvn", "--batch-mode", *goal],
+            cwd=POM.parent,
+            stdout=output,
+            stderr=output,
+            check=False,
         )
     if maven.returncode:
         raise ClusterError(f"Maven could not fetch Hadoop. See {log}")

@@ -16,13 +16,19 @@ def find_home() -> Path:
     java = Path(os.environ["JAVA_HOME"], "bin/java") if os.environ.get("JAVA_HOME") else "java"
     try:
         # Ask Java itself: what is on PATH may be a shim, or the stub that macOS ships.
-        report = subprocess.run([java, "-XshowSettings:properties", "-version"], capture_output=True, check=True)
+        report = subprocess.run(
+            [java, "-XshowSettings:properties", "-version"], capture_output=True, check=True
+        )
     except (OSError, subprocess.CalledProcessError):
-        raise ClusterError(f"Hadoop needs Java, and `{java}` does not run. Install Java 17 or set JAVA_HOME.") from None
+        raise ClusterError(
+            f"Hadoop needs Java, and `{java}` does not run. Install Java 17 or set JAVA_HOME."
+        ) from None
     properties = dict(re.findall(r"(\S+) = (.*)", os.fsdecode(report.stderr)))
     version = properties["java.specification.version"]
     if int(version.removeprefix("1.")) not in SUPPORTED_VERSIONS:
-        raise ClusterError(f"Hadoop does not run here on Java {version}. Install Java 17 and set JAVA_HOME to it.")
+        raise ClusterError(
+            f"Hadoop does not run here on Java {version}. Install Java 17 and set JAVA_HOME to it."
+        )
     return Path(properties["java.home"])
 
 

@@ -46,10 +46,14 @@ def status(home: Home) -> None:
     if not record or not record.members():
         raise ClusterError(f"The cluster in {home.root} is not running.")
     if gone := daemons.missing(record):
-        raise ClusterError(f"The cluster in {home.root} is running without its {', '.join(gone)}. Start it again.")
+        raise ClusterError(
+            f"The cluster in {home.root} is running without its {', '.join(gone)}. Start it again."
+        )
     if reason := daemons.not_ready(record):
         raise ClusterError(f"The cluster in {home.root} is running, but {reason}.")
-    print(f"Hadoop {jars.VERSION} is ready in {home.root}: HDFS and YARN, in a network namespace of their own.")
+    print(
+        f"Hadoop {jars.VERSION} is ready in {home.root}: HDFS and YARN, in a network namespace of their own."
+    )
 
 
 def _set_up(home: Home, profile: Profile) -> None:
@@ -61,7 +65,9 @@ def _set_up(home: Home, profile: Profile) -> None:
             _start_yarn(home, java_home, profile)
         except NoNamespaceError as reason:
             print(f"No network namespace can be made here ({reason}).")
-            print("Without one, HDFS and YARN would be open to other machines, so this sets up Hadoop's local runner.")
+            print(
+                "Without one, HDFS and YARN would be open to other machines, so this sets up Hadoop's local runner."
+            )
         else:
             return
     jars.fetch(home)

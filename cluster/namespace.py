@@ -39,7 +39,13 @@ def create(environment: dict[str, str]) -> int:
 
 def enter() -> list[str]:
     """The command that enters the namespace, to be followed by `--target` and the holder's id."""
-    return [shutil.which("nsenter") or "nsenter", "--user", "--net", "--uts", "--preserve-credentials"]
+    return [
+        shutil.which("nsenter") or "nsenter",
+        "--user",
+        "--net",
+        "--uts",
+        "--preserve-credentials",
+    ]
 
 
 def inside(holder: int, command: list[str]) -> list[str]:

@@ -20,7 +20,11 @@ def _get(port: int, path: str) -> Any:
 
 def hdfs_takes_writes() -> bool:
     state = _get(9870, "/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState")["beans"][0]
-    return bool(state["FSState"] == "Operational" and state["NumLiveDataNodes"] and state["CapacityRemaining"])
+    return bool(
+        state["FSState"] == "Operational"
+        and state["NumLiveDataNodes"]
+        and state["CapacityRemaining"]
+    )
 
 
 def yarn_has_its_nodes() -> bool:
@@ -33,7 +37,11 @@ def history_server_listens() -> bool:
         return True
 
 
-CHECKS = {"HDFS": hdfs_takes_writes, "YARN": yarn_has_its_nodes, "the history server": history_server_listens}
+CHECKS = {
+    "HDFS": hdfs_takes_writes,
+    "YARN": yarn_has_its_nodes,
+    "the history server": history_server_listens,
+}
 
 if __name__ == "__main__":
     for service, check in CHECKS.items():

@@ -47,7 +47,9 @@ class Record:
         try:
             if network_namespace(pid) != self.namespace:
                 return False
-            return f"{MARK_VARIABLE}={self.mark}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+            return f"{MARK_VARIABLE}={self.mark}".encode() in Path(
+                f"/proc/{pid}/environ"
+            ).read_bytes().split(b"\0")
         except OSError:
             return False
 
@@ -62,7 +64,9 @@ def end(record: Record) -> None:
     while (members := record.members()) or any(map(_is_exiting, signalled)):
         waited = time.monotonic() - began
         if waited > GIVE_UP_SECONDS:
-            raise ClusterError(f"These processes of the cluster did not end: {sorted(members or signalled)}")
+            raise ClusterError(
+                f"These processes of the cluster did not end: {sorted(members or signalled)}"
+            )
         # A NodeManager can linger for minutes after SIGTERM.
         patient = waited < GRACE_SECONDS
         for pid in members - signalled if patient else members:

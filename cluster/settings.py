@@ -115,7 +115,9 @@ _STRICT: Settings = {
 FILES = tuple(_YARN)
 LOCAL_RUNNER = Profile(_LOCAL_RUNNER, node_managers=0)
 YARN = Profile(_YARN, node_managers=1)
-STRICT = Profile({file: _YARN[file] | _STRICT.get(file, {}) for file in FILES}, 3, client_log_level="WARN")
+STRICT = Profile(
+    {file: _YARN[file] | _STRICT.get(file, {}) for file in FILES}, 3, client_log_level="WARN"
+)
 
 
 def of_node_manager(number: int) -> Properties:

@@ -15,7 +15,9 @@ from tasks import MapReduceTask
 class InvertedIndex(MapReduceTask):
     """Text in; `word, files` out."""
 
-    stop_words = luigi.Parameter(default=os.path.join(os.path.dirname(__file__), "data", "stop-words.txt"))
+    stop_words = luigi.Parameter(
+        default=os.path.join(os.path.dirname(__file__), "data", "stop-words.txt")
+    )
 
     columns = ("word", "files")
 

@@ -25,7 +25,9 @@ class OrdersWithNames(MapReduceTask):
         else:
             yield row["customer"], (ORDER, row["item"])
 
-    def reducer(self, customer: str, values: Iterator[tuple[int, str]]) -> Iterator[tuple[str, tuple[str, str]]]:
+    def reducer(
+        self, customer: str, values: Iterator[tuple[int, str]]
+    ) -> Iterator[tuple[str, tuple[str, str]]]:
         name = None
         for kind, text in values:
             if kind == CUSTOMER:

@@ -14,7 +14,10 @@ class FindGaps(MapReduceTask):
     def mapper(self, line: str) -> Iterator[tuple[str, int]]:
         if line.strip():
             suit, rank = line.split("-")
-            yield suit, int(rank)  # Low cards too, or a suit with no face card would never reach the reducer.
+            yield (
+                suit,
+                int(rank),
+            )  # Low cards too, or a suit with no face card would never reach the reducer.
 
     def reducer(self, suit: str, ranks: Iterator[int]) -> Iterator[str]:
         if JACK_QUEEN_KING - set(ranks):

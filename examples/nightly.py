@@ -51,7 +51,9 @@ class DailySales(Night, FrameTask):
     def mapper(self, sales: pl.LazyFrame) -> pl.LazyFrame:
         products = pl.scan_csv(self.side_file(self.extra_files()[0]), infer_schema=False)
         joined = sales.join(products, on="product", how="left")
-        return joined.select(pl.col("category").fill_null("unknown"), "cents", sales=pl.lit(1, pl.Int64))
+        return joined.select(
+            pl.col("category").fill_null("unknown"), "cents", sales=pl.lit(1, pl.Int64)
+        )
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         return pairs.group_by("category").agg(pl.sum("cents", "sales"))
@@ -62,7 +64,9 @@ class DailySales(Night, FrameTask):
 class RollingTotal(Night, FrameTask):
     """The 30 days that end with `--date` in; `category, cents, sales, last_sold` out."""
 
-    first_day = luigi.DateParameter(default=date(2026, 1, 3), description="No day before this one has data.")
+    first_day = luigi.DateParameter(
+        default=date(2026, 1, 3), description="No day before this one has data."
+    )
 
     input_format = Table()
     key = ("category",)

@@ -28,7 +28,9 @@ class Sessions(MapReduceTask):
             raise BadRecord("not in Common Log Format") from None
         yield address if user == "-" else user, second
 
-    def reducer(self, user: str, times: Iterator[int]) -> Iterator[tuple[str, tuple[int, int, int]]]:
+    def reducer(
+        self, user: str, times: Iterator[int]
+    ) -> Iterator[tuple[str, tuple[int, int, int]]]:
         gap = self.gap_minutes * 60
         start = last = next(times)
         sessions, requests, longest = 1, 1, 0

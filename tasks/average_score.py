@@ -25,7 +25,11 @@ def groups(text: str) -> str:
         p[0] in "_^*" for p in parts
     ):
         raise ValueError("give name, course, or a column's position from 1")
-    return ",".join(dict.fromkeys(kind if (kind := kind_of(part)) in ("name", "course") else part for part in parts))
+    return ",".join(
+        dict.fromkeys(
+            kind if (kind := kind_of(part)) in ("name", "course") else part for part in parts
+        )
+    )
 
 
 def mark(text: str) -> Decimal:
@@ -38,10 +42,18 @@ def mark(text: str) -> Decimal:
 class AverageScore(ScoreOptions, FrameTask):
     """Lines of `name score` in; `name, average` out."""
 
-    decimals = Option[int | None](whole_number(0, 15), None, "Round half up to N places. Default: drop the fraction.")
-    by = Option(groups, "name", "Average by name, course or any heading; or by several, separated by commas.")
+    decimals = Option[int | None](
+        whole_number(0, 15), None, "Round half up to N places. Default: drop the fraction."
+    )
+    by = Option(
+        groups,
+        "name",
+        "Average by name, course or any heading; or by several, separated by commas.",
+    )
     stats = flag("Add the count of scores, the lowest, the highest and the rank.")
-    pass_mark = Option[Decimal | None](mark, None, "As --stats, and add the percentage of scores that reach this.")
+    pass_mark = Option[Decimal | None](
+        mark, None, "As --stats, and add the percentage of scores that reach this."
+    )
 
     sample = SAMPLES / "average-score"
 
@@ -53,7 +65,12 @@ class AverageScore(ScoreOptions, FrameTask):
     @property
     def columns(self) -> tuple[str, ...]:  # type: ignore[override]
         """The key, the average, and any statistics."""
-        return (*self.key, "average", *STATISTICS * self.has_stats, *["pass_rate"] * (self.pass_mark is not None))
+        return (
+            *self.key,
+            "average",
+            *STATISTICS * self.has_stats,
+            *["pass_rate"] * (self.pass_mark is not None),
+        )
 
     @property
     def has_stats(self) -> bool:
@@ -79,7 +96,9 @@ class AverageScore(ScoreOptions, FrameTask):
 
     def totals(self) -> list[pl.Expr]:
         """A sum and a count can be added to others; an average of averages would be wrong."""
-        extremes = [pl.min("lowest"), pl.max("highest"), pl.sum("^passed$")] if self.has_stats else []
+        extremes = (
+            [pl.min("lowest"), pl.max("highest"), pl.sum("^passed$")] if self.has_stats else []
+        )
         return [pl.sum("sum", "count"), *extremes]
 
     @property
@@ -95,9 +114,13 @@ class AverageScore(ScoreOptions, FrameTask):
         total = pl.col("sum").to_physical()
         columns = {"average": quotient(total, self.decimals or 0, rounds=self.decimals is not None)}
         if self.has_stats:
-            columns |= {name: pl.col(name) for name in STATISTICS[:-1]} | {"_unrounded": total // count}
+            columns |= {name: pl.col(name) for name in STATISTICS[:-1]} | {
+                "_unrounded": total // count
+            }
         if self.pass_mark is not None:
-            columns["pass_rate"] = quotient(pl.col("passed").cast(pl.Int128) * 10**18 * 100, self.decimals or 1)
+            columns["pass_rate"] = quotient(
+                pl.col("passed").cast(pl.Int128) * 10**18 * 100, self.decimals or 1
+            )
         return pairs.group_by(self.key).agg(self.totals()).select(*self.key, **columns)
 
     @property
@@ -105,7 +128,11 @@ class AverageScore(ScoreOptions, FrameTask):
         """A rank needs every row."""
         rank = pl.col("_unrounded").rank("min", descending=True).cast(pl.Int64)
         rank = rank.over("course") if "course" in self.key and self.key[1:] else rank
-        return (lambda result: result.with_columns(rank=rank).select(self.columns)) if self.has_stats else None
+        return (
+            (lambda result: result.with_columns(rank=rank).select(self.columns))
+            if self.has_stats
+            else None
+        )
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         """How many students fall in each band, or the highest averages of any other key."""
@@ -116,10 +143,18 @@ class AverageScore(ScoreOptions, FrameTask):
             )
             return Chart(f"Average by {self.by}", best.head(20).collect().rows())
         low, high = result.select(average.min().alias("low"), average.max()).collect().row(0)
-        step = next(size * 10**power for power in range(13) for size in (1, 2, 5) if high - low < 12 * size * 10**power)
+        step = next(
+            size * 10**power
+            for power in range(13)
+            for size in (1, 2, 5)
+            if high - low < 12 * size * 10**power
+        )
         counts = dict(result.group_by((average // step).cast(pl.Int64)).len().collect().iter_rows())
         bands = range(min(counts), max(counts) + 1)
-        return Chart("Students by average", [(f"{n * step} to <{(n + 1) * step}", counts.get(n, 0)) for n in bands])
+        return Chart(
+            "Students by average",
+            [(f"{n * step} to <{(n + 1) * step}", counts.get(n, 0)) for n in bands],
+        )
 
 
 def quotient(total: pl.Expr, places: int, rounds: bool = True) -> pl.Expr:

@@ -10,10 +10,10 @@ from luigi_mapreduce import (
     Counters,
     Dialect,
     FrameTask,
+    MapContext,
     Number,
     Option,
     Table,
-    Tally,
     Text,
     flag,
     whole_number,
@@ -32,12 +32,16 @@ class Cards(Table):
         """The one layout that is read."""
         return "MissingCards reads one card a line, as in Club-11."
 
-    def select(self, cells: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
+    def select(self, cells: pl.DataFrame, block: Block, context: MapContext) -> pl.DataFrame:
         """Without a last line that counts the cards."""
-        rows = super().select(cells, block, tally)
-        totals = [each for each in rows["suit"].unique() if each.lower() in ("total", "count", "合计", "总计")]
+        rows = super().select(cells, block, context)
+        totals = [
+            each
+            for each in rows["suit"].unique()
+            if each.lower() in ("total", "count", "合计", "总计")
+        ]
         cards = rows.filter(~suit.is_in(totals)) if totals else rows
-        tally.skip(rows.height - cards.height)
+        context.skip(rows.height - cards.height)
         return cards
 
 
@@ -45,8 +49,14 @@ class MissingCards(FrameTask):
     """Lines of `suit-rank` in; the suits that lack a card out."""
 
     show_cards = flag("Add the missing ranks.")
-    min_rank = Option(whole_number(1, 13), 11, "Check the ranks from this one up; 1 is the whole deck.")
-    suits = Option(str, "", "The deck's suits, separated by commas, so that one with no card at all is reported.")
+    min_rank = Option(
+        whole_number(1, 13), 11, "Check the ranks from this one up; 1 is the whole deck."
+    )
+    suits = Option(
+        str,
+        "",
+        "The deck's suits, separated by commas, so that one with no card at all is reported.",
+    )
 
     sample = SAMPLES / "missing-cards"
     key = ("suit",)
@@ -55,24 +65,43 @@ class MissingCards(FrameTask):
         suit=Text(headings=("花色",)),
         rank=Number(
             headings=("value", "number", "card", "点数", "牌面"),
-            words={"a": 1, "j": 11, "q": 12, "k": 13, "ace": 1, "jack": 11, "queen": 12, "king": 13},
+            words={
+                "a": 1,
+                "j": 11,
+                "q": 12,
+                "k": 13,
+                "ace": 1,
+                "jack": 11,
+                "queen": 12,
+                "king": 13,
+            },
         ),
     )
 
     def fault(self) -> pl.Expr:
         """A rank that no deck has."""
-        return pl.when((rank != rank.floor()) | ~rank.is_between(1, 13)).then(pl.lit("a rank is from 1 to 13"))
+        return pl.when((rank != rank.floor()) | ~rank.is_between(1, 13)).then(
+            pl.lit("a rank is from 1 to 13")
+        )
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """Each card that is checked, under its suit."""
         cards = rows.select(spelling=suit, rank=rank.cast(pl.Int8))
         # Every suit also goes on without a rank, or one that has only low cards would never be missed.
-        named = pl.LazyFrame({"spelling": self.suits.replace("，", ",").split(",")}).select(spelling.str.strip_chars())
-        suits = pl.concat([cards.select(spelling), named.filter(spelling != "")]).unique().sort(spelling)
+        named = pl.LazyFrame({"spelling": self.suits.replace("，", ",").split(",")}).select(
+            spelling.str.strip_chars()
+        )
+        suits = (
+            pl.concat([cards.select(spelling), named.filter(spelling != "")])
+            .unique()
+            .sort(spelling)
+        )
         pairs = pl.concat([cards.filter(rank >= self.min_rank), suits], how="diagonal")
         # Club, CLUB, Clubs and Ｃｌｕｂ are one suit.
         folded = spelling.str.normalize("NFKC").str.to_lowercase()
-        return pairs.with_columns(suit=folded.str.replace(r"(club|diamond|heart|spade)s?\.?$", "$1"))
+        return pairs.with_columns(
+            suit=folded.str.replace(r"(club|diamond|heart|spade)s?\.?$", "$1")
+        )
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         """The ranks that a suit lacks, if it lacks any."""
@@ -91,13 +120,25 @@ class MissingCards(FrameTask):
             return [f"{seen} suits appear, where a deck has four. One may be misspelt, or a title."]
         if seen == 4 or self.suits:
             return []
-        return [f"Only {seen} of four suits appear. To have an absent suit reported, name all four with --suits."]
+        return [
+            f"Only {seen} of four suits appear. To have an absent suit reported, name all four with --suits."
+        ]
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         """A grid of the cards that are there and missing."""
         faces = {1: "A", 11: "J", 12: "Q", 13: "K"}
         grid = [
-            (name, [(faces.get(each, str(each)), each not in missing) for each in range(self.min_rank, 14)])
-            for name, missing in result.select(suit, "_missing").sort(suit).head(20).collect().iter_rows()
+            (
+                name,
+                [
+                    (faces.get(each, str(each)), each not in missing)
+                    for each in range(self.min_rank, 14)
+                ],
+            )
+            for name, missing in result.select(suit, "_missing")
+            .sort(suit)
+            .head(20)
+            .collect()
+            .iter_rows()
         ]
         return Chart("The suits that lack a card", grid=grid)

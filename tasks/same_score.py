@@ -24,7 +24,9 @@ class SameScore(ScoreOptions, FrameTask):
 
     def fault(self) -> pl.Expr:
         """A zero byte would split a name in two."""
-        return pl.when(pl.col("name").str.contains("\0", literal=True)).then(pl.lit("the name holds a zero byte"))
+        return pl.when(pl.col("name").str.contains("\0", literal=True)).then(
+            pl.lit("the name holds a zero byte")
+        )
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """Each name, under its course and score."""
@@ -33,7 +35,11 @@ class SameScore(ScoreOptions, FrameTask):
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         """The names under one key, as one text."""
         # One text travels lighter than a list.
-        return pairs.group_by("course", "score").agg("names").with_columns(pl.col("names").list.join("\0"))
+        return (
+            pairs.group_by("course", "score")
+            .agg("names")
+            .with_columns(pl.col("names").list.join("\0"))
+        )
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         """The names in order, where there are enough."""

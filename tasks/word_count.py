@@ -12,7 +12,7 @@ from tasks.samples import SAMPLES
 WORD = r"\p{Han}+|[\p{L}\p{N}\p{M}--\p{Han}]+(?:['’][\p{L}\p{M}--\p{Han}]+)*"
 word = pl.col("word")
 
-Step = Callable[[pl.LazyFrame], pl.LazyFrame]
+Task = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 class WordCount(FrameTask):
@@ -20,7 +20,9 @@ class WordCount(FrameTask):
 
     words = flag("Take Unicode words without punctuation, and cut Chinese into words.")
     lowercase = flag("Fold case.")
-    top = Option[int | None](whole_number(1), None, "Only the N most frequent words, most frequent first.")
+    top = Option[int | None](
+        whole_number(1), None, "Only the N most frequent words, most frequent first."
+    )
 
     sample = SAMPLES / "word-count"
     key = ("word",)
@@ -30,12 +32,18 @@ class WordCount(FrameTask):
         """Each word, with a count of one."""
         text = pl.col("line").str.to_lowercase() if self.lowercase else pl.col("line")
         if self.words:
-            found = rows.select(word=text.str.normalize("NFC").str.extract_all(WORD)).explode("word")
+            found = rows.select(word=text.str.normalize("NFC").str.extract_all(WORD)).explode(
+                "word"
+            )
             is_chinese = word.str.contains(r"^\p{Han}")
             cut = word.map_batches(_cut_chinese, pl.List(pl.String), is_elementwise=True)
-            found = pl.concat([found.filter(~is_chinese), found.filter(is_chinese).select(cut).explode("word")])
+            found = pl.concat(
+                [found.filter(~is_chinese), found.filter(is_chinese).select(cut).explode("word")]
+            )
         else:
-            found = rows.select(word=text.str.replace_all("[\t\f]", " ").str.split(" ")).explode("word")
+            found = rows.select(word=text.str.replace_all("[\t\f]", " ").str.split(" ")).explode(
+                "word"
+            )
         return found.filter(word != "").with_columns(count=pl.lit(1, pl.Int64))
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
@@ -47,18 +55,22 @@ class WordCount(FrameTask):
         return self.combiner(pairs)
 
     @property
-    def from_totals(self) -> Step | None:
+    def from_totals(self) -> Task | None:
         """Words that are separated by spaces are counted in one pass over the bytes."""
         return None if self.words else self._counted
 
     @property
-    def finish(self) -> Step | None:
+    def finish(self) -> Task | None:
         """Only --top needs the whole result."""
         return partial(_most_frequent, limit=self.top) if self.top else None
 
     def _counted(self, totals: pl.LazyFrame) -> pl.LazyFrame:
         counts = totals.select(word="key", count="count")
-        return self.combiner(counts.with_columns(word.str.to_lowercase())) if self.lowercase else counts
+        return (
+            self.combiner(counts.with_columns(word.str.to_lowercase()))
+            if self.lowercase
+            else counts
+        )
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         """The twenty most frequent words."""

@@ -7,7 +7,12 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("harness")
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

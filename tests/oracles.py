@@ -39,7 +39,10 @@ def same_score(rows, min_count=2):
 
 
 def missing_cards(cards, min_rank=11):
-    gaps = ((suit, [rank for rank in range(min_rank, 14) if rank not in ranks]) for suit, ranks in grouped(cards))
+    gaps = (
+        (suit, [rank for rank in range(min_rank, 14) if rank not in ranks])
+        for suit, ranks in grouped(cards)
+    )
     return tsv((suit, ",".join(map(str, missing))) for suit, missing in gaps if missing)
 
 

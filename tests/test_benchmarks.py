@@ -6,11 +6,18 @@ from benchmarks.stopwatch import Failure, timed
 
 @pytest.mark.parametrize(
     ("workload", "peer"),
-    [(workloads.WORDS, "duckdb"), (workloads.TIES, "duckdb"), (workloads.AVERAGE, "loop"), (workloads.VISITS, "loop")],
+    [
+        (workloads.WORDS, "duckdb"),
+        (workloads.TIES, "duckdb"),
+        (workloads.AVERAGE, "loop"),
+        (workloads.VISITS, "loop"),
+    ],
     ids=lambda each: getattr(each, "job", each),
 )
 def test_inputs_are_seeded_and_ours_agrees_with_a_peer(workload, peer, tmp_path, monkeypatch):
-    source, again, theirs, result = (tmp_path / name for name in ("in.txt", "again.txt", "peer.tsv", "out/result.tsv"))
+    source, again, theirs, result = (
+        tmp_path / name for name in ("in.txt", "again.txt", "peer.tsv", "out/result.tsv")
+    )
     tiny = workload.input.scaled(0.0002)
     tiny.write(source)
     monkeypatch.setattr(inputs, "BLOCK", 500)

@@ -75,7 +75,10 @@ def test_a_chain_runs_on_luigis_workers():
     write("in", "1\n2\n")
     run("End", "--workers", 2, module="test_chains")
     assert len(result("out/End").splitlines()) == 2
-    assert run("End", "--workers", 2, module="test_chains") == "End is up to date: out/End/result.tsv\n"
+    assert (
+        run("End", "--workers", 2, module="test_chains")
+        == "End is up to date: out/End/result.tsv\n"
+    )
 
 
 def test_a_job_that_has_run_alone_hands_its_rows_on_without_mapping_again():

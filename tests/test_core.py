@@ -19,7 +19,9 @@ from luigi_mapreduce.kernels.core import plain
 from luigi_mapreduce.kernels.core.contract import CallFailed
 from tasks import AverageScore, run_job
 
-pytestmark = pytest.mark.skipif(not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py")
+pytestmark = pytest.mark.skipif(
+    not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py"
+)
 # `make sanitize` asks for more.
 many = settings(max_examples=int(os.environ.get("CORE_EXAMPLES", 60)))
 
@@ -30,9 +32,17 @@ edge_ints = st.sampled_from([5, 7, 8, 15, 16, 30, 31, 32, 53, 63, 64]).flatmap(
 )
 texts = st.text("ab\0\t\né好\ud800", max_size=20) | st.sampled_from(EDGES).map("x".__mul__)
 scalars = st.one_of(
-    st.none(), st.booleans(), st.integers(), edge_ints, st.floats(), texts, st.sampled_from(EDGES).map(bytes)
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    edge_ints,
+    st.floats(),
+    texts,
+    st.sampled_from(EDGES).map(bytes),
 )
-odd = st.sampled_from([Decimal("1.0"), Decimal("1.00"), datetime.date(2024, 2, 29), Point(1, "a"), -0.0, math.nan])
+odd = st.sampled_from(
+    [Decimal("1.0"), Decimal("1.00"), datetime.date(2024, 2, 29), Point(1, "a"), -0.0, math.nan]
+)
 keys = st.recursive(
     st.sampled_from(["a", "b", 0, 1, 1.0, True, "a rather long key"]) | scalars | odd,
     lambda inner: st.lists(inner, max_size=3).map(tuple),
@@ -40,7 +50,11 @@ keys = st.recursive(
 )
 values = st.recursive(
     scalars | odd | st.sampled_from(EDGES).map(lambda size: (1,) * size),
-    lambda inner: st.lists(inner, max_size=4) | st.tuples(inner, inner) | st.dictionaries(keys, inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=4)
+        | st.tuples(inner, inner)
+        | st.dictionaries(keys, inner, max_size=3)
+    ),
     max_leaves=5,
 )
 wrong = st.sampled_from(["ab", (1, 2, 3), ([], 1), None, (), ZeroDivisionError()])
@@ -76,7 +90,14 @@ def collected(module, calls, limit, run_size):
 
     def empty(pairs):
         groups = repr([(key, list(some)) for _, (key, some) in pairs.groups()])
-        seen = pairs.pairs(), pairs.size, groups, pairs.sample(2, 1), pairs.sample(2, 3), list(pairs.bundles())
+        seen = (
+            pairs.pairs(),
+            pairs.size,
+            groups,
+            pairs.sample(2, 1),
+            pairs.sample(2, 3),
+            list(pairs.bundles()),
+        )
         for _, bundle in seen[-1]:
             shuffle.absorb(bundle)
         pairs.clear()
@@ -112,7 +133,9 @@ def test_pairs_are_collected_alike(calls, limit, run_size):
     assert collected(core, calls, limit, run_size) == collected(plain, calls, limit, run_size)
 
 
-@pytest.mark.parametrize("value", [lambda n: 1, lambda n: "ab" if n < 4000 else n, lambda n: (n, "x" * (n % 40))])
+@pytest.mark.parametrize(
+    "value", [lambda n: 1, lambda n: "ab" if n < 4000 else n, lambda n: (n, "x" * (n % 40))]
+)
 @pytest.mark.parametrize(("limit", "run_size"), [(50_000, 20), (10**8, 10**6)])
 def test_many_pairs_are_collected_alike(value, limit, run_size):
     pairs = [(f"{n * n % 1777}" * (1 + n % 2 * 6), value(n)) for n in range(6000)]
@@ -122,22 +145,34 @@ def test_many_pairs_are_collected_alike(value, limit, run_size):
 
 @many
 @given(
-    st.lists(st.lists(st.lists(values, max_size=3).map(tuple) | scalars | wrong, max_size=3), max_size=5), st.booleans()
+    st.lists(
+        st.lists(st.lists(values, max_size=3).map(tuple) | scalars | wrong, max_size=3), max_size=5
+    ),
+    st.booleans(),
 )
 def test_rows_are_written_alike(calls, is_tight):
-    ours, theirs = (fed(each.Rows(300 if is_tight else 10**7), calls, each.Rows.take) for each in (core, plain))
+    ours, theirs = (
+        fed(each.Rows(300 if is_tight else 10**7), calls, each.Rows.take) for each in (core, plain)
+    )
     assert ours == theirs
 
 
-names = st.sampled_from(["a", "b", "张三", "x" * 16, "x" * 17, "x" * 40, "a b", "", '"a"', "a\0", "a\v"])
+names = st.sampled_from(
+    ["a", "b", "张三", "x" * 16, "x" * 17, "x" * 40, "a b", "", '"a"', "a\0", "a\v"]
+)
 numbers = st.sampled_from(["0", "85", "-3", "007", "85.5", "-0.125", "999999.999"])
-bad_numbers = st.sampled_from(["", "-", "1.", ".5", "1e3", "1234567", "1.2345", "1 ", "+1", "1,2", "٣"])
+bad_numbers = st.sampled_from(
+    ["", "-", "1.", ".5", "1e3", "1234567", "1.2345", "1 ", "+1", "1,2", "٣"]
+)
 
 
 @many
 @given(
     st.lists(
-        st.tuples(st.lists(st.tuples(names, numbers | numbers | bad_numbers), min_size=1, max_size=4), st.booleans())
+        st.tuples(
+            st.lists(st.tuples(names, numbers | numbers | bad_numbers), min_size=1, max_size=4),
+            st.booleans(),
+        )
     ),
     st.sampled_from(["", " ", ",", "\t", "|"]),
     st.sampled_from([3, 100]),
@@ -147,7 +182,9 @@ def test_blocks_are_summed_alike(blocks, separator, most_keys):
         sums, events = module.Sums(most_keys), []
         for rows, is_accepted in blocks:
             block = "".join(f"{name}{separator or ' '}{number}\n" for name, number in rows).encode()
-            events.append(sums.add(block, separator.encode(), lambda new: events.append(new) or is_accepted))  # noqa: B023
+            events.append(
+                sums.add(block, separator.encode(), lambda new: events.append(new) or is_accepted)  # noqa: B023
+            )
             events.append((len(sums), sums.columns()))
         return events
 
@@ -160,13 +197,17 @@ def test_a_block_that_is_refused_late_leaves_nothing_behind():
     assert sums.add(" ".join(words[:900]).encode() + b"\n", b"", bool) == (1, 900)
     assert sums.add(" ".join(words).encode() + b" \0\n", b"", bool) is None
     found, _, counts = sums.columns()
-    assert dict(zip(found.decode().split(), memoryview(counts).cast("q"), strict=True)) == Counter(words[:900])
+    assert dict(zip(found.decode().split(), memoryview(counts).cast("q"), strict=True)) == Counter(
+        words[:900]
+    )
 
 
 def damaged(data):
     cut = st.integers(0, len(data)).map(lambda end: data[:end])
     changed = st.tuples(st.integers(0, len(data)), st.binary(min_size=1, max_size=2))
-    return cut | changed.map(lambda change: data[: change[0]] + change[1] + data[change[0] + len(change[1]) :])
+    return cut | changed.map(
+        lambda change: data[: change[0]] + change[1] + data[change[0] + len(change[1]) :]
+    )
 
 
 SOUND = plain.pack(("text", -300, 2**40, 1.5, None, b"b", [1, {"k": (2,) * 16}], "x" * 40, 2**70))
@@ -178,7 +219,9 @@ def test_a_value_that_is_cut_short_is_an_error():
             core.unpack(SOUND[:end])
 
 
-@pytest.mark.parametrize("data", [b"\x91" * 10**5, b"\xdd\xff\xff\xff\xff", b"\xdb\xff\xff\xff\xff", b"\xc1", b"\x80"])
+@pytest.mark.parametrize(
+    "data", [b"\x91" * 10**5, b"\xdd\xff\xff\xff\xff", b"\xdb\xff\xff\xff\xff", b"\xc1", b"\x80"]
+)
 def test_a_size_or_a_depth_is_not_taken_on_trust(data):
     with pytest.raises(ValueError, match="Packed data"):
         core.unpack(data)
@@ -200,7 +243,10 @@ def test_a_damaged_bundle_is_an_error_or_gives_only_what_it_holds(data):
 
 
 @many
-@given(damaged(b"amy 85\nbob -7.25\n" + b"x" * 20 + b" 1\n") | st.binary(), st.sampled_from([b"", b" ", b"\n", b"5"]))
+@given(
+    damaged(b"amy 85\nbob -7.25\n" + b"x" * 20 + b" 1\n") | st.binary(),
+    st.sampled_from([b"", b" ", b"\n", b"5"]),
+)
 def test_a_damaged_block_is_refused_or_counted_in_full(block, separator):
     counted = core.Sums(100).add(block, separator, lambda new: True)
     words = len(re.findall(rb"[^ \t\n\r\f]+", block))
@@ -208,7 +254,9 @@ def test_a_damaged_block_is_refused_or_counted_in_full(block, separator):
 
 
 sum_keys = st.builds(
-    str.__add__, st.sampled_from([0, 10, 11, 12, 14, 15, 16, 40]).map("x".__mul__), st.text("a\0好", max_size=3)
+    str.__add__,
+    st.sampled_from([0, 10, 11, 12, 14, 15, 16, 40]).map("x".__mul__),
+    st.text("a\0好", max_size=3),
 )
 int64s = st.integers(-(2**63), 2**63 - 1)
 
@@ -228,15 +276,21 @@ def test_sums_by_key_over_chunks_and_slices(chunks, skipped, width, odd):
     for key, *numbers in pairs.iter_rows():
         sums = totals.get(key, [0] * len(numbers))
         totals[key] = [
-            (each + (number or 0) + 2**63) % 2**64 - 2**63 for each, number in zip(sums, numbers, strict=True)
+            (each + (number or 0) + 2**63) % 2**64 - 2**63
+            for each, number in zip(sums, numbers, strict=True)
         ]
     for summed in (core.sum_by_key(pairs), plain.sum_by_key(pairs)):
-        assert (summed.schema, summed.rows()) == (pairs.schema, [(key, *sums) for key, sums in totals.items()])
+        assert (summed.schema, summed.rows()) == (
+            pairs.schema,
+            [(key, *sums) for key, sums in totals.items()],
+        )
 
 
 def test_sums_by_key_over_more_rows_than_are_lent_at_once():
     numbers = pl.int_range(50_000, eager=True)
-    pairs = pl.DataFrame({"key": (numbers * numbers % 9973).cast(pl.String).str.zfill(numbers % 20), "n": numbers})
+    pairs = pl.DataFrame(
+        {"key": (numbers * numbers % 9973).cast(pl.String).str.zfill(numbers % 20), "n": numbers}
+    )
     pairs = pl.concat([pairs, pairs.reverse()])
     assert core.sum_by_key(pairs).equals(plain.sum_by_key(pairs))
 
@@ -245,7 +299,10 @@ def test_sums_by_key_over_more_rows_than_are_lent_at_once():
     ("job", "line"),
     [
         (Words(memory="256KB", partitions=2), lambda n: f"w{n * n % 997} 好{n % 7}"),
-        (Visits(memory="256KB", split_size="20KB"), lambda n: f"u{n * n % 97} {n * 311 % 86400} /p{n % 5} 1"),
+        (
+            Visits(memory="256KB", split_size="20KB"),
+            lambda n: f"u{n * n % 97} {n * 311 % 86400} /p{n % 5} 1",
+        ),
         (AverageScore(decimals=2, split_size="9KB"), lambda n: f"s{n * n % 97} {n % 101}.5"),
     ],
     ids=["Words", "Visits", "AverageScore"],

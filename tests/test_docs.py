@@ -26,7 +26,9 @@ def test_the_samples_run(page):
         if language == "python":
             named = re.match(r"# (\w+\.py)\n", text)
             text = "python " + write(named[1] if named else "sample.py", text)
-        done = subprocess.run(["bash", "-ec", text], env=environment, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            ["bash", "-ec", text], env=environment, capture_output=True, text=True, timeout=300
+        )
         assert done.returncode == 0, text + done.stdout + done.stderr
 
 

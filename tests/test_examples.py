@@ -22,11 +22,18 @@ from word_count import CountWords
 
 from tasks import AverageScore, MissingCards, SameScore, WordCount, run_job
 
-shapes = st.fixed_dictionaries({"split_size": st.integers(20, 500), "partitions": st.integers(1, 3)})
-lines = st.lists(st.lists(st.sampled_from(["the", "Map", "map,", "key", "好"])).map(" ".join), max_size=8)
+shapes = st.fixed_dictionaries(
+    {"split_size": st.integers(20, 500), "partitions": st.integers(1, 3)}
+)
+lines = st.lists(
+    st.lists(st.sampled_from(["the", "Map", "map,", "key", "好"])).map(" ".join), max_size=8
+)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["amy", "bob"]), st.integers(0, 9000), st.integers(-8, 8))), shapes)
+@given(
+    st.lists(st.tuples(st.sampled_from(["amy", "bob"]), st.integers(0, 9000), st.integers(-8, 8))),
+    shapes,
+)
 def test_sessions(visits, shape):
     def line(user, second, hours):
         time = (datetime(2026, 1, 5, tzinfo=UTC) + timedelta(seconds=second)).astimezone(
@@ -40,14 +47,22 @@ def test_sessions(visits, shape):
         for before, time in pairwise(sorted(times)):
             sessions += [[]] * (time - before > 1800)
             sessions[-1] = [*sessions[-1], time]
-        expected.append((user, (len(sessions), len(times), max(each[-1] - each[0] for each in sessions))))
+        expected.append(
+            (user, (len(sessions), len(times), max(each[-1] - each[0] for each in sessions)))
+        )
     assert run_job(Sessions(**shape), [line(*visit) for visit in visits]).rows == expected
 
 
 @given(st.dictionaries(st.sampled_from(["a.txt", "b.txt", "c.txt"]), lines, min_size=1), shapes)
 def test_inverted_index(files, shape):
-    pairs = {(word, name) for name, text in files.items() for word in re.findall(r"\w+", " ".join(text).lower())}
-    expected = [(word, ",".join(sorted(names))) for word, names in oracles.grouped(pairs) if word != "the"]
+    pairs = {
+        (word, name)
+        for name, text in files.items()
+        for word in re.findall(r"\w+", " ".join(text).lower())
+    }
+    expected = [
+        (word, ",".join(sorted(names))) for word, names in oracles.grouped(pairs) if word != "the"
+    ]
     assert run_job(InvertedIndex(**shape), files).rows == expected
 
 
@@ -58,7 +73,9 @@ def test_join(orders, shape):
         "customers.csv": ["id,name", *(f'{key},"{name}"' for key, name in names.items())],
         "orders.csv": ["item,customer", *(f"{item},{customer}" for customer, item in orders)],
     }
-    expected = sorted((customer, (names[customer], item)) for customer, item in orders if customer in names)
+    expected = sorted(
+        (customer, (names[customer], item)) for customer, item in orders if customer in names
+    )
     assert run_job(OrdersWithNames(**shape), files).rows == expected
 
 
@@ -72,13 +89,24 @@ def test_two_steps():
 TEXTBOOK = [
     (CountWords, WordCount, "word-count", lambda n: f"w{n % 7} 好{n % 3}  w{n % 5}"),
     (AverageScores, AverageScore, "average-score", lambda n: f"student{n % 17} {n * n % 101}"),
-    (FindTies, SameScore, "same-score", lambda n: f"{['math', '语文'][n % 2]},student{n},{n * n % 101}"),
+    (
+        FindTies,
+        SameScore,
+        "same-score",
+        lambda n: f"{['math', '语文'][n % 2]},student{n},{n * n % 101}",
+    ),
     (FindGaps, MissingCards, "missing-cards", lambda n: f"{'CDHS'[n % 4]}-{1 + n % (13 - n % 4)}"),
 ]
 
 
 @pytest.mark.parametrize(("textbook", "built_in", "sample", "line"), TEXTBOOK)
 def test_a_textbook_job_equals_the_built_in_one(textbook, built_in, sample, line):
-    files = {path.name: path.read_text().splitlines() for path in (PROJECT / "data" / sample).iterdir()}
+    files = {
+        path.name: path.read_text().splitlines() for path in (PROJECT / "data" / sample).iterdir()
+    }
     for lines in (files, list(map(line, range(200)))):
-        assert run_job(textbook(split_size=900, partitions=2), lines).text == run_job(built_in, lines).text != ""
+        assert (
+            run_job(textbook(split_size=900, partitions=2), lines).text
+            == run_job(built_in, lines).text
+            != ""
+        )

@@ -9,13 +9,15 @@ import polars as pl
 import pytest
 from harness import build, write
 
-from luigi_mapreduce.formats.rows import ROW
+from luigi_mapreduce.formats.write.rows import ROW
 from luigi_mapreduce.kernels import core
 from tasks import FrameTask, RunError, Table, run_job
 
 
 def job(options=None, **members):
-    return type("Own", (FrameTask,), {"__module__": __name__, "key": ["word"], **members})(**options or {})
+    return type("Own", (FrameTask,), {"__module__": __name__, "key": ["word"], **members})(
+        **options or {}
+    )
 
 
 def by_word(self, rows):
@@ -29,7 +31,8 @@ def mean(self, pairs):
 
 def test_a_frame_job_needs_no_combiner():
     assert (
-        run_job(job({"split_size": 4}, mapper=by_word, reducer=mean), ["b 1", "a 2", "b 2"]).text == "a\t2.0\nb\t1.5\n"
+        run_job(job({"split_size": 4}, mapper=by_word, reducer=mean), ["b 1", "a 2", "b 2"]).text
+        == "a\t2.0\nb\t1.5\n"
     )
 
 
@@ -40,7 +43,13 @@ def test_a_frame_job_needs_no_combiner():
         (lambda pairs: pairs.group_by(["word"]).agg(number=pl.col("number").sum()), 4, True),
         (lambda pairs: pairs.group_by("word").max(), 5, False),
         (lambda pairs: pairs.filter(pl.col("number") > 0).group_by("word").sum(), 5, False),
-        (lambda pairs: pairs.collect().filter(pl.col("number") > 0).lazy().group_by("word").sum(), 5, False),
+        (
+            lambda pairs: (
+                pairs.collect().filter(pl.col("number") > 0).lazy().group_by("word").sum()
+            ),
+            5,
+            False,
+        ),
     ],
 )
 def test_only_a_plain_sum_goes_to_the_core(query, expected, is_a_sum, monkeypatch):
@@ -53,7 +62,10 @@ def test_only_a_plain_sum_goes_to_the_core(query, expected, is_a_sum, monkeypatc
     summed, usual = [], core.sum_by_key
     monkeypatch.setattr(core, "sum_by_key", lambda pairs: summed.append(pairs) or usual(pairs))
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 1)
-    assert run_job(job(mapper=mapper, combiner=combine, reducer=combine), ["a 5", "a -1"]).text == f"a\t{expected}\n"
+    assert (
+        run_job(job(mapper=mapper, combiner=combine, reducer=combine), ["a 5", "a -1"]).text
+        == f"a\t{expected}\n"
+    )
     assert bool(summed) == is_a_sum
 
 
@@ -80,7 +92,10 @@ def test_nulls_lists_and_tabs_are_written_as_text():
         word = pl.when(pl.col("line") != "").then("line")
         return rows.select(word=word, parts=pl.col("line").str.split(" "), _hidden=1)
 
-    assert run_job(job({"partitions": 2}, mapper=mapper), ["a\tb c", ""]).text == "\t\na\\tb c\ta\\tb,c\n"
+    assert (
+        run_job(job({"partitions": 2}, mapper=mapper), ["a\tb c", ""]).text
+        == "\t\na\\tb c\ta\\tb,c\n"
+    )
 
 
 class Sums(FrameTask):
@@ -107,17 +122,34 @@ def test_rows_under_one_key_come_in_the_order_that_they_first_did(shape):
     def count(self, pairs):
         return pairs.group_by("word", "number").agg(pl.sum("count"))
 
-    own = job(shape, mapper=lambda self, rows: by_word(self, rows).with_columns(count=1), combiner=count, reducer=count)
-    expected = sorted(((*pair, count) for pair, count in Counter(PAIRS).items()), key=lambda row: row[0])
+    own = job(
+        shape,
+        mapper=lambda self, rows: by_word(self, rows).with_columns(count=1),
+        combiner=count,
+        reducer=count,
+    )
+    expected = sorted(
+        ((*pair, count) for pair, count in Counter(PAIRS).items()), key=lambda row: row[0]
+    )
     assert run_job(own, LINES).rows == expected
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_reducers_own_order_stands_and_ties_fall_one_way(shape):
     def top(self, pairs):
-        return pairs.group_by("word", "number").len().sort("len", descending=True).group_by("word").head(3)
+        return (
+            pairs.group_by("word", "number")
+            .len()
+            .sort("len", descending=True)
+            .group_by("word")
+            .head(3)
+        )
 
-    expected = [(word, *each) for word, numbers in oracles.grouped(PAIRS) for each in Counter(numbers).most_common(3)]
+    expected = [
+        (word, *each)
+        for word, numbers in oracles.grouped(PAIRS)
+        for each in Counter(numbers).most_common(3)
+    ]
     assert run_job(job(shape, mapper=by_word, reducer=top), LINES).rows == expected
 
 
@@ -140,11 +172,15 @@ def total(self, pairs):
 def test_a_key_is_one_key_whichever_type_a_block_gave_it(partitions):
     own = job({"partitions": partitions}, mapper=inferred, reducer=total, file_column="file")
     files = {"a": list("123456"), "b": ["1.0", "0.5", "null"], "c": ["null"]}
-    assert run_job(own, files).text == "\t2\n0.5\t1\n1.0\t2\n" + "".join(f"{n}.0\t1\n" for n in range(2, 7))
+    assert run_job(own, files).text == "\t2\n0.5\t1\n1.0\t2\n" + "".join(
+        f"{n}.0\t1\n" for n in range(2, 7)
+    )
 
 
 def test_a_key_that_is_text_only_in_some_blocks_is_refused():
-    with pytest.raises(RunError, match="'word' is Int64 in one part of the input and String in another"):
+    with pytest.raises(
+        RunError, match="'word' is Int64 in one part of the input and String in another"
+    ):
         run_job(job(mapper=inferred, reducer=total, file_column="file"), {"a": ["1"], "b": ['"1"']})
 
 
@@ -152,12 +188,18 @@ def test_a_key_that_is_text_only_in_some_blocks_is_refused():
 def test_an_enum_key_sorts_as_it_was_defined(shape):
     level = pl.Enum(["u2", "u0", "u1"])
     own = job(shape, mapper=lambda self, rows: by_word(self, rows).cast({"word": level}))
-    assert run_job(own, LINES).rows == sorted(PAIRS, key=lambda pair: level.categories.index_of(pair[0]))
+    assert run_job(own, LINES).rows == sorted(
+        PAIRS, key=lambda pair: level.categories.index_of(pair[0])
+    )
 
 
 @pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt16, pl.Int32, pl.UInt32])
 def test_a_sum_of_small_integers_does_not_wrap(dtype):
-    own = job(mapper=lambda self, rows: rows.select(word="line", count=dtype.max()), combiner=total, reducer=total)
+    own = job(
+        mapper=lambda self, rows: rows.select(word="line", count=dtype.max()),
+        combiner=total,
+        reducer=total,
+    )
     assert run_job(own, ["a"] * 3).rows == [("a", 3 * pl.select(dtype.max()).item())]
 
 
@@ -170,7 +212,12 @@ def test_finish_runs_even_on_no_rows():
 
 
 def test_any_nested_column_is_written_as_text():
-    columns = {"grid": [[[1], [2, 3]]], "raw": [b"\xff"], "holes": [[1, None, 3]], "record": [{"raw": b"a"}]}
+    columns = {
+        "grid": [[[1], [2, 3]]],
+        "raw": [b"\xff"],
+        "holes": [[1, None, 3]],
+        "record": [{"raw": b"a"}],
+    }
     frame = pl.DataFrame({"word": ["a"], **columns}).with_columns(pair=pl.concat_arr(1, 2))
     own = job(mapper=lambda self, rows: frame)
     assert run_job(own, ["x"]).text == 'a\t[1],[2, 3]\t\\xff\t1,,3\t{"raw": "a"}\t1,2\n'

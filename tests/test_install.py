@@ -14,7 +14,9 @@ from luigi_mapreduce.kernels import core
 
 def call(*words, cwd=None, **variables):
     """All that a command prints."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
+    environment = {
+        name: value for name, value in os.environ.items() if name != "PYTHONPATH"
+    } | variables
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     done = subprocess.run(list(map(str, words)), cwd=cwd, env=environment, **streams)
     assert done.returncode == 0, done.stdout
@@ -22,7 +24,18 @@ def call(*words, cwd=None, **variables):
 
 
 def as_wheel(**variables):
-    call(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", "dist", PROJECT, **variables)
+    call(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--quiet",
+        "--no-deps",
+        "--wheel-dir",
+        "dist",
+        PROJECT,
+        **variables,
+    )
     return next(Path("dist").iterdir())
 
 
@@ -31,7 +44,11 @@ def as_git_url():
         shutil.copytree(PROJECT / name, Path("clone", name))
     for name in ("pyproject.toml", "build_core.py", "hatch_build.py", "README.md", ".gitignore"):
         shutil.copy(PROJECT / name, "clone")
-    for words in ("init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -qm test"):
+    for words in (
+        "init -q",
+        "add .",
+        "-c user.name=test -c user.email=test@example.com commit -qm test",
+    ):
         call("git", *words.split(), cwd="clone")
     return f"git+{Path('clone').absolute().as_uri()}"
 
@@ -39,9 +56,21 @@ def as_git_url():
 @pytest.mark.slow
 @pytest.mark.parametrize("has_compiler", [True, False])
 def test_the_installed_command(has_compiler):
-    source = as_git_url() if has_compiler else as_wheel(CC="no-such-compiler", CXX="no-such-compiler")
+    source = (
+        as_git_url() if has_compiler else as_wheel(CC="no-such-compiler", CXX="no-such-compiler")
+    )
     call(sys.executable, "-m", "venv", "--without-pip", "env")
-    call(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--quiet", "--no-compile", source)
+    call(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        "env/bin/python",
+        "install",
+        "--quiet",
+        "--no-compile",
+        source,
+    )
     os.mkdir("empty")
     luigi = Path("env/bin/luigi").absolute()
     said = call(luigi, "--module", "tasks", "AverageScore", "--local-scheduler", cwd="empty")
@@ -59,10 +88,16 @@ def test_the_installed_command(has_compiler):
     assert result("empty/out/FindTies") == result("empty/out/SameScore")
 
 
-@pytest.mark.skipif(not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py")
+@pytest.mark.skipif(
+    not core.IS_COMPILED, reason="the core is not compiled: run python build_core.py"
+)
 def test_a_build_of_other_sources_is_not_used():
     package = shutil.copytree(PROJECT / "engine" / "luigi_mapreduce", Path("luigi_mapreduce"))
-    ask = (sys.executable, "-c", "from luigi_mapreduce.kernels import core; print(core.Sums.__module__)")
+    ask = (
+        sys.executable,
+        "-c",
+        "from luigi_mapreduce.kernels import core; print(core.Sums.__module__)",
+    )
     assert call(*ask).strip().endswith("compiled")
     with open(package / "kernels" / "core" / "sums.pxi", "a") as source:
         source.write("# edited\n")

@@ -32,7 +32,10 @@ class AsCsv(Counting):
 
 
 def test_a_writer_prints_the_whole_result_once():
-    assert run_job(AsCsv(split_size=4), ["b a,好", "b"]).text == 'word,count\r\n"a,好",1\r\nb,2\r\nend,\r\n'
+    assert (
+        run_job(AsCsv(split_size=4), ["b a,好", "b"]).text
+        == 'word,count\r\n"a,好",1\r\nb,2\r\nend,\r\n'
+    )
 
 
 class Wrapped(MapReduceTask):

@@ -11,38 +11,64 @@ from hypothesis import strategies as st
 
 from tasks import AverageScore, MissingCards, RunError, SameScore, WordCount, run_job
 
-names = st.sampled_from(["amy", "Amy", "007", "7", "null", "NaN", "张三", "é", "😀", "x^", "a\\b", "o'neil"])
-scores = st.one_of(st.integers(0, 100).map(str), st.decimals(-200, 200, places=3).map(str), st.just("85.0"))
+names = st.sampled_from(
+    ["amy", "Amy", "007", "7", "null", "NaN", "张三", "é", "😀", "x^", "a\\b", "o'neil"]
+)
+scores = st.one_of(
+    st.integers(0, 100).map(str), st.decimals(-200, 200, places=3).map(str), st.just("85.0")
+)
 shapes = st.fixed_dictionaries({"split_size": st.integers(8, 200), "partitions": st.integers(1, 5)})
-averages = st.tuples(st.lists(st.tuples(names, scores), min_size=1, max_size=30), st.none() | st.integers(0, 15))
+averages = st.tuples(
+    st.lists(st.tuples(names, scores), min_size=1, max_size=30), st.none() | st.integers(0, 15)
+)
 ties = st.tuples(
     st.lists(
-        st.tuples(st.sampled_from(["m", "math", "语文"]), names, st.sampled_from(["85", "9"]) | scores),
+        st.tuples(
+            st.sampled_from(["m", "math", "语文"]), names, st.sampled_from(["85", "9"]) | scores
+        ),
         min_size=1,
         max_size=30,
     ),
     st.integers(1, 3),
 )
-decks = st.tuples(st.lists(st.tuples(st.sampled_from("CDHS♠"), st.integers(1, 13)), max_size=60), st.integers(1, 13))
+decks = st.tuples(
+    st.lists(st.tuples(st.sampled_from("CDHS♠"), st.integers(1, 13)), max_size=60),
+    st.integers(1, 13),
+)
 texts = st.text(st.sampled_from('ab好é"\\^x \t\n\r\f\v\xa0\u2028\u3000'), max_size=150)
 
 
 def average_case(drawn):
     rows, decimals = drawn
     text = "".join(f"{name} {score}\n" for name, score in rows)
-    return AverageScore, {"decimals": decimals, "keep_totals": True}, text, oracles.average_score(rows, decimals)
+    return (
+        AverageScore,
+        {"decimals": decimals, "keep_totals": True},
+        text,
+        oracles.average_score(rows, decimals),
+    )
 
 
 def tie_case(drawn):
     rows, min_count = drawn
     text = "".join(",".join(row) + "\n" for row in rows)
-    return SameScore, {"min_count": min_count, "keep_totals": True}, text, oracles.same_score(rows, min_count)
+    return (
+        SameScore,
+        {"min_count": min_count, "keep_totals": True},
+        text,
+        oracles.same_score(rows, min_count),
+    )
 
 
 def deck_case(drawn):
     cards, min_rank = drawn
     text = "".join(f"{suit}-{rank}\n" for suit, rank in cards)
-    return MissingCards, {"min_rank": min_rank, "show_cards": True}, text, oracles.missing_cards(cards, min_rank)
+    return (
+        MissingCards,
+        {"min_rank": min_rank, "show_cards": True},
+        text,
+        oracles.missing_cards(cards, min_rank),
+    )
 
 
 CASES = {
@@ -56,7 +82,14 @@ CASES = {
 def check(case, shape):
     job, options, text, expected = case
     with tempfile.TemporaryDirectory() as folder:
-        assert build(job(input_path=write(f"{folder}/in", text), output_path=f"{folder}/out", **options, **shape))
+        assert build(
+            job(
+                input_path=write(f"{folder}/in", text),
+                output_path=f"{folder}/out",
+                **options,
+                **shape,
+            )
+        )
         assert result(f"{folder}/out") == expected
 
 
@@ -110,7 +143,12 @@ def test_the_card_counters_are_hadoops(split_size):
 
 @pytest.mark.parametrize(
     ("decimals", "scores", "average"),
-    [(None, [77, 67, 86], "76"), (2, [77, 67, 86], "76.67"), (1, [80.1, 80.2], "80.2"), (0, [0, 1], "1")],
+    [
+        (None, [77, 67, 86], "76"),
+        (2, [77, 67, 86], "76.67"),
+        (1, [80.1, 80.2], "80.2"),
+        (0, [0, 1], "1"),
+    ],
 )
 def test_an_average_is_exact(decimals, scores, average):
     assert run_job(AverageScore(decimals=decimals), [f"amy {each}" for each in scores]).rows == [
@@ -134,7 +172,9 @@ def test_a_rank_out_of_range_is_a_bad_record():
 
 def test_top_words_come_most_frequent_first():
     job = WordCount(words=True, lowercase=True, top=3, partitions=3)
-    assert run_job(job, ["The cat, the dog. THE end; a cat! Don't"]).text == "the\t3\ncat\t2\na\t1\n"
+    assert (
+        run_job(job, ["The cat, the dog. THE end; a cat! Don't"]).text == "the\t3\ncat\t2\na\t1\n"
+    )
 
 
 def test_a_bad_record_leaves_the_earlier_result_whole():

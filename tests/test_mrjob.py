@@ -19,11 +19,13 @@ from harness import build, counters, ran, result, run, write
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from luigi_mapreduce.kernels.mrjob_lines import Reader, written
+from luigi_mapreduce.kernels.mrjob.lines import Reader, written
 from tasks import MrJob, StreamingJob, WordCount
 
 EXAMPLES = Path(find_spec("mrjob").origin).with_name("examples")
-NOT_STREAMING = sorted(path.name for path in EXAMPLES.glob("mr_*.py") if "spark" in path.name or "jar" in path.name)
+NOT_STREAMING = sorted(
+    path.name for path in EXAMPLES.glob("mr_*.py") if "spark" in path.name or "jar" in path.name
+)
 APART = ["mr_boom.py", "mr_log_sampler.py"]
 ARGUMENTS = {"mr_grep.py": "-e 'fox|the'", "mr_text_classifier.py": "--min-df 1 --max-ngram-size 2"}
 IMPORTS = """\
@@ -39,12 +41,19 @@ def define(body, above=""):
     """Write job.py, whose class has this body."""
     members = textwrap.indent(textwrap.dedent(body), "    ")
     return write(
-        "job.py", f"{IMPORTS}{above}\nclass Job(MRJob):\n{members}\nif __name__ == '__main__':\n    Job.run()\n"
+        "job.py",
+        f"{IMPORTS}{above}\nclass Job(MRJob):\n{members}\nif __name__ == '__main__':\n    Job.run()\n",
     )
 
 
 def ours(script="job.py", arguments="", **options):
-    job = MrJob(script=script, script_args=arguments, input_path=os.path.abspath("in"), output_path="out", **options)
+    job = MrJob(
+        script=script,
+        script_args=arguments,
+        input_path=os.path.abspath("in"),
+        output_path="out",
+        **options,
+    )
     assert build(job)
     return Path("out/result.tsv").read_bytes()
 
@@ -55,7 +64,9 @@ def theirs(script="job.py", arguments=""):
     command = [sys.executable, script, *runner, *shlex.split(arguments), *inputs]
     # Where Python has distutils, this spares each of mrjob's processes the import of setuptools.
     quicker = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"} if sys.version_info < (3, 12) else {}
-    return subprocess.run(command, env=os.environ | quicker, stdout=subprocess.PIPE, check=True).stdout
+    return subprocess.run(
+        command, env=os.environ | quicker, stdout=subprocess.PIPE, check=True
+    ).stdout
 
 
 def assert_same_lines(script="job.py", arguments="", **options):
@@ -65,15 +76,22 @@ def assert_same_lines(script="job.py", arguments="", **options):
 
 
 def refusal(capsys, script="job.py", arguments="", **options):
-    assert not build(MrJob(script=script, script_args=arguments, input_path="in", output_path="out", **options))
+    assert not build(
+        MrJob(script=script, script_args=arguments, input_path="in", output_path="out", **options)
+    )
     return capsys.readouterr().err
 
 
 @pytest.fixture
 def texts():
     """Two files of one size, so that both runners start a mapper for each."""
-    write("in/a.txt", "The quick brown fox|the café\r\n\r\njumps\tover the fox".encode() + b" \xe9\n")
-    write("in/b.txt", b"but the quiet dog, but the fox|the dog\nup".ljust(os.path.getsize("in/a.txt"), b"!"))
+    write(
+        "in/a.txt", "The quick brown fox|the café\r\n\r\njumps\tover the fox".encode() + b" \xe9\n"
+    )
+    write(
+        "in/b.txt",
+        b"but the quiet dog, but the fox|the dog\nup".ljust(os.path.getsize("in/a.txt"), b"!"),
+    )
 
 
 def write_crawl(path, pages):
@@ -83,14 +101,23 @@ def write_crawl(path, pages):
         writer = WARCWriter(file, gzip=True)
         for url, text in pages.items():
             payload = io.BytesIO(text.encode())
-            writer.write_record(writer.create_warc_record(url, "conversion", payload, warc_content_type="text/plain"))
+            writer.write_record(
+                writer.create_warc_record(
+                    url, "conversion", payload, warc_content_type="text/plain"
+                )
+            )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("mr_*.py")} - {*NOT_STREAMING, *APART}))
+@pytest.mark.parametrize(
+    "name", sorted({path.name for path in EXAMPLES.glob("mr_*.py")} - {*NOT_STREAMING, *APART})
+)
 def test_each_of_mrjobs_examples_gives_the_lines_that_it_gives_there(name, request):
     if name == "mr_phone_to_url.py":
-        write_crawl("in/a.wet.gz", {"http://a.example/1": "call 415-555-0100\r", "http://a.example/22": "415 555 0101"})
+        write_crawl(
+            "in/a.wet.gz",
+            {"http://a.example/1": "call 415-555-0100\r", "http://a.example/22": "415 555 0101"},
+        )
         write_crawl("in/b.wet.gz", {"http://b.example/": "or (415) 555-0100."})
     elif name == "mr_text_classifier.py":
         os.mkdir("in")
@@ -104,7 +131,10 @@ def test_each_of_mrjobs_examples_gives_the_lines_that_it_gives_there(name, reque
         return
     # It builds dicts by going through a set, whose order differs from process to process.
     lines, expected = (
-        sorted(json.dumps(list(map(json.loads, line.split(b"\t"))), sort_keys=True) for line in text.splitlines())
+        sorted(
+            json.dumps(list(map(json.loads, line.split(b"\t"))), sort_keys=True)
+            for line in text.splitlines()
+        )
         for text in (ours(script, arguments), theirs(script, arguments))
     )
     assert lines == expected != []
@@ -182,13 +212,27 @@ def test_commands_and_pre_filters_in_every_role(texts):
     assert_same_lines()
 
 
-SCALARS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.text(st.characters(), max_size=4))
-VALUES = st.recursive(SCALARS, lambda each: st.lists(each, max_size=3) | st.dictionaries(st.text(max_size=2), each))
+SCALARS = st.one_of(
+    st.none(), st.booleans(), st.integers(), st.floats(), st.text(st.characters(), max_size=4)
+)
+VALUES = st.recursive(
+    SCALARS, lambda each: st.lists(each, max_size=3) | st.dictionaries(st.text(max_size=2), each)
+)
 
 
 @settings(max_examples=100)
 @given(st.lists(st.tuples(VALUES, VALUES), max_size=4))
-@example([("\ud800\t好", 10**30), ("a", -(2**63) - 1), ("a", 2**64), ("a", 1), ("a", True), ("a", 1.0), ("a", -0.0)])
+@example(
+    [
+        ("\ud800\t好", 10**30),
+        ("a", -(2**63) - 1),
+        ("a", 2**64),
+        ("a", 1),
+        ("a", True),
+        ("a", 1.0),
+        ("a", -0.0),
+    ]
+)
 def test_the_default_protocols_short_cuts_give_what_it_gives(pairs):
     from mrjob.protocol import StandardJSONProtocol
 
@@ -335,7 +379,9 @@ def test_each_step_resumes_on_its_own_and_every_change_is_seen(capsys):
 
 def test_a_file_and_a_variable_that_the_script_reads_are_seen(monkeypatch):
     write("in", "a\n")
-    define(f"def mapper(self, _, line): yield open({os.path.abspath('table')!r}).read(), os.environ['COLOUR']")
+    define(
+        f"def mapper(self, _, line): yield open({os.path.abspath('table')!r}).read(), os.environ['COLOUR']"
+    )
     for content, colour in [("one", "red"), ("two", "red"), ("two", "blue")]:
         write("table", content)
         monkeypatch.setenv("COLOUR", colour)
@@ -346,7 +392,10 @@ def test_a_module_is_seen_wherever_and_whenever_the_script_imports_it(monkeypatc
     write("in", "a\n")
     write("library/early_module.py", "")
     monkeypatch.syspath_prepend("library")
-    define("def mapper(self, _, line):\n    import late\n    yield late.WORD, 1", above="import early_module")
+    define(
+        "def mapper(self, _, line):\n    import late\n    yield late.WORD, 1",
+        above="import early_module",
+    )
     for word in ("one", "two"):
         write("late.py", f"WORD = {word!r}")
         assert ours().decode() == f'"{word}"\t1\n'
@@ -359,7 +408,9 @@ def test_a_module_is_seen_wherever_and_whenever_the_script_imports_it(monkeypatc
 
 
 def test_mapper_raw_maps_only_the_file_that_changed():
-    define("def mapper_raw(self, path, uri): yield uri.rpartition('/')[2], len(open(path, 'rb').read())")
+    define(
+        "def mapper_raw(self, path, uri): yield uri.rpartition('/')[2], len(open(path, 'rb').read())"
+    )
     write("in/empty", "")
     for size in (3, 4):
         write("in/image.zip", b"PK\3\4" + bytes(size))
@@ -391,7 +442,11 @@ def test_it_stands_in_a_pipeline_with_its_own_input_and_output():
 @pytest.mark.parametrize(
     ("body", "arguments", "said"),
     [
-        ("def mapper(self, _, line): yield 1 / 0", "", "The mapper of step 1 failed on in, at the line 'a'"),
+        (
+            "def mapper(self, _, line): yield 1 / 0",
+            "",
+            "The mapper of step 1 failed on in, at the line 'a'",
+        ),
         ("def mapper(self, _, line): raise SystemExit(0)", "", "The mapper of step 1 failed"),
         ("def mapper(self, _, line) yield", "", "SyntaxError"),
         (
@@ -399,7 +454,11 @@ def test_it_stands_in_a_pipeline_with_its_own_input_and_output():
             "",
             "StopIteration",
         ),
-        ("def reducer(self, _, lines): yield 1 / 0", "", "The reducer of step 1 failed, near the line"),
+        (
+            "def reducer(self, _, lines): yield 1 / 0",
+            "",
+            "The reducer of step 1 failed, near the line",
+        ),
         ("pass", "", "has no mapper, reducer or steps"),
         ("def mapper(self, _, line): pass", "--nope", "unrecognized arguments: --nope"),
         ("def mapper(self, _, line): pass", "more.txt", "Give the input with --input"),
@@ -419,5 +478,11 @@ def test_the_command(texts):
     assert "nowhere.py does not exist" in said
     assert "Traceback" not in said
     write("stop.txt", "the\nfox\n")
-    run("MrJob", "--script", EXAMPLES / "mr_most_used_word.py", "--script-args=--stop-words-file stop.txt", *flags)
+    run(
+        "MrJob",
+        "--script",
+        EXAMPLES / "mr_most_used_word.py",
+        "--script-args=--stop-words-file stop.txt",
+        *flags,
+    )
     assert (result(), counters()["Reduce output records"]) == ('"dog"\n', 1)

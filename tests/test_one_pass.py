@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.formats.block import Block
-from luigi_mapreduce.kernels.one_pass import OnePass
+from luigi_mapreduce.kernels.frame.one_pass import OnePass
 from tasks import AverageScore, FrameTask, Lines, Number, RunError, Table, Text, WordCount, run_job
 
 
@@ -35,15 +35,26 @@ def outcome(job, lines, **options):
     except RunError as error:
         return str(error).rpartition("input.txt")[2]
     framework = done.counters["Map-Reduce Framework"]
-    return done.text, done.counters.get("Input"), framework["Map input records"], framework["Map output records"]
+    return (
+        done.text,
+        done.counters.get("Input"),
+        framework["Map input records"],
+        framework["Map output records"],
+    )
 
 
-plain_names = st.sampled_from(["amy", "Amy", "007", "x^", "张三", "é", "o'neil", "a-name-of-more-than-16-bytes"])
+plain_names = st.sampled_from(
+    ["amy", "Amy", "007", "x^", "张三", "é", "o'neil", "a-name-of-more-than-16-bytes"]
+)
 odd_names = st.sampled_from(
     ["", " amy", "amy ", "a b", '"amy"', "e\u0301", "\ufeffamy", "amy\xa0", "#N/A", "a,b", "a，b"]
 )
-plain_numbers = st.integers(-999, 999).map(str) | st.sampled_from(["85.5", "0.125", "007", "-0", "999999.999"])
-odd_numbers = st.sampled_from(["", "x", "1e2", "85%", "1.2345", "1234567", " 5", "+5", "8 5", "８５", "1,5"])
+plain_numbers = st.integers(-999, 999).map(str) | st.sampled_from(
+    ["85.5", "0.125", "007", "-0", "999999.999"]
+)
+odd_numbers = st.sampled_from(
+    ["", "x", "1e2", "85%", "1.2345", "1234567", " 5", "+5", "8 5", "８５", "1,5"]
+)
 rows = st.lists(
     st.one_of(
         *[st.tuples(plain_names, plain_numbers)] * 5,
@@ -54,7 +65,9 @@ rows = st.lists(
 )
 
 
-@pytest.mark.parametrize(("job", "options"), [(Spending, {}), (AverageScore, {"decimals": 3, "keep_totals": True})])
+@pytest.mark.parametrize(
+    ("job", "options"), [(Spending, {}), (AverageScore, {"decimals": 3, "keep_totals": True})]
+)
 @settings(max_examples=20)
 @given(rows=rows, separator=st.sampled_from(" ,\t;"), split_size=st.sampled_from([40, 1000]))
 def test_sums_equal_the_general_paths(job, options, rows, separator, split_size):

@@ -54,7 +54,10 @@ def test_each_input_of_one_job_has_its_own_result():
 
 
 def test_two_tasks_with_one_output_are_refused(capsys):
-    assert not build(WordCount(input_path="in", output_path="same"), Counting(input_path="in", output_path="same"))
+    assert not build(
+        WordCount(input_path="in", output_path="same"),
+        Counting(input_path="in", output_path="same"),
+    )
     assert "writes to same/result.tsv too" in capsys.readouterr().err
     assert not Path("same").exists()
 
@@ -76,7 +79,11 @@ def test_an_iteration_and_a_step_with_only_a_reducer():
         turn = luigi.IntParameter(default=1)
 
         def requires(self):
-            return self.clone(turn=self.turn - 1) if self.turn > 1 else Counting(input_path=self.input_path)
+            return (
+                self.clone(turn=self.turn - 1)
+                if self.turn > 1
+                else Counting(input_path=self.input_path)
+            )
 
         def reducer(self, key, counts):
             yield key, 2 * sum(counts)
@@ -121,7 +128,14 @@ DAYS = [datetime.date.today() - datetime.timedelta(back) for back in (4, 3)]
     "of",
     [
         {"of": CountDay},
-        {"of": DailyBatch, "of_params": {"job": "WordCount", "input_path": "raw/{date}", "output_path": "days/{date}"}},
+        {
+            "of": DailyBatch,
+            "of_params": {
+                "job": "WordCount",
+                "input_path": "raw/{date}",
+                "output_path": "days/{date}",
+            },
+        },
     ],
     ids=["a job", "DailyBatch"],
 )
@@ -155,7 +169,9 @@ def test_a_result_outlives_its_input_but_answers_no_other_question():
     shutil.rmtree("in")
     for _ in range(2):
         assert job.complete()
-        assert not any(job.clone(**each).complete() for each in ({"input_path": "typo"}, {"force": True}))
+        assert not any(
+            job.clone(**each).complete() for each in ({"input_path": "typo"}, {"force": True})
+        )
         assert not WordCount(input_path="in", output_path="out", top=1).complete()
         shutil.rmtree("out/_work", ignore_errors=True)
 
@@ -221,7 +237,9 @@ def test_a_work_folder_of_the_users_is_left_alone():
 
 @pytest.mark.parametrize("keeps_work", [True, False])
 def test_a_folder_of_release_0_2_is_ours(keeps_work):
-    shutil.copytree(PROJECT / "tests/released/0.2.0", "out", ignore=None if keeps_work else lambda *_: ["_work"])
+    shutil.copytree(
+        PROJECT / "tests/released/0.2.0", "out", ignore=None if keeps_work else lambda *_: ["_work"]
+    )
     write("in/b.txt", "c\n")
     assert build(WordCount(input_path="in", output_path="out", format="jsonl"))
     assert (result(), ran()["map"]) == ("a\t2\nb\t1\nc\t1\n", 2)
@@ -262,10 +280,13 @@ def test_input_may_be_given_twice():
 @pytest.mark.parametrize(("workers", "expected"), [(1, "(Pdb) 'a'"), (2, "give --workers 1")])
 def test_a_breakpoint_in_a_mapper(workers, expected):
     write(
-        "stops.py", "from tasks import *\nclass Stops(MapReduceTask):\n  def mapper(self, line): breakpoint(); yield 1"
+        "stops.py",
+        "from tasks import *\nclass Stops(MapReduceTask):\n  def mapper(self, line): breakpoint(); yield 1",
     )
     words = command("Stops", "--input", write("one", "a\n"), "--workers", workers, module="stops")
-    done = subprocess.run(words, input="p line\nc\n", env=environment(), capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        words, input="p line\nc\n", env=environment(), capture_output=True, text=True, timeout=300
+    )
     assert expected in done.stdout + done.stderr
 
 
@@ -282,7 +303,12 @@ class Alone(MapReduceTask):
         yield line
 assert luigi.build([Alone(input_path="in", split_size=2, cores=1)], workers=3, local_scheduler=True)
 """
-    assert subprocess.run([sys.executable, "-c", job], env=environment(), capture_output=True).returncode == 0
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", job], env=environment(), capture_output=True
+        ).returncode
+        == 0
+    )
 
 
 def test_a_run_of_the_jobs_own_must_yield_the_stages():

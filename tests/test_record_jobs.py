@@ -21,19 +21,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.formats.block import Block, Tally
-from luigi_mapreduce.kernels import keys
-from luigi_mapreduce.kernels.base import Load
+from luigi_mapreduce.formats.block import Block, MapContext
+from luigi_mapreduce.kernels.base import ReduceContext
+from luigi_mapreduce.kernels.core import keys
 from tasks import BadRecord, JsonLines, MapReduceTask, RunError, run_job
 
 scalars = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3) | st.binary(max_size=3)
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text(max_size=3)
+    | st.binary(max_size=3)
 )
 any_key = st.recursive(
-    scalars | st.sampled_from([1, 1.0, True, "1"]), lambda inner: st.lists(inner, max_size=3).map(tuple)
+    scalars | st.sampled_from([1, 1.0, True, "1"]),
+    lambda inner: st.lists(inner, max_size=3).map(tuple),
 )
 any_value = st.recursive(
-    scalars, lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(any_key, inner), max_leaves=5
+    scalars,
+    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(any_key, inner),
+    max_leaves=5,
 )
 
 
@@ -69,19 +77,34 @@ def test_keys_and_values_come_back_as_they_were_and_in_input_order(pairs, split_
     rows = run_job(own, map(str, range(len(pairs)))).rows
 
     def identity(key):
-        return repr(key).replace("-0.0,", "0.0,").replace("-0.0)", "0.0)") if key != 0 else type(key).__name__
+        return (
+            repr(key).replace("-0.0,", "0.0,").replace("-0.0)", "0.0)")
+            if key != 0
+            else type(key).__name__
+        )
 
     expected = oracles.grouped((identity(key), repr(value)) for key, value in pairs)
     assert sorted((identity(key), list(map(repr, values))) for key, values in rows) == expected
 
 
-numbers = st.integers() | st.floats(allow_nan=False) | st.integers(-3, 3).map(lambda n: 2**70 + n) | st.just(-(10**400))
+numbers = (
+    st.integers()
+    | st.floats(allow_nan=False)
+    | st.integers(-3, 3).map(lambda n: 2**70 + n)
+    | st.just(-(10**400))
+)
 
 
 @settings(max_examples=300)
 @given(
     st.one_of(
-        st.lists(kind) for kind in (numbers, st.text(), st.binary(), st.lists(st.text("a\0"), max_size=3).map(tuple))
+        st.lists(kind)
+        for kind in (
+            numbers,
+            st.text(),
+            st.binary(),
+            st.lists(st.text("a\0"), max_size=3).map(tuple),
+        )
     )
 )
 def test_keys_sort_as_python_sorts_them(some):
@@ -89,7 +112,11 @@ def test_keys_sort_as_python_sorts_them(some):
 
 
 def test_one_and_one_point_zero_and_true_are_three_keys():
-    own = job({"partitions": 3}, mapper=lambda self, line: [(1, 1), (1.0, 1), (True, 1), (math.nan, 1)], reducer=total)
+    own = job(
+        {"partitions": 3},
+        mapper=lambda self, line: [(1, 1), (1.0, 1), (True, 1), (math.nan, 1)],
+        reducer=total,
+    )
     assert run_job(own, ["a", "b"]).text == "True\t2\n1\t2\n1.0\t2\nnan\t2\n"
 
 
@@ -121,7 +148,8 @@ def test_a_wrong_yield_names_the_method_and_the_record(yielded, complaint):
 
 
 @pytest.mark.parametrize(
-    ("row", "complaint"), [(None, "It must yield rows"), (("a", object()), "An instance of object has no text")]
+    ("row", "complaint"),
+    [(None, "It must yield rows"), (("a", object()), "An instance of object has no text")],
 )
 def test_a_wrong_yield_of_the_reducer_names_the_key(row, complaint):
     with pytest.raises(RunError, match=f"reducer failed on key 'a'\n{complaint}"):
@@ -146,7 +174,13 @@ def test_a_rejected_record_leaves_none_of_its_pairs():
             raise BadRecord("no good")
 
     write("in", "fine\nbad\nfine\n")
-    assert build(job({"input_path": "in", "output_path": "out", "max_bad_records": 1}, mapper=mapper, reducer=total))
+    assert build(
+        job(
+            {"input_path": "in", "output_path": "out", "max_bad_records": 1},
+            mapper=mapper,
+            reducer=total,
+        )
+    )
     assert result() == "seen\t2\n"
     assert Path("out/rejected.tsv").read_text() == "in\t2\tno good\tbad\n"
 
@@ -162,11 +196,17 @@ def test_rows_come_in_the_order_of_the_keys_that_made_them():
 
 def test_fields_are_flattened_and_escaped():
     row = ("a\tb", ("c\nd", [1.5, None], b"e", {"f": (1,)}, Decimal("0.50")))
-    assert run_job(job(mapper=lambda self, line: [row]), ["x"]).text == 'a\\tb\tc\\nd\t1.5\t\te\t{"f": [1]}\t0.50\n'
+    assert (
+        run_job(job(mapper=lambda self, line: [row]), ["x"]).text
+        == 'a\\tb\tc\\nd\t1.5\t\te\t{"f": [1]}\t0.50\n'
+    )
 
 
 def test_a_map_only_job_keeps_input_order_under_one_key():
-    own = job({"split_size": 3, "partitions": 2}, mapper=lambda self, line: [(None, line)] * (line != "skip"))
+    own = job(
+        {"split_size": 3, "partitions": 2},
+        mapper=lambda self, line: [(None, line)] * (line != "skip"),
+    )
     assert run_job(own, ["z", "skip", "a", "m"]).text == "z\na\nm\n"
 
 
@@ -176,13 +216,19 @@ def test_values_can_be_asked_for_sorted():
 
 
 def test_json_lines():
-    own = job(input_format=JsonLines(), mapper=lambda self, event: [(event["user"], event["n"])], reducer=total)
+    own = job(
+        input_format=JsonLines(),
+        mapper=lambda self, event: [(event["user"], event["n"])],
+        reducer=total,
+    )
     assert run_job(own, ['{"user": "a", "n": 1}', "", '{"user": "a", "n": 2}']).rows == [("a", 3)]
 
 
 @pytest.mark.parametrize("lines", [["a 1", "a 2", "a 6"], {"one": ["a 100"] * 3, "two": ["a 0"]}])
 def test_an_average_of_averages_is_stopped(lines):
-    with pytest.raises(RunError, match=r"(?s)key 'a'.*without it: \[\('a', (3|75)\.0\)\].*with it: "):
+    with pytest.raises(
+        RunError, match=r"(?s)key 'a'.*without it: \[\('a', (3|75)\.0\)\].*with it: "
+    ):
         run_job(job(mapper=by_word, combiner=mean, reducer=mean), lines)
 
 
@@ -191,7 +237,10 @@ def test_a_count_reused_as_its_combiner_is_stopped():
         yield key, len(list(values))
 
     with pytest.raises(RunError, match="combiner changes the answer"):
-        run_job(job(mapper=by_word, combiner=count, reducer=count), [f"k{n % 500} 1" for n in range(2000)])
+        run_job(
+            job(mapper=by_word, combiner=count, reducer=count),
+            [f"k{n % 500} 1" for n in range(2000)],
+        )
 
 
 def test_float_rounding_is_no_difference():
@@ -268,12 +317,19 @@ def test_what_a_task_keeps_on_itself_never_reaches_the_next():
         self.seen.append(line)
         yield len(self.seen), 1
 
-    own = job({"split_size": 2}, init_local=lambda self: setattr(self, "seen", []), mapper=mapper, reducer=total)
+    own = job(
+        {"split_size": 2},
+        init_local=lambda self: setattr(self, "seen", []),
+        mapper=mapper,
+        reducer=total,
+    )
     assert run_job(own, ["a", "b", "c"]).rows == [(1, 3)]
 
 
 def test_a_mapper_knows_its_file():
-    own = job(mapper=lambda self, line: [(line, os.path.basename(self.current_file))], reducer=listed)
+    own = job(
+        mapper=lambda self, line: [(line, os.path.basename(self.current_file))], reducer=listed
+    )
     assert run_job(own, {"one": ["a"], "two": ["a"]}).rows == [("a", ["one", "two"])]
 
 
@@ -295,7 +351,9 @@ EAST = datetime.timezone(datetime.timedelta(hours=8))
 def yielding(pairs, **members):
     """A job whose line `n` maps to the nth pair, with its input."""
     mapper = lambda self, line: [pairs[int(line)]]  # noqa: E731
-    return job({"split_size": 4, "partitions": 3}, mapper=mapper, **members), map(str, range(len(pairs)))
+    return job({"split_size": 4, "partitions": 3}, mapper=mapper, **members), map(
+        str, range(len(pairs))
+    )
 
 
 @pytest.mark.parametrize(
@@ -313,7 +371,9 @@ def yielding(pairs, **members):
     ids=lambda ordered: type(ordered[0]).__name__,
 )
 def test_other_keys_keep_their_type_and_sort_by_value(ordered):
-    rows = run_job(*yielding([(key, 1) for key in ordered[::-1] * 2], combiner=total, reducer=total)).rows
+    rows = run_job(
+        *yielding([(key, 1) for key in ordered[::-1] * 2], combiner=total, reducer=total)
+    ).rows
     assert repr(rows) == repr([(key, 2) for key in ordered])
 
 
@@ -341,13 +401,28 @@ def test_a_value_is_anything_that_pickles_and_is_copied_at_the_yield():
         visit, loop = Visit(Level.LOW, {"a"}), []
         loop.append(loop)
         yield from (
-            (1, value) for value in (visit, Point(1, 2), Counter("aa"), defaultdict(lambda: 7), np.eye(2), loop)
+            (1, value)
+            for value in (
+                visit,
+                Point(1, 2),
+                Counter("aa"),
+                defaultdict(lambda: 7),
+                np.eye(2),
+                loop,
+            )
         )
         visit.pages.clear()
 
     def reducer(self, key, values):
         visit, point, counts, sevens, array, loop = values
-        yield visit == Visit(Level.LOW, {"a"}), point.y, counts.total(), sevens[0], array.trace(), loop[0] is loop
+        yield (
+            visit == Visit(Level.LOW, {"a"}),
+            point.y,
+            counts.total(),
+            sevens[0],
+            array.trace(),
+            loop[0] is loop,
+        )
 
     assert run_job(job(mapper=mapper, reducer=reducer), ["x"]).text == "True\t2\t2\t7\t2.0\tTrue\n"
 
@@ -355,7 +430,9 @@ def test_a_value_is_anything_that_pickles_and_is_copied_at_the_yield():
 def test_sets_arrays_and_records_are_written_whole_and_in_one_order():
     row = (Level.HIGH, {10, 9, 100}, Visit(Level.LOW, set("cab")), np.arange(2000))
     text = run_job(job(mapper=lambda self, line: [row]), ["x"]).text
-    assert text == oracles.tsv([(2, 9, 10, 100, '{"level": 1, "pages": ["a", "b", "c"]}', *range(2000))])
+    assert text == oracles.tsv(
+        [(2, 9, 10, 100, '{"level": 1, "pages": ["a", "b", "c"]}', *range(2000))]
+    )
 
 
 @pytest.mark.parametrize(
@@ -375,13 +452,18 @@ def test_sets_arrays_and_records_are_written_whole_and_in_one_order():
 def test_none_moves_no_other_field(rows, columns, text):
     assert run_job(*yielding(rows, columns=columns)).text == text
     pairs = list(enumerate(rows))
-    assert run_job(*yielding(pairs, columns=columns, reducer=lambda self, key, values: values)).text == text
+    assert (
+        run_job(*yielding(pairs, columns=columns, reducer=lambda self, key, values: values)).text
+        == text
+    )
 
 
 def test_partitions_are_finished_apart_only_if_they_would_treat_none_alike():
     kernel = job(mapper=by_word, reducer=total).kernel(False, Budget())
     no_key, both = {"ff01"}, {"0101"}
-    assert kernel.finishes_apart([no_key, no_key, set()]) and kernel.finishes_apart([no_key | both, both])
+    assert kernel.finishes_apart([no_key, no_key, set()]) and kernel.finishes_apart(
+        [no_key | both, both]
+    )
     assert not kernel.finishes_apart([no_key, both])
 
 
@@ -392,7 +474,9 @@ def test_rows_of_one_key_come_as_yielded_and_the_final_ones_last():
         reducer=lambda self, count, words: sorted(words, reverse=True),
     )
     assert run_job(own, ["a 2", "c 1", "b 2"]).text == "c\nb\na\n"
-    own = job({"partitions": 1}, mapper=by_word, reducer=total, final_reducer=lambda self: [("0", "end")])
+    own = job(
+        {"partitions": 1}, mapper=by_word, reducer=total, final_reducer=lambda self: [("0", "end")]
+    )
     assert run_job(own, ["b 2", "a 1"]).text == "a\t1\nb\t2\n0\tend\n"
 
 
@@ -402,5 +486,9 @@ def test_an_error_keeps_its_cause():
 
     kernel = job(mapper=by_word, reducer=reducer).kernel(False, Budget())
     with pytest.raises(RunError) as raised:
-        list(kernel.reduce(kernel.regroup(kernel.map([Block([b"a 1\n"])], Tally())), Load()))
+        list(
+            kernel.reduce(
+                kernel.group_by_key(kernel.map([Block([b"a 1\n"])], MapContext())), ReduceContext()
+            )
+        )
     assert isinstance(raised.value.__cause__, ConnectionError)

@@ -11,8 +11,15 @@ import harness
 import pytest
 from msgspec.structs import replace
 
-from luigi_mapreduce.store.chart import Chart
-from luigi_mapreduce.store.record import STAGES, InputRecord, RejectedRecord, ResultRecord, RunRecord, TaskRecord
+from luigi_mapreduce.storage.chart import Chart
+from luigi_mapreduce.storage.record import (
+    STAGES,
+    InputRecord,
+    RejectedRecord,
+    ResultRecord,
+    RunRecord,
+    TaskRecord,
+)
 from luigi_mapreduce.views.markup import tag
 from luigi_mapreduce.views.report import render
 from tasks import AverageScore, MissingCards, SameScore, WordCount
@@ -83,7 +90,10 @@ def record(**changes):
 def filled(text, many, chart="bars"):
     """A record with `text` in every string that a user or a job can set, and `many` items in every list."""
     texts = [f"{index}{text}" for index in range(many)]
-    drawn = {"bars": [(each, 1.0) for each in texts], "grid": [(text, [(text, True)] * many)] * many}
+    drawn = {
+        "bars": [(each, 1.0) for each in texts],
+        "grid": [(text, [(text, True)] * many)] * many,
+    }
     framework = {"Reduce input records": 10**6, "Reduce input groups": 1000}
     return record(
         job=text,
@@ -92,11 +102,16 @@ def filled(text, many, chart="bars"):
         reasons=texts,
         notes=texts,
         inputs=[InputRecord(texts, many, 10**15, text)] * many,
-        result=ResultRecord(text, 10**12, texts, [texts] * many, Chart(text, **{chart: drawn[chart]})),
+        result=ResultRecord(
+            text, 10**12, texts, [texts] * many, Chart(text, **{chart: drawn[chart]})
+        ),
         first_rejected=[RejectedRecord(text, text, text, text)] * many,
         heavy_keys=[(text, 10**5)] * many,
-        counters={"Map-Reduce Framework": framework} | {group: dict.fromkeys(texts, 2**63) for group in texts[:50]},
-        tasks=[TaskRecord(stage, at, False, at, 9, 10**9) for stage in STAGES for at in range(many)],
+        counters={"Map-Reduce Framework": framework}
+        | {group: dict.fromkeys(texts, 2**63) for group in texts[:50]},
+        tasks=[
+            TaskRecord(stage, at, False, at, 9, 10**9) for stage in STAGES for at in range(many)
+        ],
     )
 
 
@@ -110,14 +125,21 @@ def chromium(tmp_path_factory):
         flags = [*CHROMIUM_FLAGS.split(), f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]
         flags += ["--no-sandbox"] if os.geteuid() == 0 else []
         command = [program, *flags, "--dump-dom", Path(path).resolve().as_uri()]
-        return Page(subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout)
+        return Page(
+            subprocess.run(
+                command, capture_output=True, encoding="utf-8", timeout=120, check=True
+            ).stdout
+        )
 
     return load
 
 
 @pytest.mark.slow
 def test_a_browser_shows_the_run_and_obeys_no_name(chromium):
-    harness.write(f"in/{IMAGE.replace('/', ' ')}.txt", f"{SCRIPT}\t70\n{IMAGE}\t80\n张三\t90\n李四\t{SCRIPT}\n")
+    harness.write(
+        f"in/{IMAGE.replace('/', ' ')}.txt",
+        f"{SCRIPT}\t70\n{IMAGE}\t80\n张三\t90\n李四\t{SCRIPT}\n",
+    )
     harness.run("AverageScore", "--input", "in", "--output", "out", "--max-bad-records", 1)
     page = chromium("out/report.html")
     assert page.is_inert()
@@ -169,7 +191,10 @@ def test_a_second_run_says_what_was_reused_and_why_it_ran():
 def test_markup_is_text_wherever_it_stands(text, chart):
     page = Page(render(filled(text, 2, chart)))
     assert page.is_inert()
-    assert all(text in page[heading] for heading in ("Result", "Input", "Stages", "Counters", "Heaviest keys"))
+    assert all(
+        text in page[heading]
+        for heading in ("Result", "Input", "Stages", "Counters", "Heaviest keys")
+    )
 
 
 def test_control_and_bidi_characters_are_shown():
@@ -200,7 +225,9 @@ def test_the_page_stays_under_a_megabyte(character, chart):
     ],
 )
 def test_bars_start_from_zero(values, places):
-    page = render(record(result=ResultRecord("result.tsv", chart=Chart("Bars", list(enumerate(values))))))
+    page = render(
+        record(result=ResultRecord("result.tsv", chart=Chart("Bars", list(enumerate(values)))))
+    )
     assert re.findall('style="(.*?)"', page) == places
 
 
@@ -215,14 +242,18 @@ def test_bars_start_from_zero(values, places):
     ],
 )
 def test_heavy_keys_are_shown_only_where_there_is_skew(heaviest, records, groups, is_skewed):
-    counters = {"Map-Reduce Framework": {"Reduce input records": records, "Reduce input groups": groups}}
+    counters = {
+        "Map-Reduce Framework": {"Reduce input records": records, "Reduce input groups": groups}
+    }
     page = Page(render(record(heavy_keys=[("key", heaviest)], counters=counters)))
     assert ("Heaviest keys" in page.sections) == is_skewed
 
 
 def test_tasks_share_a_lane_unless_they_overlap():
     tasks = [TaskRecord("map", at, False, start, 2) for at, start in enumerate([0, 1, 2])]
-    lanes = re.search('class="lanes">(.*?)</div></div>', render(record(tasks=tasks)))[1].split("</div>")
+    lanes = re.search('class="lanes">(.*?)</div></div>', render(record(tasks=tasks)))[1].split(
+        "</div>"
+    )
     assert [re.findall(r"map (\d)", lane) for lane in lanes] == [["0", "2"], ["1"]]
 
 
@@ -233,8 +264,16 @@ def test_an_empty_result_says_so():
 
 
 def test_a_run_on_hadoop_whose_rows_stay_there():
-    tasks = [TaskRecord(stage, 0, False, at, 1) for at, stage in enumerate(["split", "hadoop", "merge"])]
-    page = Page(render(record(application="application_1_0001", tasks=tasks, result=ResultRecord("hdfs:///out", 7))))
+    tasks = [
+        TaskRecord(stage, 0, False, at, 1) for at, stage in enumerate(["split", "hadoop", "merge"])
+    ]
+    page = Page(
+        render(
+            record(
+                application="application_1_0001", tasks=tasks, result=ResultRecord("hdfs:///out", 7)
+            )
+        )
+    )
     assert "on Hadoop (application_1_0001)" in page[""]
     assert page["Result"] == "7 rows in |hdfs:///out"
     assert "Hadoop" in page["Stages"] and "Shuffle" not in page["Stages"]

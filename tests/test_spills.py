@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import SPILLED, Counters
-from luigi_mapreduce.formats.block import Block, Tally
-from luigi_mapreduce.formats.rows import text_of
-from luigi_mapreduce.kernels.base import Load
+from luigi_mapreduce.formats.block import Block, MapContext
+from luigi_mapreduce.formats.write.rows import text_of
+from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.stages.shuffle import in_order
 from tasks import (
     AverageScore,
@@ -40,13 +40,19 @@ def spilled_text(job, lines):
 @given(
     st.lists(
         st.lists(
-            st.tuples(st.none() | st.text("ab", max_size=2), st.sampled_from([0.5, 2.0, float("nan")])), min_size=1
+            st.tuples(
+                st.none() | st.text("ab", max_size=2), st.sampled_from([0.5, 2.0, float("nan")])
+            ),
+            min_size=1,
         )
     ),
     st.integers(1024, 8192),
 )
 def test_the_external_sort_equals_a_stable_one(parts, memory):
-    pieces = [pl.DataFrame(part, {"a": pl.String, "b": pl.Float64}, orient="row") for part in [[("", 1.0)], *parts]]
+    pieces = [
+        pl.DataFrame(part, {"a": pl.String, "b": pl.Float64}, orient="row")
+        for part in [[("", 1.0)], *parts]
+    ]
     whole = pl.concat(pieces).with_row_index()
     merged = pl.concat(sorting.sort(whole.iter_slices(3), ["a", "b"], Budget(memory), Counters()))
     assert merged["index"].to_list() == whole.sort("a", "b", maintain_order=True)["index"].to_list()
@@ -55,7 +61,9 @@ def test_the_external_sort_equals_a_stable_one(parts, memory):
 def test_more_runs_than_are_merged_at_once(monkeypatch):
     monkeypatch.setattr(sorting, "FAN_IN", 3)
     frame, counters = pl.DataFrame({"n": random.Random(1).sample(range(200), 200)}), Counters()
-    assert pl.concat(sorting.sort(frame.iter_slices(10), ["n"], Budget(2000), counters))["n"].to_list() == [*range(200)]
+    assert pl.concat(sorting.sort(frame.iter_slices(10), ["n"], Budget(2000), counters))[
+        "n"
+    ].to_list() == [*range(200)]
     assert counters[SPILLED] > 2 * 200
 
 
@@ -67,12 +75,17 @@ def test_every_key_distinct():
 def test_averages():
     rng = random.Random(2)
     rows = [(f"s{rng.randrange(1500)}", str(rng.randrange(101))) for _ in range(4000)]
-    assert spilled_text(AverageScore(decimals=2, **TINY), map(" ".join, rows)) == oracles.average_score(rows, 2)
+    assert spilled_text(
+        AverageScore(decimals=2, **TINY), map(" ".join, rows)
+    ) == oracles.average_score(rows, 2)
 
 
 def test_ties():
     rng = random.Random(3)
-    rows = [(rng.choice("abc"), f"student{rng.randrange(999)}", str(rng.randrange(9))) for _ in range(8000)]
+    rows = [
+        (rng.choice("abc"), f"student{rng.randrange(999)}", str(rng.randrange(9)))
+        for _ in range(8000)
+    ]
     assert spilled_text(SameScore(**TINY), map(",".join, rows)) == oracles.same_score(rows)
 
 
@@ -100,8 +113,12 @@ class SortedValues(Values):
 def test_a_hot_key_keeps_input_order_or_is_sorted():
     numbers = [*random.Random(4).sample(range(10**5), 20_000), 7, 5]
     groups = oracles.grouped((number > 99, number) for number in numbers)
-    assert spilled_text(Values(**TINY), map(str, numbers)) == oracles.tsv((key, *values) for key, values in groups)
-    assert spilled_text(SortedValues(**TINY), map(str, numbers)) == oracles.tsv((k, *sorted(v)) for k, v in groups)
+    assert spilled_text(Values(**TINY), map(str, numbers)) == oracles.tsv(
+        (key, *values) for key, values in groups
+    )
+    assert spilled_text(SortedValues(**TINY), map(str, numbers)) == oracles.tsv(
+        (k, *sorted(v)) for k, v in groups
+    )
 
 
 def test_a_streaming_job():
@@ -113,9 +130,13 @@ def test_a_streaming_job():
 def largest_frames(job, lines, memory):
     """The result's text, and the largest frame that the map, then the reduce, handed on."""
     kernel = job.kernel(False, Budget(memory))
-    mapped = list(kernel.map([Block(["".join(line + "\n" for line in lines).encode()])], Tally()))
-    reduced = list(kernel.reduce(in_order(kernel, mapped, Counters()), Load()))
-    return b"".join(map(text_of, reduced)).decode(), *(max(map(frames.size, each)) for each in (mapped, reduced))
+    mapped = list(
+        kernel.map([Block(["".join(line + "\n" for line in lines).encode()])], MapContext())
+    )
+    reduced = list(kernel.reduce(in_order(kernel, mapped, Counters()), ReduceContext()))
+    return b"".join(map(text_of, reduced)).decode(), *(
+        max(map(frames.size, each)) for each in (mapped, reduced)
+    )
 
 
 class Swelling(MapReduceTask):
@@ -130,7 +151,9 @@ class Swelling(MapReduceTask):
 def test_a_record_job_is_bounded_in_bytes_even_within_one_record_and_one_key():
     lines = ["a b " * 500, "b " * 800]
     text, mapped, reduced = largest_frames(Swelling(), lines, MB)
-    assert text == oracles.tsv(sorted(((w, line) for line in lines for w in line.split()), key=lambda pair: pair[0]))
+    assert text == oracles.tsv(
+        sorted(((w, line) for line in lines for w in line.split()), key=lambda pair: pair[0])
+    )
     assert len(text) > 3 * MB and max(mapped, reduced) < MB / 8
 
 
@@ -156,9 +179,13 @@ class AllPairs(FrameTask):
 
 
 def test_a_frame_mapper_is_given_as_many_rows_as_its_pairs_allow():
-    baskets = [["lone"]] * 1000 + [[f"item{(n * 7 + at) % 900}" for at in range(20)] for n in range(500)]
+    baskets = [["lone"]] * 1000 + [
+        [f"item{(n * 7 + at) % 900}" for at in range(20)] for n in range(500)
+    ]
     text, mapped, _ = largest_frames(AllPairs(), map(" ".join, baskets), 16 * MB)
-    pairs = oracles.grouped((item, other) for basket in baskets for item in basket for other in basket)
+    pairs = oracles.grouped(
+        (item, other) for basket in baskets for item in basket for other in basket
+    )
     assert text == oracles.tsv((item, len(others), "x" * 5000) for item, others in pairs)
     assert mapped < 16 * MB / 4
 

@@ -18,12 +18,16 @@ from harness import PROJECT, build, command, counters, environment, ran, result,
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from luigi_mapreduce.kernels.key_fields import parse_options, sort_keys
+from luigi_mapreduce.kernels.streaming.key_fields import parse_options, sort_keys
 from tasks import RunError, StreamingJob, run_job
 
-MAPPER, REDUCER = (f"{sys.executable} {PROJECT}/examples/streaming/{name}.py" for name in ("mapper", "reducer"))
+MAPPER, REDUCER = (
+    f"{sys.executable} {PROJECT}/examples/streaming/{name}.py" for name in ("mapper", "reducer")
+)
 TEXT = "b a 好 Z\na é b\n\nb\n"
-COMPARATOR = "mapreduce.job.output.key.comparator.class=org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
+COMPARATOR = (
+    "mapreduce.job.output.key.comparator.class=org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
+)
 
 
 def streamed(**options):
@@ -45,7 +49,9 @@ def test_the_example_counts_words(options):
 
 def test_the_reducer_gets_keys_in_byte_order_and_a_tab_after_a_bare_key():
     job = StreamingJob(reducer="awk '{ printf \"all\\t%d[%s]\\n\", NR, $0 }'")
-    assert run_job(job, ["é\t1", "a b", "a\t2", "a\t1", "Z"]).text.replace("all\t", "").splitlines() == [
+    assert run_job(job, ["é\t1", "a b", "a\t2", "a\t1", "Z"]).text.replace(
+        "all\t", ""
+    ).splitlines() == [
         "1[Z\t]",
         "2[a\t2]",
         "3[a\t1]",
@@ -55,16 +61,25 @@ def test_the_reducer_gets_keys_in_byte_order_and_a_tab_after_a_bare_key():
 
 
 def test_the_result_keeps_the_order_that_the_reducer_printed():
-    assert run_job(StreamingJob(reducer="cut -f 2"), ["1\tpear", "3\tapple", "2\tfig"]).text == "pear\nfig\napple\n"
+    assert (
+        run_job(StreamingJob(reducer="cut -f 2"), ["1\tpear", "3\tapple", "2\tfig"]).text
+        == "pear\nfig\napple\n"
+    )
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"partitions": 3}, {"reducer": "NONE"}, {"reducer": "sort", "hadoop_properties": "mapred.reduce.tasks=0"}],
+    [
+        {},
+        {"partitions": 3},
+        {"reducer": "NONE"},
+        {"reducer": "sort", "hadoop_properties": "mapred.reduce.tasks=0"},
+    ],
 )
 def test_with_no_reducer_lines_keep_the_inputs_order(options):
     outcome = run_job(
-        StreamingJob(mapper="tr a-z A-Z", split_size=6, **options), {"a": ["pear", "", "fig"], "b": "date"}
+        StreamingJob(mapper="tr a-z A-Z", split_size=6, **options),
+        {"a": ["pear", "", "fig"], "b": "date"},
     )
     assert outcome.text == "PEAR\n\nFIG\nDATE\n"
 
@@ -72,7 +87,10 @@ def test_with_no_reducer_lines_keep_the_inputs_order(options):
 def test_key_fields_give_a_secondary_sort():
     first_of_each = "awk -F '\\t' '$1 != last { print } { last = $1 }'"
     job = StreamingJob(reducer=first_of_each, key_fields=2, partition_fields=1, partitions=4)
-    assert run_job(job, [f"{key}\t{n}\tx" for n in (3, 1, 2) for key in "ba"]).text == "a\t1\tx\nb\t1\tx\n"
+    assert (
+        run_job(job, [f"{key}\t{n}\tx" for n in (3, 1, 2) for key in "ba"]).text
+        == "a\t1\tx\nb\t1\tx\n"
+    )
 
 
 def test_each_of_more_reducers_than_tasks_is_a_program_of_its_own():
@@ -85,7 +103,9 @@ NUMBERS = st.from_regex(r"-?[0-9]{1,22}(\.[0-9]{0,3})?", fullmatch=True)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.text("ab\0é", min_size=1, max_size=3), NUMBERS), min_size=1, max_size=12))
+@given(
+    st.lists(st.tuples(st.text("ab\0é", min_size=1, max_size=3), NUMBERS), min_size=1, max_size=12)
+)
 def test_the_comparator_sorts_as_python_does(rows):
     keys = pl.Series([f"{text}\t{number}" for text, number in rows])
     orders = list(zip(*sort_keys(keys, parse_options("-k1,1r -k2,2n"), "\t"), strict=True))
@@ -125,7 +145,9 @@ def test_programs_get_and_give_any_bytes():
     data = "张三\t1\n".encode("gbk") + b"\0\xff\t2\nplain\t3\n"
     write("in/a.gz", gzip.compress(data))
     assert streamed() == data
-    assert streamed(reducer="cat", format="jsonl") == b"".join(sorted(data.splitlines(keepends=True)))
+    assert streamed(reducer="cat", format="jsonl") == b"".join(
+        sorted(data.splitlines(keepends=True))
+    )
 
 
 def test_a_trace_shows_any_bytes(capsys):
@@ -155,11 +177,22 @@ def test_the_environment_is_hadoops_and_all_of_it_counts(monkeypatch):
     write("in", "a\n")
     monkeypatch.setenv("STRAY", "leaked")
     show = "sh -c 'echo ${STRAY-unset} $TZ $my_limit $TOKEN $mapreduce_task_ismap'"
-    for zone, limit, token in [("UTC", 5, "hush 1"), ("EST", 5, "hush 1"), ("EST", 6, "hush 1"), ("EST", 6, "hush=2")]:
+    for zone, limit, token in [
+        ("UTC", 5, "hush 1"),
+        ("EST", 5, "hush 1"),
+        ("EST", 6, "hush 1"),
+        ("EST", 6, "hush=2"),
+    ]:
         monkeypatch.setenv("TZ", zone)
-        said = streamed(mapper=show, hadoop_properties=f"my.limit={limit}", cmdenv=["OTHER=1", f"TOKEN={token}"])
+        said = streamed(
+            mapper=show, hadoop_properties=f"my.limit={limit}", cmdenv=["OTHER=1", f"TOKEN={token}"]
+        )
         assert said.decode() == f"unset {zone} {limit} {token} true\n"
-    assert not [name for name in ("run.json", "report.html") if "TOKEN=hush" in Path("out", name).read_text()]
+    assert not [
+        name
+        for name in ("run.json", "report.html")
+        if "TOKEN=hush" in Path("out", name).read_text()
+    ]
 
 
 def test_a_mapper_that_asks_where_it_is_gets_the_truth_after_a_new_file():
@@ -167,7 +200,9 @@ def test_a_mapper_that_asks_where_it_is_gets_the_truth_after_a_new_file():
     write("in/b", "".join(f"line {number}\n" for number in range(9)))
     streamed(mapper=where, split_size=20)
     write("in/a", "new\n")
-    first, *rest = [list(map(int, line.split())) for line in streamed(mapper=where, split_size=20).splitlines()]
+    first, *rest = [
+        list(map(int, line.split())) for line in streamed(mapper=where, split_size=20).splitlines()
+    ]
     assert first == [0, 0, 4, 4]
     assert len(rest) > 1
     sizes = [size for *_, size in rest]
@@ -212,7 +247,10 @@ def test_a_program_counts_wherever_the_command_names_it(naming, role, monkeypatc
     monkeypatch.setenv("PATH", f"{Path.cwd()}/tools:{os.environ['PATH']}")
     for word in ("one", "two"):
         script("tools/say", f"#!/bin/sh\necho {word}\n")
-        assert streamed(**{role: naming.format(here=Path.cwd(), folder=Path.cwd().name)}).decode() == f"{word}\n"
+        assert (
+            streamed(**{role: naming.format(here=Path.cwd(), folder=Path.cwd().name)}).decode()
+            == f"{word}\n"
+        )
     assert ran()["map"] == (role == "mapper")
     assert "tools/say changed" in Path("out/run.json").read_text()
 
@@ -277,14 +315,19 @@ def test_a_script_that_fails_shows_its_stderr():
 
 def test_an_exit_code_can_be_let_through_but_not_a_kill():
     lenient = "stream.non.zero.exit.is.failure=false"
-    assert run_job(StreamingJob(mapper="grep b", hadoop_properties=lenient), {"1": "a", "2": "b"}).text == "b\n"
+    assert (
+        run_job(StreamingJob(mapper="grep b", hadoop_properties=lenient), {"1": "a", "2": "b"}).text
+        == "b\n"
+    )
     with pytest.raises(RunError, match="signal 9"):
         run_job(StreamingJob(mapper="sh -c 'kill -9 $$'", hadoop_properties=lenient), ["a"])
 
 
 def test_scripts_that_stop_reading_early_do_not_hang_the_run():
     lines = [f"{number:07}\tx" for number in range(200_000)]
-    outcome = run_job(StreamingJob(mapper="head -n 50000", reducer="head -n 1", split_size="8MB"), lines)
+    outcome = run_job(
+        StreamingJob(mapper="head -n 50000", reducer="head -n 1", split_size="8MB"), lines
+    )
     assert outcome.text == "0000000\tx\n"
     assert outcome.counters["Map-Reduce Framework"]["Map input records"] == 200_000
 
@@ -304,7 +347,9 @@ def has_ended(process):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "workers"), [(signal.SIGKILL, 1), (signal.SIGKILL, 2), (signal.SIGTERM, 2)])
+@pytest.mark.parametrize(
+    ("stop", "workers"), [(signal.SIGKILL, 1), (signal.SIGKILL, 2), (signal.SIGTERM, 2)]
+)
 def test_no_program_outlives_the_command(stop, workers):
     write("in", "a\n")
     note = Path("pids").absolute()

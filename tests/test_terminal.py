@@ -51,7 +51,9 @@ def test_a_terminal_gets_a_live_bar_for_each_stage():
     write("in/b", "wait\n")
     ours, theirs = pty.openpty()
     words = command("Waits", "--input", "in", module="waits")
-    with subprocess.Popen(words, env=environment(TERM="xterm"), stdout=subprocess.DEVNULL, stderr=theirs) as process:
+    with subprocess.Popen(
+        words, env=environment(TERM="xterm"), stdout=subprocess.DEVNULL, stderr=theirs
+    ) as process:
         os.close(theirs)
         screen = b""
         while b"1/2 tasks" not in screen or b"merge" not in screen:

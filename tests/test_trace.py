@@ -19,7 +19,9 @@ def test_a_trace_shows_each_stage_and_changes_no_result(capsys):
     assert "chinese.txt:1  '张三 78'  ->  (张三, sum=78 count=1)" in said
     assert "combine  张三  ->  (sum=78 count=1)" in said
     assert "partition 1 of 1" in said
-    assert "values   (sum=78 count=1), (sum=80 count=1), (sum=88 count=1)\n  reduce   张三  82" in said
+    assert (
+        "values   (sum=78 count=1), (sum=80 count=1), (sum=88 count=1)\n  reduce   张三  82" in said
+    )
     assert os.stat("out/result.tsv") == before
 
 
@@ -27,7 +29,11 @@ def test_a_key_is_traced_to_the_records_behind_it(capsys):
     write("in", "".join(f"s{number % 1000} {number % 101}\n" for number in range(3000)))
     assert build(AverageScore(input_path="in", output_path="out", trace_key="s7", split_size="8KB"))
     said = capsys.readouterr().out.partition("Trace")[2]
-    assert [line.split()[1] for line in said.splitlines() if line.startswith("  map")] == ["in:8", "in:1008", "in:2008"]
+    assert [line.split()[1] for line in said.splitlines() if line.startswith("  map")] == [
+        "in:8",
+        "in:1008",
+        "in:2008",
+    ]
     assert "reduce   s7  64" in said and "s7\t64\n" in result()
 
 
@@ -43,7 +49,13 @@ def test_a_trace_stays_short(options, capsys):
 @pytest.mark.parametrize("job", [AverageScore, SameScore, MissingCards, WordCount])
 def test_a_trace_shows_no_internals(job, capsys):
     write("in", "id,name,course,score\n1,amy,art,80\n2,bob,art,80\n")
-    assert build(job(trace=True, output_path="out", input_path="in" if job in (AverageScore, SameScore) else None))
+    assert build(
+        job(
+            trace=True,
+            output_path="out",
+            input_path="in" if job in (AverageScore, SameScore) else None,
+        )
+    )
     said = capsys.readouterr().out.partition("Trace")[2]
     assert "reduce" in said and not re.search(r"\0|\\x00|\b_\w+=", said)
 
@@ -55,7 +67,10 @@ def test_a_trace_shows_no_internals(job, capsys):
         (MissingCards(trace=True), "'C-7'  ->  "),
         (WordCount(trace_key="nothing"), "No record maps to the key 'nothing'"),
         (CountOfCounts("in", trace_key="2"), "reduce   2  1"),
-        (StreamingJob(mapper=MAPPER, reducer=REDUCER, input_path="in", trace_key="b"), "in:2  'b'  ->  (b, '1')"),
+        (
+            StreamingJob(mapper=MAPPER, reducer=REDUCER, input_path="in", trace_key="b"),
+            "in:2  'b'  ->  (b, '1')",
+        ),
     ],
 )
 def test_every_kind_of_job_is_traced(job, expected, capsys):

@@ -33,4 +33,6 @@ if __name__ == "__main__":
     gc.disable()
     size, parts = os.path.getsize(source), PARTS_A_CORE * (os.cpu_count() or 1)
     with get_context("fork").Pool() as pool:
-        pool.starmap(map_part, pairwise(line_start(size * part // parts) for part in range(parts + 1)), 1)
+        pool.starmap(
+            map_part, pairwise(line_start(size * part // parts) for part in range(parts + 1)), 1
+        )

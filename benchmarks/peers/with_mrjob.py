@@ -34,7 +34,9 @@ class Average(Job):
         name, score = line.split()
         yield name, (int(score), 1)
 
-    def combiner(self, name: str, totals: Iterator[Sequence[int]]) -> Iterator[tuple[str, list[int]]]:
+    def combiner(
+        self, name: str, totals: Iterator[Sequence[int]]
+    ) -> Iterator[tuple[str, list[int]]]:
         yield name, [sum(column) for column in zip(*totals, strict=True)]
 
     def reducer(self, name: str, totals: Iterator[Sequence[int]]) -> Iterator[tuple[str, str]]:
@@ -46,7 +48,9 @@ class Visits(Job):
     def mapper(self, _: None, line: str) -> Iterator[tuple[str, tuple[int, str]]]:
         yield visit(line)
 
-    def reducer(self, user: str, visits: Iterator[Sequence[int | str]]) -> Iterator[tuple[str, str]]:
+    def reducer(
+        self, user: str, visits: Iterator[Sequence[int | str]]
+    ) -> Iterator[tuple[str, str]]:
         yield user, summary(visits)
 
 

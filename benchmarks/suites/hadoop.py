@@ -21,9 +21,18 @@ DAYS, DAY_SIZE = 20, 100 * 2**20
 
 def rows(bench: Bench) -> Iterator[Row]:
     times = cache(partial(word_counts, bench))
-    yield f"{WORDS.title}: Hadoop's Java wordcount", lambda: report.compared(times()[0], Target(2.5, faster=True))
-    yield f"{RECORD_WORDS.title}: the same", lambda: report.compared(times()[1], Target(2, faster=True))
-    yield f"WordCount after one new file among {DAYS} of 100 MB: the first run", partial(new_day, bench)
+    yield (
+        f"{WORDS.title}: Hadoop's Java wordcount",
+        lambda: report.compared(times()[0], Target(2.5, faster=True)),
+    )
+    yield (
+        f"{RECORD_WORDS.title}: the same",
+        lambda: report.compared(times()[1], Target(2, faster=True)),
+    )
+    yield (
+        f"WordCount after one new file among {DAYS} of 100 MB: the first run",
+        partial(new_day, bench),
+    )
 
 
 def word_counts(bench: Bench) -> list[Comparison]:
@@ -48,7 +57,9 @@ def new_day(bench: Bench) -> list[str]:
     """Every day has the same text, which the job cannot know, so the right counts are one day's times their number."""
     whole = bench.input(WORDS.input)
     with whole.open("rb") as file:
-        (day := bench.fresh("day.txt")).write_bytes(file.read(round(DAY_SIZE * bench.scale)) + file.readline())
+        (day := bench.fresh("day.txt")).write_bytes(
+            file.read(round(DAY_SIZE * bench.scale)) + file.readline()
+        )
     bench.first_run(WORDS.job, day)
     counts = (line.split("\t") for line in bench.result().read_text().splitlines())
     expected = bench.fresh("expected")
@@ -77,7 +88,11 @@ def _home(bench: Bench, *jobs: str) -> Iterator[str]:
     _fs("-mkdir", "-p", home)
     try:
         for job in set(jobs) - _uploaded:
-            timed(_ours(bench, job, bench.passing_input(WORDS.input.times(1e-4)), bench.fresh("warm-up")))
+            timed(
+                _ours(
+                    bench, job, bench.passing_input(WORDS.input.times(1e-4)), bench.fresh("warm-up")
+                )
+            )
             _uploaded.add(job)
         yield home
     finally:
@@ -90,12 +105,16 @@ _uploaded: set[str] = set()
 def _ours(bench: Bench, job: str, source: str | Path, output: str | Path, *flags: str) -> Command:
     """In one folder every time, where a rerun finds what the run before it left."""
     command = commands.ours(job, source, output, "--backend", "hadoop", *flags)
-    return Command(["sh", "-c", 'cd "$0" && exec "$@"', bench.scratch, *command.words], command.variables)
+    return Command(
+        ["sh", "-c", 'cd "$0" && exec "$@"', bench.scratch, *command.words], command.variables
+    )
 
 
 def _comparison(pairs: list[tuple[Usage, Usage]]) -> Comparison:
     ours, others = zip(*pairs, strict=True)
-    return Comparison(typical(ours), typical(others), median(a.seconds / b.seconds for a, b in pairs))
+    return Comparison(
+        typical(ours), typical(others), median(a.seconds / b.seconds for a, b in pairs)
+    )
 
 
 def _fs(*words: str) -> None:

@@ -26,7 +26,9 @@ def word_frequencies(bench: Bench) -> list[str]:
 
     def theirs() -> Usage:
         flags = ["--runner", "local", "--no-conf", "--no-bootstrap-mrjob", "--output-dir"]
-        usage = timed(Command([sys.executable, script, *flags, output := bench.fresh("mrjob"), source], {}))
+        usage = timed(
+            Command([sys.executable, script, *flags, output := bench.fresh("mrjob"), source], {})
+        )
         answers.agree(bench.result(), output, any_order=True)
         return usage
 

@@ -62,24 +62,46 @@ class Lake:
 
     def add_day(self) -> None:
         number = len(self._days)
-        self._days.append(self._folder / f"day={date(2026, 1, 1) + timedelta(number)}" / "sales.parquet")
+        self._days.append(
+            self._folder / f"day={date(2026, 1, 1) + timedelta(number)}" / "sales.parquet"
+        )
         self._days[-1].parent.mkdir(parents=True, exist_ok=True)
         self._days[-1].symlink_to(kept_day(self._bench.folder, number))
 
     def ours(self) -> Usage:
-        luigi = [str(Path(sys.executable).with_name("luigi")), "--module", "benchmarks.daily_sales", "SalesByProduct"]
-        flags = ["--local-scheduler", "--input", str(self._folder), "--output", str(self._bench.scratch / "ours")]
+        luigi = [
+            str(Path(sys.executable).with_name("luigi")),
+            "--module",
+            "benchmarks.daily_sales",
+            "SalesByProduct",
+        ]
+        flags = [
+            "--local-scheduler",
+            "--input",
+            str(self._folder),
+            "--output",
+            str(self._bench.scratch / "ours"),
+        ]
         return timed(Command([*luigi, *flags], commands.SEARCH))
 
     def duckdb(self) -> Usage:
-        usage = timed(Command([sys.executable, "-c", DUCKDB, self._folder, theirs := self._bench.fresh("theirs")]))
+        usage = timed(
+            Command(
+                [sys.executable, "-c", DUCKDB, self._folder, theirs := self._bench.fresh("theirs")]
+            )
+        )
         answers.agree(self._bench.result(), theirs)
         return usage
 
     def compare(self, ours: Callable[[], Usage]) -> list[str]:
         times = in_turn(ours, self.duckdb, self._bench.pairs)
         ratio = f"{times.ratio:.2f} × the time"
-        return [report.seconds(times.first), report.seconds(times.second), ratio, report.megabytes(times.first)]
+        return [
+            report.seconds(times.first),
+            report.seconds(times.second),
+            ratio,
+            report.megabytes(times.first),
+        ]
 
 
 def kept_day(folder: Path, number: int) -> Path:
@@ -89,10 +111,16 @@ def kept_day(folder: Path, number: int) -> Path:
         path.parent.mkdir(exist_ok=True)
 
         def drawn(count: int, column: int) -> pl.Series:
-            return pl.int_range(count, eager=True).sample(ROWS, with_replacement=True, seed=3 * number + column)
+            return pl.int_range(count, eager=True).sample(
+                ROWS, with_replacement=True, seed=3 * number + column
+            )
 
-        products = pl.Series([f"sku-{each:06d}" for each in range(PRODUCTS)]).gather(drawn(PRODUCTS, 0))
-        sales = pl.DataFrame({"product": products, "shop": drawn(200, 1), "cents": drawn(10_000, 2) + 1})
+        products = pl.Series([f"sku-{each:06d}" for each in range(PRODUCTS)]).gather(
+            drawn(PRODUCTS, 0)
+        )
+        sales = pl.DataFrame(
+            {"product": products, "shop": drawn(200, 1), "cents": drawn(10_000, 2) + 1}
+        )
         sales.write_parquet(draft := path.with_suffix(".draft"))
         draft.rename(path)
         os.sync()

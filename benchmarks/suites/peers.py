@@ -15,7 +15,10 @@ def rows(bench: Bench) -> Iterator[Row]:
     for workload in (RECORD_WORDS, AVERAGE, VISITS):
         for peer in bench.peers:
             remark = ", both on a tenth of the input" if peer == "mrjob" else ""
-            yield f"{workload.title}: {commands.PEERS[peer]}{remark}", partial(race, bench, workload, peer)
+            yield (
+                f"{workload.title}: {commands.PEERS[peer]}{remark}",
+                partial(race, bench, workload, peer),
+            )
 
 
 def race(bench: Bench, workload: Workload, peer: str) -> list[str]:

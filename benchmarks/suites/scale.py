@@ -49,7 +49,10 @@ AWKWARD = (
         answers.line_lengths,
     ),
     Workload(
-        "Swelling: 10,000 result rows of 100 KB", "WideRows", Input(inputs.distinct_words, 10_000), answers.wide_rows
+        "Swelling: 10,000 result rows of 100 KB",
+        "WideRows",
+        Input(inputs.distinct_words, 10_000),
+        answers.wide_rows,
     ),
     Workload(
         "Swelling: a frame job that makes all pairs of each basket, on 20 MB",

@@ -7,7 +7,16 @@ from benchmarks import commands, report
 from benchmarks.bench import Bench, Row
 from benchmarks.report import Target
 from benchmarks.stopwatch import in_turn, timed
-from benchmarks.workloads import AVERAGE, FEW_NAMES, MANY_NAMES, RECORD_WORDS, TIES, VISITS, WORDS, Workload
+from benchmarks.workloads import (
+    AVERAGE,
+    FEW_NAMES,
+    MANY_NAMES,
+    RECORD_WORDS,
+    TIES,
+    VISITS,
+    WORDS,
+    Workload,
+)
 
 COLUMNS = ("Workload and peer", "Ours", "Peer", "Ratio", "Target", "Met")
 NOTE = (
@@ -20,11 +29,17 @@ BESIDE_DUCKDB = {WORDS: Target(1), FEW_NAMES: Target(1), MANY_NAMES: Target(1.4)
 
 def rows(bench: Bench) -> Iterator[Row]:
     for workload, target in BESIDE_MAPPERS.items():
-        yield f"{workload.title}: its mappers alone", partial(beside_mappers, bench, workload, target)
+        yield (
+            f"{workload.title}: its mappers alone",
+            partial(beside_mappers, bench, workload, target),
+        )
     for workload, target in BESIDE_DUCKDB.items():
         yield f"{workload.title}: DuckDB", partial(beside_duckdb, bench, workload, target)
     yield "Start-up, a sample: importing luigi and polars", partial(sample, bench)
-    yield "Start-up, a rerun with nothing to do: importing luigi and polars", partial(nothing_to_do, bench)
+    yield (
+        "Start-up, a rerun with nothing to do: importing luigi and polars",
+        partial(nothing_to_do, bench),
+    )
 
 
 def beside_mappers(bench: Bench, workload: Workload, target: Target) -> list[str]:
@@ -36,17 +51,25 @@ def beside_mappers(bench: Bench, workload: Workload, target: Target) -> list[str
 
 
 def beside_duckdb(bench: Bench, workload: Workload, target: Target) -> list[str]:
-    return report.compared(bench.race(workload.job, bench.input(workload.input), "duckdb", bench.pairs), target)
+    return report.compared(
+        bench.race(workload.job, bench.input(workload.input), "duckdb", bench.pairs), target
+    )
 
 
 def sample(bench: Bench) -> list[str]:
-    times = in_turn(partial(bench.first_run, "AverageScore", None), partial(timed, commands.START), 5 * bench.pairs)
+    times = in_turn(
+        partial(bench.first_run, "AverageScore", None),
+        partial(timed, commands.START),
+        5 * bench.pairs,
+    )
     return report.compared(times, Target(2))
 
 
 def nothing_to_do(bench: Bench) -> list[str]:
     source = bench.input(FEW_NAMES.input)
     bench.first_run(FEW_NAMES.job, source)
-    times = in_turn(partial(bench.rerun, FEW_NAMES.job, source), partial(timed, commands.START), 5 * bench.pairs)
+    times = in_turn(
+        partial(bench.rerun, FEW_NAMES.job, source), partial(timed, commands.START), 5 * bench.pairs
+    )
     FEW_NAMES.check(source, bench.result())
     return report.compared(times, Target(1.4))

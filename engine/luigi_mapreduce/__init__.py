@@ -6,12 +6,12 @@ from luigi_mapreduce import startup as startup
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import BadRecord, RunError
 from luigi_mapreduce.formats.base import JsonLines, Lines
-from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout, Tally
-from luigi_mapreduce.formats.columns import Number, Text, fold
-from luigi_mapreduce.formats.dialect import Dialect
-from luigi_mapreduce.formats.head import Head, Row
-from luigi_mapreduce.formats.survey import Sample
-from luigi_mapreduce.formats.table import Table
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema
+from luigi_mapreduce.formats.table.columns import Number, Text, fold
+from luigi_mapreduce.formats.table.head import Head, Row
+from luigi_mapreduce.formats.table.sniff import Sample
+from luigi_mapreduce.formats.table.table import Table
+from luigi_mapreduce.formats.text.dialect import Dialect
 from luigi_mapreduce.jobs.daily import DailyBatch
 from luigi_mapreduce.jobs.follows_input import FollowsInput
 from luigi_mapreduce.jobs.frame_job import FrameTask
@@ -22,7 +22,7 @@ from luigi_mapreduce.jobs.record_job import MapReduceTask
 from luigi_mapreduce.jobs.streaming_job import StreamingJob
 from luigi_mapreduce.jobs.targets import UrlTarget, target_at
 from luigi_mapreduce.jobs.testing import run_job
-from luigi_mapreduce.store.chart import Chart
+from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.version import __version__ as __version__
 
 __all__ = [
@@ -38,8 +38,8 @@ __all__ = [
     "HadoopJobTask",
     "Head",
     "JsonLines",
-    "Layout",
     "Lines",
+    "MapContext",
     "MapReduceTask",
     "MrJob",
     "Number",
@@ -47,9 +47,9 @@ __all__ = [
     "Row",
     "RunError",
     "Sample",
+    "Schema",
     "StreamingJob",
     "Table",
-    "Tally",
     "Text",
     "UrlTarget",
     "flag",

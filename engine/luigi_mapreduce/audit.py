@@ -14,7 +14,10 @@ listeners: defaultdict[str, list[Callable[..., None]]] = defaultdict(list)
 def listening(more: Mapping[str, Callable[..., None]]) -> Iterator[None]:
     """Add listeners for a while."""
     for event, listener in more.items():
-        listeners[event] = [*listeners[event], listener]  # A new list, since another thread may be going through it.
+        listeners[event] = [
+            *listeners[event],
+            listener,
+        ]  # A new list, since another thread may be going through it.
     try:
         yield
     finally:

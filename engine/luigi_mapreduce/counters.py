@@ -43,5 +43,7 @@ def summed(parts: Iterable[Grouped]) -> Counters:
     """The total of several tasks' counters."""
     total = Counters()
     for part in parts:
-        total.update({(group, name): n for group, names in part.items() for name, n in names.items()})
+        total.update(
+            {(group, name): n for group, names in part.items() for name, n in names.items()}
+        )
     return total

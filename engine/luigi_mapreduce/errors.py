@@ -24,7 +24,7 @@ class NoInput(RunError):
     """An input names nothing that is there."""
 
 
-class PassingError(RunError):
+class TransientError(RunError):
     """A failure that may not happen again, such as a dropped connection or a killed worker."""
 
 
@@ -35,7 +35,7 @@ class JobFailed(Exception):
 class Place(NamedTuple):
     """Where a record is in its split. Both count from 0, so a place holds when the split moves in its file."""
 
-    piece: int
+    chunk: int
     line: int
 
 
@@ -72,10 +72,19 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether trying again may help. A library's own error counts by what caused it."""
-    kinds = (PassingError, ConnectionError, TimeoutError, InterruptedError, BlockingIOError, socket.gaierror)
-    return any(isinstance(each, kinds) or getattr(each, "errno", 0) in PASSING for each in _causes(error))
+    kinds = (
+        TransientError,
+        ConnectionError,
+        TimeoutError,
+        InterruptedError,
+        BlockingIOError,
+        socket.gaierror,
+    )
+    return any(
+        isinstance(each, kinds) or getattr(each, "errno", 0) in PASSING for each in _causes(error)
+    )
 
 
 def explain(error: BaseException) -> str:
@@ -87,10 +96,10 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error.strerror}). Free some space and run again: finished work is kept."
     if isinstance(error, OSError) and _raised_by_us(error):
-        return (
-            f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. Fix that, and run again to resume."
-        )
+        return f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. Fix that, and run again to resume."
     start = error.__traceback__
     while start and start.tb_frame.f_code.co_filename.startswith(ENGINE):
         start = start.tb_next
-    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__)).rstrip()
+    return "".join(
+        traceback.format_exception(type(error), error, start or error.__traceback__)
+    ).rstrip()

@@ -20,7 +20,9 @@ MARK_SIZE = 8
 def encode(frame: pl.DataFrame) -> bytes:
     """A frame as an Arrow stream."""
     if any(dtype.is_nested() for dtype in frame.dtypes):
-        frame = frame[pl.int_range(frame.height, eager=True)]  # A slice of lists still holds all of their items.
+        frame = frame[
+            pl.int_range(frame.height, eager=True)
+        ]  # A slice of lists still holds all of their items.
     # The oldest Arrow layout has no shared string buffers, so equal frames give equal bytes.
     return frame.rechunk().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
 
@@ -32,8 +34,14 @@ def decode(data: bytes) -> pl.DataFrame:
 
 def decode_together(streams: Iterable[bytes]) -> Iterator[pl.DataFrame]:
     """One frame for each run of streams with the same schema. For many small ones this is several times as quick."""
-    for schema, alike in groupby(streams, lambda data: data[: MARK_SIZE + int.from_bytes(data[4:8], "little")]):
-        yield decode(b"".join([schema, *(data[len(schema) : -MARK_SIZE] for data in alike), bytes(MARK_SIZE)]))
+    for schema, alike in groupby(
+        streams, lambda data: data[: MARK_SIZE + int.from_bytes(data[4:8], "little")]
+    ):
+        yield decode(
+            b"".join(
+                [schema, *(data[len(schema) : -MARK_SIZE] for data in alike), bytes(MARK_SIZE)]
+            )
+        )
 
 
 def to_line(frame: pl.DataFrame) -> bytes:
@@ -48,7 +56,9 @@ def from_line(line: bytes) -> pl.DataFrame:
 
 def of_columns(schema: Mapping[str, Any], *columns: Sequence[Any]) -> pl.DataFrame:
     """A frame from lists. This is many times quicker for a small one than giving Polars the schema."""
-    return pl.DataFrame([pl.Series(name, each, schema[name]) for name, each in zip(schema, columns, strict=True)])
+    return pl.DataFrame(
+        [pl.Series(name, each, schema[name]) for name, each in zip(schema, columns, strict=True)]
+    )
 
 
 def size(frame: pl.DataFrame) -> int:
@@ -131,7 +141,9 @@ class Spill:
         self.rows = 0
         for frame in frames:
             self._sizes.append(self._file.write(encode(frame)))
-            self._columns = joined([self._columns, frame.clear()]) if self._columns.width else frame.clear()
+            self._columns = (
+                joined([self._columns, frame.clear()]) if self._columns.width else frame.clear()
+            )
             self.rows += frame.height
         self._file.flush()
 

@@ -19,7 +19,12 @@ def beat() -> None:
     _moved.set()
 
 
-def watch(is_jobs: Callable[[str], bool], count: Callable[[], int], tell: Callable[[], object], period: float) -> None:
+def watch(
+    is_jobs: Callable[[str], bool],
+    count: Callable[[], int],
+    tell: Callable[[], object],
+    period: float,
+) -> None:
     """Call `tell` after each `period` of seconds in which this thread got further, or `count()` changed.
 
     `is_jobs` says whether a source file is the job's own.

@@ -43,11 +43,15 @@ def sort(
             runs.append(spill(last))
             last = ()
     while len(runs) > FAN_IN:
-        runs = [spill(merge(runs[at : at + FAN_IN], by, budget)) for at in range(0, len(runs), FAN_IN)]
+        runs = [
+            spill(merge(runs[at : at + FAN_IN], by, budget)) for at in range(0, len(runs), FAN_IN)
+        ]
     yield from merge([*runs, last], by, budget)
 
 
-def merge(runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget) -> Iterator[pl.DataFrame]:
+def merge(
+    runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget
+) -> Iterator[pl.DataFrame]:
     """Merge sorted runs, holding under two frames of each. Equal keys come in the order of their runs."""
     if not by:
         yield from (frame for run in runs for frame in run if frame.height)
@@ -72,7 +76,9 @@ def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     if frame.schema[by[0]] not in TEXTS or frame.height < 1000:
         return frame.sort(by, maintain_order=True)
     start = (first.cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
-    return frame.sort(start.bin.reinterpret(dtype=pl.UInt128, endianness="big"), *by, maintain_order=True)
+    return frame.sort(
+        start.bin.reinterpret(dtype=pl.UInt128, endianness="big"), *by, maintain_order=True
+    )
 
 
 class _Cursor:
@@ -94,7 +100,9 @@ class _Cursor:
 
     def take(self, bound: list[tuple[Any, ...]], inclusive: bool) -> pl.DataFrame:
         key = partial(_key, self._keys())
-        count = (bisect_right if inclusive else bisect_left)(range(self.held.height), bound, key=key)
+        count = (bisect_right if inclusive else bisect_left)(
+            range(self.held.height), bound, key=key
+        )
         taken, self.held = self.held.head(count), self.held.slice(count)
         return taken
 
@@ -105,7 +113,10 @@ class _Cursor:
     def _keys(self) -> list[pl.Series]:
         """An enum sorts by its number, and a time has more digits than Python's."""
         columns = (self.held[name] for name in self._by)
-        return [each if each.dtype.is_numeric() or each.dtype in TEXTS else each.to_physical() for each in columns]
+        return [
+            each if each.dtype.is_numeric() or each.dtype in TEXTS else each.to_physical()
+            for each in columns
+        ]
 
 
 def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:

@@ -3,5 +3,7 @@
 import sys
 from itertools import groupby
 
-for word, pairs in groupby((line.rstrip("\n").split("\t") for line in sys.stdin), lambda pair: pair[0]):
+for word, pairs in groupby(
+    (line.rstrip("\n").split("\t") for line in sys.stdin), lambda pair: pair[0]
+):
     print(f"{word}\t{sum(int(count) for _, count in pairs)}")

@@ -13,8 +13,13 @@ SCORE = Number(absent=frozenset(words.ABSENT), units=("分", "%"))
 PADDED_NAME = r"^([一-鿿])\s+([一-鿿])$"
 OUT_OF = re.compile(r"([\d.]+) */ *[\d.]+")
 # A date, a time, a class or a number of people.
-NO_SCORE = re.compile(r"\d+([-/.])\d+\1\d+|\d+:\d\d(:\d\d)?|\d+[年月日班人]|(?<!\d)(19|20)\d\d(?!\d)")
-TOTALS, TOTALS_OR_NAMES = frozenset(map(fold, words.TOTALS)), frozenset(map(fold, words.TOTALS_OR_NAMES))
+NO_SCORE = re.compile(
+    r"\d+([-/.])\d+\1\d+|\d+:\d\d(:\d\d)?|\d+[年月日班人]|(?<!\d)(19|20)\d\d(?!\d)"
+)
+TOTALS, TOTALS_OR_NAMES = (
+    frozenset(map(fold, words.TOTALS)),
+    frozenset(map(fold, words.TOTALS_OR_NAMES)),
+)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -34,7 +39,9 @@ def is_mark(cell: str) -> bool:
 
 def plain_name(text: str) -> str:
     """A name as the result has it."""
-    return text if text.isascii() else re.sub(PADDED_NAME, r"\1\2", unicodedata.normalize("NFC", text))
+    return (
+        text if text.isascii() else re.sub(PADDED_NAME, r"\1\2", unicodedata.normalize("NFC", text))
+    )
 
 
 def is_total(label: str) -> bool:

@@ -74,12 +74,19 @@ def known_headings(cells: Sequence[str], named: Collection[str] = ()) -> int:
     known = [cell for cell in cells if cell and (kind_of(cell) or fold(cell) in named)]
     kinds = set(map(kind_of, known))
     # Rows such as `Mark,B`, `math,Mark,9o` and `# note` hold known words too.
-    is_doubtful = known == list(cells[:1]) or cells[0] == "#" or any(cell[:1].isdecimal() for cell in cells)
+    is_doubtful = (
+        known == list(cells[:1]) or cells[0] == "#" or any(cell[:1].isdecimal() for cell in cells)
+    )
     is_doubtful |= len(known) == 1 and kinds == {"subject"}
     if sum(map(bool, cells)) < 2 or (is_doubtful and not kinds & {*NAMING, None}):
         return 0
     # Headings may be numbers, as in `name,1,2,3`, but a student called Name has one score.
-    is_numbered = "name" in kinds and len(cells) > 2 + ("subject" in kinds) and all(cells) and not is_label(cells[0])
+    is_numbered = (
+        "name" in kinds
+        and len(cells) > 2 + ("subject" in kinds)
+        and all(cells)
+        and not is_label(cells[0])
+    )
     return len(known) if is_numbered or not any(map(is_mark, filter(None, cells))) else 0
 
 
@@ -101,18 +108,35 @@ def _is_data(cells: Sequence[str]) -> bool:
 def _text_above_numbers(rows: Sequence[list[str]]) -> int | None:
     """A header in any language: the fullest row that has only text where the rows below it have numbers."""
     width = mode([len(cells) for cells in rows[::-1] if _is_data(cells)] or [0])
-    full = [(at, cells) for at, cells in enumerate(rows) if len(cells) == width and re.search(r"\w", "".join(cells))]
+    full = [
+        (at, cells)
+        for at, cells in enumerate(rows)
+        if len(cells) == width and re.search(r"\w", "".join(cells))
+    ]
     full = [(at, cells) for at, cells in full if cells[0] != "#" or width > 2]
-    numeric = [at for at in range(width) if 3 * sum(value(cells[at]) is not None for _, cells in full) >= len(full)]
+    numeric = [
+        at
+        for at in range(width)
+        if 3 * sum(value(cells[at]) is not None for _, cells in full) >= len(full)
+    ]
     found: dict[int, int] = {}
     for at, cells in full if numeric and width > 1 else ():
         below = [cells[each] for each in numeric if cells[each]]
         numbers = [number for number in map(value, below) if number is not None]
-        if not found and len(numbers) > 2 and numbers[0] == 1 and all(b == a + 1 for a, b in pairwise(numbers)):
+        if (
+            not found
+            and len(numbers) > 2
+            and numbers[0] == 1
+            and all(b == a + 1 for a, b in pairwise(numbers))
+        ):
             return at
         if 2 * len(numbers) > len(numeric) and not is_label(cells[0]):
             break
-        if below and not any(map(is_mark, below)) and not (len(below) == 1 and MISTYPED.fullmatch(below[0])):
+        if (
+            below
+            and not any(map(is_mark, below))
+            and not (len(below) == 1 and MISTYPED.fullmatch(below[0]))
+        ):
             found[at] = sum(map(bool, cells))
     return max(found, key=found.__getitem__, default=None)
 
@@ -125,7 +149,9 @@ def is_one_header(upper: Sequence[str], lower: Sequence[str]) -> bool:
     is_known = bool(kinds & {*NAMING}) or not (lower[0] or None in kinds)
     fills_gap = any(below and not above for above, below in zip(upper[1:], lower[1:], strict=False))
     shares_corner = lower[0] in ("", upper[0]) or not upper[0]
-    return (fills_gap and shares_corner) or (is_known and len(upper) == len(lower) and known_headings(upper) > 0)
+    return (fills_gap and shares_corner) or (
+        is_known and len(upper) == len(lower) and known_headings(upper) > 0
+    )
 
 
 def whole_header(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
@@ -136,5 +162,7 @@ def whole_header(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
     for above, below in zip_longest(upper, lower, fillvalue=""):
         span = below and (above or span)
         is_spanned = spans and below and span not in ("", below)
-        headings.append(" ".join((_one_heading(span, below) if is_spanned else below or above).split()))
+        headings.append(
+            " ".join((_one_heading(span, below) if is_spanned else below or above).split())
+        )
     return headings

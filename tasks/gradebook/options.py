@@ -7,16 +7,26 @@ from tasks.gradebook.sheet import Choices
 class ScoreOptions:
     """What a user can say of a score sheet."""
 
-    name_column = Option(str, "", "The names' column, by heading or position from 1. Several are joined.")
+    name_column = Option(
+        str, "", "The names' column, by heading or position from 1. Several are joined."
+    )
     course_column = Option(str, "", "The courses' column, given as --name-column is.")
-    score_column = Option(str, "", "The scores' columns, by heading or position from 1, separated by commas.")
-    keep_names = Option(str, "", "Names of students whose rows look like footers or titles, separated by commas.")
+    score_column = Option(
+        str, "", "The scores' columns, by heading or position from 1, separated by commas."
+    )
+    keep_names = Option(
+        str, "", "Names of students whose rows look like footers or titles, separated by commas."
+    )
     skip_names = Option(str, "", "Labels of rows that are no students, separated by commas.")
     keep_totals = flag("Read every row as a student, even one that looks like a footer.")
 
     def choices(self, *roles: str) -> Choices:
         """`roles` are the columns in the order of a file with no header. Any but the usual three is a heading."""
-        chosen = {"name": self.name_column, "course": self.course_column, "score": self.score_column}
+        chosen = {
+            "name": self.name_column,
+            "course": self.course_column,
+            "score": self.score_column,
+        }
         columns = {role: chosen.get(role, role) for role in roles}
         return Choices(columns, self.keep_totals, self.keep_names, self.skip_names)
 
@@ -26,5 +36,7 @@ class ScoreOptions:
             counters["File Input Format Counters", "Bytes Read"]
             and not counters["Map-Reduce Framework", "Map input records"]
         ):
-            raise RunError("The input has no score at all. Check that it has the scores, and give --score-column.")
+            raise RunError(
+                "The input has no score at all. Check that it has the scores, and give --score-column."
+            )
         return []

@@ -43,13 +43,18 @@ class Columns:
             if 3 * len(common) < 2 * len(cells):
                 return False
             numbers = [int(cell) for cell in common if cell.isdecimal() and cell[0] != "0"]
-            return not numbers or min(numbers) >= 10_000 or min(numbers) >= max(1000, 0.9 * max(numbers))
+            return (
+                not numbers
+                or min(numbers) >= 10_000
+                or min(numbers) >= max(1000, 0.9 * max(numbers))
+            )
 
         def counts_rows(at: int) -> bool:
             steps = [b == str(int(a) + 1) for a, b in pairwise(self.cells[at]) if a.isdecimal()]
             is_first = not any(self.cells[:at]) and len(self.numeric) > 1
             return is_first and (
-                self.header[at : at + 1] == [""] or (len(steps) > 1 and sum(steps) >= 0.8 * len(steps))
+                self.header[at : at + 1] == [""]
+                or (len(steps) > 1 and sum(steps) >= 0.8 * len(steps))
             )
 
         return [
@@ -69,18 +74,30 @@ class Columns:
     def chosen(self, wanted: str) -> Positions:
         """The columns that a user means by headings or by positions from 1."""
         headings = list(map(fold, self.header))
-        parts = [wanted] if fold(wanted) in headings else [each.strip() for each in re.split("[,，]", wanted)]
+        parts = (
+            [wanted]
+            if fold(wanted) in headings
+            else [each.strip() for each in re.split("[,，]", wanted)]
+        )
         # Headings may be numbers too. If one number given is no heading, all are positions.
         by_position = any(each.isdecimal() and fold(each) not in headings for each in parts)
         lower = [fold(cell) for row in self.sheet.header_rows[-1:] for cell in row.cells]
         width = max([len(self.cells), *(len(row.cells) for row in self.sheet.body[:50])])
         positions = []
         for part in parts:
-            found = [at for at, each in enumerate(headings if fold(part) in headings else lower) if each == fold(part)]
+            found = [
+                at
+                for at, each in enumerate(headings if fold(part) in headings else lower)
+                if each == fold(part)
+            ]
             if part.isdecimal() and by_position:
                 found = [int(part) - 1] if 1 <= int(part) <= (width or int(part)) else []
             if len(found) != 1:
-                why = f"{len(found)} columns are headed {part!r}" if found else f"there is no column {part!r}"
+                why = (
+                    f"{len(found)} columns are headed {part!r}"
+                    if found
+                    else f"there is no column {part!r}"
+                )
                 raise self.refusal(why, f"Give a heading, or a position from 1 to {width}.")
             positions += found
         return tuple(dict.fromkeys(positions))
@@ -93,15 +110,27 @@ class Columns:
         first, last = self.texts("first name") + bare, self.texts("last name")
         if len(first) == len(last) == 1 and named == bare:
             return first + last
-        texts = [at for at in self.texts(None, "first name", "last name") if self.cells[at] and at not in taken]
+        texts = [
+            at
+            for at in self.texts(None, "first name", "last name")
+            if self.cells[at] and at not in taken
+        ]
         unknown = [at for at in texts if at not in self.codes]
         if named or not unknown:
-            found = named or self.headed("id") or [at for at in self.codes if self.kinds[at] is None]
+            found = (
+                named or self.headed("id") or [at for at in self.codes if self.kinds[at] is None]
+            )
             return tuple(found) if len(found) == 1 else ()
         # Under headings of no known meaning, it is the first column of text, if no other could tell students apart.
         variety = [len(set(self.cells[at])) / len(self.cells[at]) for at in unknown]
-        is_plain = sum(map(bool, self.cells)) - len(taken) == 2 or not any(self.header[unknown[0] :][:1])
-        return (unknown[0],) if is_plain or (variety[0] > 0.6 and max(variety[1:], default=0) <= 0.5) else ()
+        is_plain = sum(map(bool, self.cells)) - len(taken) == 2 or not any(
+            self.header[unknown[0] :][:1]
+        )
+        return (
+            (unknown[0],)
+            if is_plain or (variety[0] > 0.6 and max(variety[1:], default=0) <= 0.5)
+            else ()
+        )
 
     def are_headed_names(self, positions: Positions) -> bool:
         """Whether these are the columns of the name by their headings alone."""
@@ -121,13 +150,23 @@ class Columns:
         def is_id(at: int) -> bool:
             if at not in self.codes and {"@" in cell for cell in self.cells[at]} != {True}:
                 return False
-            rows = [entry.cells for entry in self.sheet.entries if re.search(r"[\d@]", entry.cells[at])]
-            return len({row[at] for row in rows}) == len({(row[at], *(row[n] for n in names)) for row in rows})
+            rows = [
+                entry.cells for entry in self.sheet.entries if re.search(r"[\d@]", entry.cells[at])
+            ]
+            return len({row[at] for row in rows}) == len(
+                {(row[at], *(row[n] for n in names)) for row in rows}
+            )
 
-        headed = [at for at, heading in enumerate(self.header) if heading and fold(heading) not in words.OCCASIONS]
+        headed = [
+            at
+            for at, heading in enumerate(self.header)
+            if heading and fold(heading) not in words.OCCASIONS
+        ]
         return [at for at in headed if self.kinds[at] == "id" or is_id(at)]
 
-    def refusal(self, why: str, advice: str, shown: Collection[int] = (), remarks: Mapping[int, str] = {}) -> RunError:
+    def refusal(
+        self, why: str, advice: str, shown: Collection[int] = (), remarks: Mapping[int, str] = {}
+    ) -> RunError:
         """An error that lists some columns, or all, with their first values."""
         lines = [
             f"  {at + 1}  {self.title(at)}: {', '.join(cell[:20] for cell in self.cells[at][:4])}"
@@ -141,5 +180,8 @@ class Columns:
         """Columns as a user would paste them: by their headings, if those are enough."""
         headings = [self.header[at] for at in positions]
         counts = Counter(map(fold, self.header))
-        are_enough = all(re.fullmatch(r"[^\d,，'-][^,，']*", each) and counts[fold(each)] == 1 for each in headings)
+        are_enough = all(
+            re.fullmatch(r"[^\d,，'-][^,，']*", each) and counts[fold(each)] == 1
+            for each in headings
+        )
         return "'" + ",".join(headings if are_enough else (str(at + 1) for at in positions)) + "'"

@@ -11,7 +11,13 @@ from tasks.gradebook.headings import stem_of
 from tasks.gradebook.roles import Columns, Positions
 
 Values = list[float | None]
-CODE, CONSTANT, SUM, MEAN, RANK = "a code or an ID", "constant", "the sum of others", "the mean of others", "a rank"
+CODE, CONSTANT, SUM, MEAN, RANK = (
+    "a code or an ID",
+    "constant",
+    "the sum of others",
+    "the mean of others",
+    "a rank",
+)
 # A column of numbers is neither courses nor names, whatever its heading says.
 UNKNOWN = (None, "course", "name")
 # Among more columns than this, only all of them together are tried as the parts of a sum.
@@ -20,8 +26,14 @@ LONGEST_RUN = 30
 
 def candidates(columns: Columns, taken: Positions) -> list[int]:
     """The columns that may be scores, before the students are known."""
-    unknown = {*columns.headed(*UNKNOWN, "grade", "sum")}.intersection(columns.numeric) - {*columns.codes}
-    headed = (at for at in columns.headed("score", "subject") if at in columns.numeric or columns.is_blank(at))
+    unknown = {*columns.headed(*UNKNOWN, "grade", "sum")}.intersection(columns.numeric) - {
+        *columns.codes
+    }
+    headed = (
+        at
+        for at in columns.headed("score", "subject")
+        if at in columns.numeric or columns.is_blank(at)
+    )
     return sorted({*unknown, *headed} - {*taken})
 
 
@@ -51,16 +63,26 @@ def choose(columns: Columns, found: Sequence[int], students: Sequence[Line]) -> 
         advice = f"If these are the scores, give --score-column {columns.flag(likely)}."
     if not found:
         raise columns.refusal("no column holds scores", advice)
-    raise columns.refusal("cannot tell which columns are scores", advice, {*columns.numeric, *found}, reasons | doubts)
+    raise columns.refusal(
+        "cannot tell which columns are scores", advice, {*columns.numeric, *found}, reasons | doubts
+    )
 
 
 def _without_grades(columns: Columns, subjects: list[int]) -> list[int]:
     """A subject's grade is left out if its score is there too."""
-    scored = {at: stem_of(columns.header[at]) for at in subjects if "grade" not in fold(columns.header[at])}
-    return [at for at in subjects if at in scored or stem_of(columns.header[at]) not in scored.values()]
+    scored = {
+        at: stem_of(columns.header[at])
+        for at in subjects
+        if "grade" not in fold(columns.header[at])
+    }
+    return [
+        at for at in subjects if at in scored or stem_of(columns.header[at]) not in scored.values()
+    ]
 
 
-def _doubts(columns: Columns, subjects: dict[int, list[float]], reasons: dict[int, str]) -> dict[int, str]:
+def _doubts(
+    columns: Columns, subjects: dict[int, list[float]], reasons: dict[int, str]
+) -> dict[int, str]:
     """Why a column that is headed as a subject may be none."""
     stems, doubts = [stem_of(columns.header[at]) for at in subjects], {}
     level = max((median(numbers) for numbers in subjects.values() if numbers), default=0)
@@ -79,7 +101,9 @@ def _doubts(columns: Columns, subjects: dict[int, list[float]], reasons: dict[in
 def _reasons(values: dict[int, Values], students: int) -> dict[int, str]:
     """Why a column's values are no scores, for those of which that is sure."""
     numbers = {at: _numbers(each) for at, each in values.items()}
-    constant = [at for at, each in numbers.items() if min(students, len(each)) > 2 and len(set(each)) == 1]
+    constant = [
+        at for at, each in numbers.items() if min(students, len(each)) > 2 and len(set(each)) == 1
+    ]
     reasons = dict.fromkeys(constant if len(constant) < len(values) else (), CONSTANT)
     reasons |= {at: RANK for at, each in numbers.items() if len(each) > 5 and _is_ranking(each)}
     for at in (at for at in values if at not in reasons and len(set(numbers[at])) > 1):
@@ -111,13 +135,20 @@ def _derived(column: Values, parts: list[Values]) -> str:
             if min(misses.values()) > len(column) // 10:
                 return ""
     return next(
-        (reason for reason, least in ((SUM, 2), (MEAN, 3)) if rows >= least and misses[reason] <= rows // 10), ""
+        (
+            reason
+            for reason, least in ((SUM, 2), (MEAN, 3))
+            if rows >= least and misses[reason] <= rows // 10
+        ),
+        "",
     )
 
 
 def _is_ranking(numbers: list[float]) -> bool:
     ordered = sorted(numbers)
-    is_ranked = all(number in (at + 1, ordered[at - 1] if at else 1) for at, number in enumerate(ordered))
+    is_ranked = all(
+        number in (at + 1, ordered[at - 1] if at else 1) for at, number in enumerate(ordered)
+    )
     return is_ranked and len(set(numbers)) > 2
 
 
@@ -128,12 +159,18 @@ def _are_alike(columns: list[Values]) -> bool:
         return False
     full = list(zip(*rows, strict=True))
     highs, spreads = [max(each) for each in full], [max(each) - min(each) for each in full]
-    if max(highs) > 2.2 * min(highs) or max(spreads) >= 3 * min(spreads) or max(map(min, full)) > min(highs):
+    if (
+        max(highs) > 2.2 * min(highs)
+        or max(spreads) >= 3 * min(spreads)
+        or max(map(min, full)) > min(highs)
+    ):
         return False
     for at, column in enumerate(full if len(full) > 1 else ()):
         others = [row[:at] + row[at + 1 :] for row in rows]
         totals = list(map(sum, others))
-        lies_between = all(min(rest) <= number <= max(rest) for number, rest in zip(column, others, strict=True))
+        lies_between = all(
+            min(rest) <= number <= max(rest) for number, rest in zip(column, others, strict=True)
+        )
         is_highest = all(number >= max(rest) for number, rest in zip(column, others, strict=True))
         follows = len(set(totals)) > 1 and not -0.7 < correlation(column, totals) < 0.97
         if lies_between or follows or (is_highest and len(full) > 2) or _is_ranking(list(column)):

@@ -22,7 +22,9 @@ SCORE = _words("score, scores, mark, marks, points, result, 成绩, 分数, 得�
 SCORE_OR_NOT = _words("grade, grades")
 STUDENT_ID = _words("student id, student no, student number, stu id, 学号, 學號")
 # These may also number a row or a seat in one exam, so that a student has several.
-ID = _words("id, sid, sno, id number, roll no, roll number, candidate number, 考号, 准考证号, 学籍号, 考生号")
+ID = _words(
+    "id, sid, sno, id number, roll no, roll number, candidate number, 考号, 准考证号, 学籍号, 考生号"
+)
 SUBJECTS = _words("""
     math, maths, mathematics, algebra, geometry, calculus, statistics, english, chinese, french, german, spanish
     japanese, latin, language, literature, reading, writing, science, physics, chemistry, biology, history, geography
@@ -49,7 +51,9 @@ NOT_SCORES = _words("""
 """)
 # A student has a row for each occasion, and belongs to one class.
 OCCASIONS = _words("exam, test, term, semester, year, date, 考试, 考试名称, 学期, 学年, 日期")
-CLASSES = _words("class, group, section, school, 班级, 班, 班号, 班别, 班級, 年级, 组别, 学校, 学院, 专业")
+CLASSES = _words(
+    "class, group, section, school, 班级, 班, 班号, 班别, 班級, 年级, 组别, 学校, 学院, 专业"
+)
 # Labels of footers that people are also called.
 TOTALS_OR_NAMES = _words("sum, mean, max, min")
 TOTALS = _words("""

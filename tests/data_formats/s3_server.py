@@ -19,7 +19,9 @@ class S3Server:
     def __init__(self):
         self.reset()
         self._moto = DomainDispatcherApplication(create_backend_app)
-        self._server = make_server("127.0.0.1", 0, self._serve, threaded=True, request_handler=Quiet)
+        self._server = make_server(
+            "127.0.0.1", 0, self._serve, threaded=True, request_handler=Quiet
+        )
         self.endpoint = f"http://127.0.0.1:{self._server.port}"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self.client = boto3.client("s3", endpoint_url=self.endpoint, **KEYS)
@@ -57,7 +59,9 @@ class Bucket:
         self._store = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
 
     def put(self, key, content):
-        self._store.put_object(self.name, key, content if isinstance(content, bytes) else content.encode())
+        self._store.put_object(
+            self.name, key, content if isinstance(content, bytes) else content.encode()
+        )
         return f"{self.url}/{key}"
 
     def get(self, key):
@@ -67,4 +71,6 @@ class Bucket:
         self._store.delete_object(self.name, key)
 
     def names(self, prefix=""):
-        return sorted(key for key in self._store.get_bucket(self.name).keys if key.startswith(prefix))
+        return sorted(
+            key for key in self._store.get_bucket(self.name).keys if key.startswith(prefix)
+        )

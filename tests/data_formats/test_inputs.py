@@ -8,8 +8,8 @@ import pytest
 from harness import build, write
 
 from luigi_mapreduce import RunError
-from luigi_mapreduce.formats.paths import find_input, folder_columns, shown
-from luigi_mapreduce.store.output import Output
+from luigi_mapreduce.storage.listing import find_input, folder_columns, shown
+from luigi_mapreduce.storage.output import Output
 from tasks import WordCount
 
 
@@ -90,12 +90,21 @@ def test_a_hidden_name_is_named_unless_it_is_a_marker(pattern):
 
 def test_a_file_url_is_a_local_path():
     path = os.path.abspath(write("my data/a.txt", "a\n"))
-    assert found(f"file://{path}")[0] == found(f"file://{path.replace(' ', '%20')}")[0] == ["my data/a.txt"]
+    assert (
+        found(f"file://{path}")[0]
+        == found(f"file://{path.replace(' ', '%20')}")[0]
+        == ["my data/a.txt"]
+    )
 
 
 @pytest.mark.parametrize(
     ("url", "words"),
-    [("nosuch://b/k", "scheme nosuch://"), ("s3:/b/k", "one slash"), ("gs://b/k", "gcsfs"), ("file://in", "full path")],
+    [
+        ("nosuch://b/k", "scheme nosuch://"),
+        ("s3:/b/k", "one slash"),
+        ("gs://b/k", "gcsfs"),
+        ("file://in", "full path"),
+    ],
 )
 def test_a_url_that_cannot_be_used_is_refused_by_name(url, words):
     with pytest.raises(RunError, match=words):
@@ -108,7 +117,10 @@ def test_a_password_is_never_shown():
 
 
 def test_a_folders_value_has_the_type_that_fits_every_file():
-    paths = ["/x/n=1/zip=10001/day=2024-03-01/a", "/x/n=__HIVE_DEFAULT_PARTITION__/zip=01234/s=a%2Fb/k=v.csv"]
+    paths = [
+        "/x/n=1/zip=10001/day=2024-03-01/a",
+        "/x/n=__HIVE_DEFAULT_PARTITION__/zip=01234/s=a%2Fb/k=v.csv",
+    ]
     assert list(folder_columns(paths).values()) == [
         (("n", "1", "int"), ("zip", "10001", "text"), ("day", "2024-03-01", "date")),
         (("n", None, "int"), ("zip", "01234", "text"), ("s", "a/b", "text")),

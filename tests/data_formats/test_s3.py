@@ -18,7 +18,7 @@ from luigi.contrib.s3 import S3Client, S3Target
 from s3_server import KEYS, Bucket, S3Server
 
 from luigi_mapreduce import FollowsInput, MapReduceTask, UrlTarget
-from luigi_mapreduce.store import remote
+from luigi_mapreduce.storage import remote
 from tasks import WordCount
 
 NAMES = (f"bucket-{number}" for number in itertools.count())
@@ -82,7 +82,11 @@ def test_any_key_is_read_and_a_neighbouring_prefix_is_not(s3):
     s3.put("in/z.gz", gzip.compress("好\n".encode()))
     for key in ("in/", "in/_SUCCESS", "in2/a.txt", "in.txt"):
         s3.put(key, "" if key.startswith("in/") else "other\n")
-    for pattern, text in [("in", "a\t3\n好\t1\n"), ("in/*.txt", "a\t2\n"), ("in/a b.txt", "a\t1\n")]:
+    for pattern, text in [
+        ("in", "a\t3\n好\t1\n"),
+        ("in/*.txt", "a\t2\n"),
+        ("in/a b.txt", "a\t1\n"),
+    ]:
         assert count(f"{s3.url}/{pattern}")
         assert result() == text
 
@@ -118,7 +122,7 @@ def test_forked_workers_read_parquet_and_a_rerun_does_nothing(s3):
 
 def test_a_large_object_is_read_by_range(s3, monkeypatch):
     monkeypatch.setattr(remote, "RANGE", 50_000)
-    monkeypatch.setattr("luigi_mapreduce.formats.pieces.SMALL_OBJECT", 0)
+    monkeypatch.setattr("luigi_mapreduce.formats.chunks.SMALL_OBJECT", 0)
     text = "".join(f"w{number % 7} {number:030}\n" for number in range(8000)).encode()
     assert count(write("a.txt", text), "local")
     for url in (s3.put("a.txt", text), s3.put("a.gz", gzip.compress(text, 0))):
@@ -130,7 +134,8 @@ def test_a_large_object_is_read_by_range(s3, monkeypatch):
 def test_only_the_columns_in_use_are_downloaded(s3):
     numbers = pl.int_range(60_000, eager=True)
     data = parquet(
-        pl.DataFrame({"n": numbers % 2, "noise": numbers.hash(), "more": numbers.hash(1)}), row_group_size=9000
+        pl.DataFrame({"n": numbers % 2, "noise": numbers.hash(), "more": numbers.hash(1)}),
+        row_group_size=9000,
     )
     s3.put("lake/day=2026-01-05/a.parquet", data)
     assert build(Total(input_path=f"{s3.url}/lake", output_path="out"))
@@ -144,16 +149,20 @@ def test_an_object_replaced_during_the_run_gives_no_mix(s3, form, turn, monkeypa
     def version(n):
         frame = pl.select(day=1, n=pl.repeat(n, 20_000), pad=pl.int_range(20_000).hash())
         return (
-            parquet(frame, row_group_size=5000, compression="uncompressed") if form == "parquet" else frame.write_csv()
+            parquet(frame, row_group_size=5000, compression="uncompressed")
+            if form == "parquet"
+            else frame.write_csv()
         )
 
     class Numbers(Total):
         def mapper(self, rows):
             return rows.select("day", pl.col("n").cast(pl.Int64))
 
-    monkeypatch.setattr("luigi_mapreduce.formats.pieces.SMALL_OBJECT", 0)
+    monkeypatch.setattr("luigi_mapreduce.formats.chunks.SMALL_OBJECT", 0)
     url, reads = s3.put("a", version(1)), itertools.count(1)
-    s3.server.before = lambda verb, _: verb == "GET" and next(reads) == turn and s3.put("a", version(2)) and None
+    s3.server.before = lambda verb, _: (
+        verb == "GET" and next(reads) == turn and s3.put("a", version(2)) and None
+    )
     assert build(Numbers(input_path=url, output_path="out", split_size=100_000, cores=1))
     assert result() == "1\t40000\n"
 
@@ -175,7 +184,9 @@ def test_what_is_missing_or_denied_is_named(s3, capsys):
 
 def test_a_request_that_fails_once_is_tried_again(s3):
     url, failed = s3.put("in/a.txt", "a\n"), set()
-    s3.server.before = lambda verb, _: verb not in failed and not failed.add(verb) and (500, "InternalError")
+    s3.server.before = lambda verb, _: (
+        verb not in failed and not failed.add(verb) and (500, "InternalError")
+    )
     assert count(url, f"{s3.url}/out")
     assert s3.get("out/result.tsv") == b"a\t1\n" and failed >= {"LIST", "GET", "PUT"}
 
@@ -187,7 +198,11 @@ def test_a_result_is_published_with_its_marker_last(s3):
     write(source, "b\n")
     s3.server.reset()
     assert count(source, output)
-    writes = [each for each in s3.server.requests if each[0] in ("PUT", "DELETE") and "_luigi" not in each[1]]
+    writes = [
+        each
+        for each in s3.server.requests
+        if each[0] in ("PUT", "DELETE") and "_luigi" not in each[1]
+    ]
     assert writes[0] == ("DELETE", "out/_SUCCESS") and writes[-1] == ("PUT", "out/_SUCCESS")
     assert s3.get("out/result.tsv") == b"b\t1\n" and s3.get("out/notes.txt") == b"mine"
     assert "out/result.csv" not in s3.names() and not s3.names("out/_work")
@@ -246,7 +261,9 @@ def test_a_kill_while_publishing_leaves_no_marker_and_a_rerun_finishes(s3):
     flags = ("--input", write("a.txt", "a\n"), "--output", f"{s3.url}/out", "--format", "csv")
     assert count("a.txt", f"{s3.url}/out", format="csv")
     write("a.txt", "b\n")
-    s3.server.before = lambda *request: request == ("PUT", "out/result.csv") and os.killpg(job.pid, signal.SIGKILL)
+    s3.server.before = lambda *request: (
+        request == ("PUT", "out/result.csv") and os.killpg(job.pid, signal.SIGKILL)
+    )
     job = subprocess.Popen(command("WordCount", *flags), env=environment(), start_new_session=True)
     assert job.wait(120) == -signal.SIGKILL
     assert "out/_SUCCESS" not in s3.names()
@@ -277,7 +294,9 @@ class Translated(MapReduceTask):
         return S3Target(f"{self.bucket}/translated.tsv.gz", format=luigi.format.Gzip)
 
     def init_mapper(self):
-        self.words = dict(map(str.split, Path(self.side_file(self.input_local().path)).read_text().splitlines()))
+        self.words = dict(
+            map(str.split, Path(self.side_file(self.input_local().path)).read_text().splitlines())
+        )
 
     def mapper(self, line):
         yield line, self.words[line]
@@ -312,7 +331,9 @@ def test_luigis_targets_carry_a_change_down_a_pipeline(s3):
 def test_a_target_on_another_server_is_refused(s3, capsys):
     class Elsewhere(WordCount):
         def output(self):
-            return S3Target(f"{s3.url}/x", client=S3Client(endpoint_url=f"{s3.server.endpoint}/other", **KEYS))
+            return S3Target(
+                f"{s3.url}/x", client=S3Client(endpoint_url=f"{s3.server.endpoint}/other", **KEYS)
+            )
 
     assert not build(Elsewhere(input_path=write("a.txt", "a\n")))
     assert "endpoint of its own" in "".join(capsys.readouterr()) and not s3.names()
@@ -321,4 +342,7 @@ def test_a_target_on_another_server_is_refused(s3, capsys):
 def test_a_bad_record_in_an_object_has_its_line(s3):
     url = s3.put("a.txt", "café\n".encode() * 50 + b"x\xff\n")
     assert count(url, max_bad_records=1, split_size=40, cores=1)
-    assert Path("out/rejected.tsv").read_text().startswith(f"{url}\t51\t") and counters()["Map input records"] == 50
+    assert (
+        Path("out/rejected.tsv").read_text().startswith(f"{url}\t51\t")
+        and counters()["Map input records"] == 50
+    )

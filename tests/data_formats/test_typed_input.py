@@ -21,15 +21,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from luigi_mapreduce import FrameTask, JsonLines, MapReduceTask, Number, Table, Text
-from luigi_mapreduce.formats import parquet
 from luigi_mapreduce.formats.base import DEEPEST_JSON
+from luigi_mapreduce.formats.columnar import parquet
 from luigi_mapreduce.stages import batch
 from luigi_mapreduce.stages.pipeline import count_cores
 from tasks import AverageScore, WordCount
 
 WRITERS = {
     "Parquet": lambda frame, path: frame.write_parquet(path, row_group_size=2),
-    "pyarrow": lambda frame, path: pyarrow.parquet.write_table(frame.to_arrow(), path, row_group_size=2),
+    "pyarrow": lambda frame, path: pyarrow.parquet.write_table(
+        frame.to_arrow(), path, row_group_size=2
+    ),
     "DuckDB": lambda frame, path: duckdb.from_arrow(frame.to_arrow()).write_parquet(path),
     "Arrow": lambda frame, path: frame.write_ipc(path, compression="zstd"),
     "Arrow stream": lambda frame, path: frame.write_ipc_stream(path),
@@ -75,7 +77,13 @@ def fails(job, capsys, source="in", **options):
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_rows_keep_their_types_whatever_the_files_name(writer):
-    row = {"at": datetime(2026, 1, 5, 9), "price": Decimal("1.50"), "tags": ["x"], "who": {"age": 7}, "note": None}
+    row = {
+        "at": datetime(2026, 1, 5, 9),
+        "price": Decimal("1.50"),
+        "tags": ["x"],
+        "who": {"age": 7},
+        "note": None,
+    }
     rows = [{"n": n, **row} for n in range(5)]
     WRITERS[writer](pl.DataFrame(rows, schema_overrides={"note": pl.String}), "a.txt")
     assert succeeds(Rows, "a.txt").splitlines() == list(map(repr, rows))
@@ -83,7 +91,9 @@ def test_rows_keep_their_types_whatever_the_files_name(writer):
 
 @pytest.mark.parametrize("writer", ["Parquet", "pyarrow", "DuckDB"])
 def test_the_footer_is_read_as_arrow_reads_it(writer):
-    WRITERS[writer](pl.DataFrame({f"c{n}": [[n] * row for row in range(40)] for n in range(17)}), "a")
+    WRITERS[writer](
+        pl.DataFrame({f"c{n}": [[n] * row for row in range(40)] for n in range(17)}), "a"
+    )
     with open("a", "rb") as file:
         groups = list(parquet.row_groups(parquet.read_footer(file)))
     facts = pyarrow.parquet.read_metadata("a")
@@ -92,13 +102,21 @@ def test_the_footer_is_read_as_arrow_reads_it(writer):
         chunks = [theirs.column(n) for n in range(17)]
         assert ours.rows == theirs.num_rows
         assert [chunk[:3] for chunk in ours.chunks] == [
-            (f"c{n}", each.dictionary_page_offset or each.data_page_offset, each.total_compressed_size)
+            (
+                f"c{n}",
+                each.dictionary_page_offset or each.data_page_offset,
+                each.total_compressed_size,
+            )
             for n, each in enumerate(chunks)
         ]
 
 
 @given(
-    st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.integers(-9, 9)), max_size=40), min_size=1, max_size=3),
+    st.lists(
+        st.lists(st.tuples(st.sampled_from("abc"), st.integers(-9, 9)), max_size=40),
+        min_size=1,
+        max_size=3,
+    ),
     st.integers(1, 30),
     st.integers(1, 2000),
     st.sampled_from(["16KB", "1GB"]),
@@ -165,7 +183,8 @@ def test_of_many_files_mapped_in_batches_a_new_one_maps_only_itself(memory, monk
         write("mapped", "")
         write("factor", str(factor))
         assert (
-            succeeds(Logged, split_size=1, memory=memory) == f"north\t{6 * days * factor}\nsouth\t{7 * days * factor}\n"
+            succeeds(Logged, split_size=1, memory=memory)
+            == f"north\t{6 * days * factor}\nsouth\t{7 * days * factor}\n"
         )
         assert counters()["Map input records"] == 3 * days
         return set(Path("mapped").read_text().split())
@@ -195,7 +214,9 @@ def test_folders_give_columns_to_csv_and_json_too():
         write(f"json/shop=2026-01-0{day}/a", '{"cents": 1}\n')
         write(f"csv/day={day}/a.csv", "n,m\n1,2\n")
     assert succeeds(Days, "json") == "2026-01-04\t1\n2026-01-05\t1\n"
-    assert succeeds(Rows, "csv").splitlines() == [repr({"n": "1", "m": "2", "day": day}) for day in "45"]
+    assert succeeds(Rows, "csv").splitlines() == [
+        repr({"n": "1", "m": "2", "day": day}) for day in "45"
+    ]
 
 
 def test_a_frame_job_gets_each_rows_file():
@@ -203,9 +224,15 @@ def test_a_frame_job_gets_each_rows_file():
         file_column = "path"
 
         def mapper(self, rows):
-            return rows.select(pl.col("cents").cast(pl.Int64), shop=pl.col("path").str.split("/").list.last())
+            return rows.select(
+                pl.col("cents").cast(pl.Int64), shop=pl.col("path").str.split("/").list.last()
+            )
 
-    sources = [save(SALES), write("b.csv", "shop,cents\nx,2\n"), write("c.csv", "shop,cents\nx,3\n")]
+    sources = [
+        save(SALES),
+        write("b.csv", "shop,cents\nx,2\n"),
+        write("c.csv", "shop,cents\nx,3\n"),
+    ]
     assert succeeds(ByFile, sources) == "a\t13\nb.csv\t2\nc.csv\t3\n"
 
 
@@ -251,7 +278,10 @@ def test_any_fsspec_url_is_an_input():
         archive.write(save(SALES), "lake/a.parquet")
         archive.write("in/a", "lake/more/b.parquet")
     for inside in ("", "lake", "**/*.parquet"):
-        assert succeeds(Sums, f"zip://{inside}::{os.path.abspath('a.zip')}") == "north\t12\nsouth\t14\n"
+        assert (
+            succeeds(Sums, f"zip://{inside}::{os.path.abspath('a.zip')}")
+            == "north\t12\nsouth\t14\n"
+        )
 
 
 def test_a_web_server_that_knows_no_ranges_is_an_input():
@@ -259,7 +289,10 @@ def test_a_web_server_that_knows_no_ranges_is_an_input():
     with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         try:
-            assert succeeds(Sums, f"http://127.0.0.1:{server.server_port}/in/a?key=secret") == "north\t6\nsouth\t7\n"
+            assert (
+                succeeds(Sums, f"http://127.0.0.1:{server.server_port}/in/a?key=secret")
+                == "north\t6\nsouth\t7\n"
+            )
         finally:
             server.shutdown()
     assert "secret" not in Path("out/run.json").read_text() + Path("out/report.html").read_text()
@@ -273,7 +306,9 @@ def test_nested_columns_pass_through_a_frame_job():
     }
     frame = pl.DataFrame({"shop": ["a"], **nested, "blob": [b"\xff"], "none": [None]})
     save(frame)
-    succeeds(type("Same", (FrameTask,), {"input_format": Table(), "key": ("shop",)}), format="parquet")
+    succeeds(
+        type("Same", (FrameTask,), {"input_format": Table(), "key": ("shop",)}), format="parquet"
+    )
     assert pl.read_parquet("out/result.parquet").equals(frame)
 
 
@@ -294,10 +329,17 @@ def test_half_a_surrogate_pair_and_deep_nesting_are_bad_records(job):
     def nested(depth):
         return '{"k": "deep", "more": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
-    good = [json.dumps({"k": text}) for text in ("😀", "\\ud83d", "[" * 300)] + [nested(DEEPEST_JSON)]
+    good = [json.dumps({"k": text}) for text in ("😀", "\\ud83d", "[" * 300)] + [
+        nested(DEEPEST_JSON)
+    ]
     bad = [json.dumps({"k": text}) for text in ("x\ud83d", "\ude00", "\\\ud83d")]
     write("in/a", "\n".join([*good, *bad, nested(DEEPEST_JSON + 1), nested(100_000)]))
-    assert sorted(succeeds(job, max_bad_records=5).splitlines()) == ["[" * 300, "\\ud83d", "deep", "😀"]
+    assert sorted(succeeds(job, max_bad_records=5).splitlines()) == [
+        "[" * 300,
+        "\\ud83d",
+        "deep",
+        "😀",
+    ]
     rejected = [line.split("\t")[1:3] for line in Path("out/rejected.tsv").read_text().splitlines()]
     assert [(int(line), reason.split()[0]) for line, reason in rejected] == [
         *((line, "half") for line in (5, 6, 7)),

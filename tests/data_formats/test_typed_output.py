@@ -32,9 +32,13 @@ class Yielded(MapReduceTask):
 
 def column_of(values, declared=None, **options):
     VALUES[:] = values
-    job = type("Typed", (Yielded,), {"columns": {"n": int, "v": declared} if declared else ("n", "v")})
+    job = type(
+        "Typed", (Yielded,), {"columns": {"n": int, "v": declared} if declared else ("n", "v")}
+    )
     source = write("a.txt", "".join(f"{index}\n" for index in range(len(values))))
-    if build(job(input_path=source, output_path="out", format="parquet", cores=1, force=True, **options)):
+    if build(
+        job(input_path=source, output_path="out", format="parquet", cores=1, force=True, **options)
+    ):
         return pl.read_parquet("out/result.parquet")["v"]
     return None
 
@@ -79,7 +83,14 @@ def test_a_declared_type_holds_whatever_the_values(values, declared, dtype, expe
 
 @pytest.mark.parametrize(
     ("value", "declared"),
-    [(1.5, int), ("x", float), (300, pl.Int8), (2, bool), (5, date), (datetime(2026, 1, 5, tzinfo=UTC), datetime)],
+    [
+        (1.5, int),
+        ("x", float),
+        (300, pl.Int8),
+        (2, bool),
+        (5, date),
+        (datetime(2026, 1, 5, tzinfo=UTC), datetime),
+    ],
 )
 def test_a_value_that_its_type_cannot_hold_stops_the_run(value, declared, capsys):
     assert column_of([None, value], declared) is None
@@ -97,7 +108,9 @@ class Counts(FrameTask):
 def test_a_frame_job_declares_types_by_name(capsys):
     def export(columns):
         job = type("Declared", (Counts,), {"columns": columns})
-        return build(job(input_path=write("a.txt", "a\n"), output_path="out", format="parquet", force=True))
+        return build(
+            job(input_path=write("a.txt", "a\n"), output_path="out", format="parquet", force=True)
+        )
 
     assert export({"len": float})
     assert pl.read_parquet("out/result.parquet").schema == {"line": pl.String, "len": pl.Float64}
@@ -107,8 +120,13 @@ def test_a_frame_job_declares_types_by_name(capsys):
 
 def test_parquet_has_the_same_bytes_however_the_job_was_cut():
     source = write("a.txt", "".join(f"{number * 7919 % 3001}\n" for number in range(5000)))
-    for name, options in {"one": {}, "many": {"partitions": 3, "split_size": 5000, "memory": "1MB"}}.items():
-        assert build(Counts(input_path=source, output_path=name, format="parquet", cores=1, **options))
+    for name, options in {
+        "one": {},
+        "many": {"partitions": 3, "split_size": 5000, "memory": "1MB"},
+    }.items():
+        assert build(
+            Counts(input_path=source, output_path=name, format="parquet", cores=1, **options)
+        )
     assert Path("one/result.parquet").read_bytes() == Path("many/result.parquet").read_bytes()
 
 
@@ -154,10 +172,17 @@ class Own(MapReduceTask):
             gzip.decompress,
             "好\t1\n".encode("gbk"),
         ),
-        ("x.csv", luigi.format.TextFormat(encoding="utf-8-sig"), bytes.decode, "\ufeffword,count\n好,1\n"),
+        (
+            "x.csv",
+            luigi.format.TextFormat(encoding="utf-8-sig"),
+            bytes.decode,
+            "\ufeffword,count\n好,1\n",
+        ),
     ],
 )
-def test_an_output_is_written_as_its_name_and_format_say(name, packing, read, expected, monkeypatch):
+def test_an_output_is_written_as_its_name_and_format_say(
+    name, packing, read, expected, monkeypatch
+):
     monkeypatch.setattr(Own, "packing", packing)
     assert build(Own(input_path=write("a.txt", "好\n"), target=name))
     assert read(Path(name).read_bytes()) == expected
@@ -165,7 +190,9 @@ def test_an_output_is_written_as_its_name_and_format_say(name, packing, read, ex
 
 def test_an_output_in_a_format_that_we_do_not_write_is_refused(capsys):
     assert not build(Own(input_path=write("a.txt", "a\n"), target="x.orc"))
-    assert "cannot write a .orc file" in "".join(capsys.readouterr()) and not os.path.exists("x.orc")
+    assert "cannot write a .orc file" in "".join(capsys.readouterr()) and not os.path.exists(
+        "x.orc"
+    )
 
 
 class ByWord(Own):
@@ -173,7 +200,11 @@ class ByWord(Own):
 
 
 def partitioned(*words, **options):
-    return build(ByWord(input_path=write("a.txt", "\n".join(words)), target="lake", format="parquet", **options))
+    return build(
+        ByWord(
+            input_path=write("a.txt", "\n".join(words)), target="lake", format="parquet", **options
+        )
+    )
 
 
 def test_polars_pandas_duckdb_and_a_job_all_read_the_partitions():
@@ -181,8 +212,14 @@ def test_polars_pandas_duckdb_and_a_job_all_read_the_partitions():
     assert partitioned(*words, memory="4KB")
     expected = sorted((word, 1) for word in words)
     assert sorted(pl.read_parquet("lake").select("word", "count").rows()) == expected
-    assert sorted(pandas.read_parquet("lake")[["word", "count"]].itertuples(index=False, name=None)) == expected
-    assert sorted(duckdb.sql("SELECT word, count FROM read_parquet('lake/**/*')").fetchall()) == expected
+    assert (
+        sorted(pandas.read_parquet("lake")[["word", "count"]].itertuples(index=False, name=None))
+        == expected
+    )
+    assert (
+        sorted(duckdb.sql("SELECT word, count FROM read_parquet('lake/**/*')").fetchall())
+        == expected
+    )
     again = type("Again", (FrameTask,), {"input_format": Table(), "key": ("word",)})
     assert build(again(input_path="lake", output_path="out", format="parquet"))
     assert pl.read_parquet("out/result.parquet").select("word", "count").rows() == expected
@@ -221,7 +258,11 @@ def test_partitions_lie_beside_result_tsv_and_null_has_a_folder():
         partition_by = ("day", "shop")
 
         def mapper(self, line):
-            yield from [(1, date(2026, 1, 5), None), (2, date(2026, 1, 5), "a"), (3, date(2026, 1, 5), None)]
+            yield from [
+                (1, date(2026, 1, 5), None),
+                (2, date(2026, 1, 5), "a"),
+                (3, date(2026, 1, 5), None),
+            ]
 
     assert build(Daily(input_path=write("a.txt", "x"), output_path="out", format="csv"))
     assert {str(path): path.read_text() for path in Path("out").rglob("*.csv")} == {

@@ -19,7 +19,11 @@ def pytest_collection_modifyitems(items):
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.hadoop)
             # Each Hadoop is started once, by the one test process that runs its group.
-            item.add_marker(pytest.mark.xdist_group("yarn" if item.get_closest_marker("yarn") else "local-runner"))
+            item.add_marker(
+                pytest.mark.xdist_group(
+                    "yarn" if item.get_closest_marker("yarn") else "local-runner"
+                )
+            )
 
 
 @contextmanager
@@ -62,7 +66,9 @@ def bare_python(tmp_path_factory):
 @pytest.fixture
 def on_hadoop(request, bare_python, monkeypatch):
     """Puts a Hadoop on PATH, and gives the flags that send a job to it."""
-    home = request.getfixturevalue("yarn_home" if request.node.get_closest_marker("yarn") else "local_runner_home")
+    home = request.getfixturevalue(
+        "yarn_home" if request.node.get_closest_marker("yarn") else "local_runner_home"
+    )
     monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.delenv("HADOOP_HOME", raising=False)
@@ -81,7 +87,11 @@ def mounted(local_runner_home, tmp_path):
 @pytest.fixture
 def wrap(on_hadoop, tmp_path, monkeypatch):
     """Gives a function that puts some shell code before each client command, and those commands' log."""
-    real, folder, log = Path(shutil.which("hadoop")).parent, tmp_path / "wrappers", tmp_path / "calls"
+    real, folder, log = (
+        Path(shutil.which("hadoop")).parent,
+        tmp_path / "wrappers",
+        tmp_path / "calls",
+    )
     folder.mkdir()
     monkeypatch.setenv("HADOOP_HOME", str(real.parent))
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")

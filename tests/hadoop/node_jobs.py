@@ -7,7 +7,7 @@ import luigi
 import polars as pl
 
 from luigi_mapreduce import BadRecord, FrameTask, MapReduceTask, Table
-from luigi_mapreduce.store.reads import unrecorded
+from luigi_mapreduce.cache.reads import unrecorded
 
 
 class Awkward(MapReduceTask):
@@ -71,7 +71,9 @@ class BestDay(MapReduceTask):
 
     def requires(self):
         where = {"backend": self.backend, "node_python": self.node_python}
-        return SalesByShop(input_path=self.sales, output_path="viewfs://one/between", partitions=2, **where)
+        return SalesByShop(
+            input_path=self.sales, output_path="viewfs://one/between", partitions=2, **where
+        )
 
     def mapper(self, shop, day, amount):
         yield shop, (amount, day)

@@ -18,17 +18,26 @@ SHUFFLE_PORT = 13562
 
 def run(*command: str | Path, **environment: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        command, cwd=PROJECT, env={**os.environ, **environment}, capture_output=True, text=True, check=False
+        command,
+        cwd=PROJECT,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        check=False,
     )
 
 
-def cluster(action: str, home: Path, *flags: str, **environment: str) -> subprocess.CompletedProcess[str]:
+def cluster(
+    action: str, home: Path, *flags: str, **environment: str
+) -> subprocess.CompletedProcess[str]:
     return run(sys.executable, "-m", "cluster", action, "--home", home, *flags, **environment)
 
 
 def listening_ports_by_inode(pid: int) -> dict[str, int]:
     """The listening sockets of the network namespace that the process is in."""
-    tables = [table for name in ("tcp", "tcp6") if (table := Path(f"/proc/{pid}/net/{name}")).exists()]
+    tables = [
+        table for name in ("tcp", "tcp6") if (table := Path(f"/proc/{pid}/net/{name}")).exists()
+    ]
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     return {row[9]: int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == LISTEN}
 
@@ -76,7 +85,9 @@ def test_a_reused_process_id_is_neither_entered_nor_ended(yarn_home: Path, tmp_p
         assert bystander.poll() is None
 
 
-def test_without_unshare_it_sets_up_the_local_runner(local_runner_home: Path, tmp_path: Path) -> None:
+def test_without_unshare_it_sets_up_the_local_runner(
+    local_runner_home: Path, tmp_path: Path
+) -> None:
     home = tmp_path / "home"
     home.mkdir()
     (home / "share").symlink_to(local_runner_home.resolve() / "share")
@@ -94,7 +105,16 @@ def test_without_unshare_it_sets_up_the_local_runner(local_runner_home: Path, tm
     words, counts = tmp_path / "words.txt", tmp_path / "counts"
     words.write_text("b\na\nb\n")
     job = run(
-        home / "bin/mapred", "streaming", "-input", words, "-output", counts, "-mapper", "cat", "-reducer", "uniq -c"
+        home / "bin/mapred",
+        "streaming",
+        "-input",
+        words,
+        "-output",
+        counts,
+        "-mapper",
+        "cat",
+        "-reducer",
+        "uniq -c",
     )
     assert job.returncode == 0, job.stderr
     assert "map 100% reduce 100%" in job.stderr

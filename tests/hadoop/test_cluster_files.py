@@ -17,10 +17,10 @@ from backends import SEARCH, failing_once, verbs
 from harness import counters, ran, result, run, write
 
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.hadoop import listing
-from luigi_mapreduce.hadoop.client import Hadoop
-from luigi_mapreduce.hadoop.result import RemoteResult
-from luigi_mapreduce.hadoop.staging import Staging
+from luigi_mapreduce.runners.hadoop.client import listing
+from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
+from luigi_mapreduce.runners.hadoop.client.result import RemoteResult
+from luigi_mapreduce.runners.hadoop.client.staging import Staging
 
 pytestmark = pytest.mark.usefixtures("mounted")
 DAY = 86_400
@@ -55,7 +55,16 @@ def test_any_file_is_read_in_place_as_a_local_run_reads_it(on_hadoop, wrap):
     write("one/in/empty", "")
     flags = ["--split-size", 230, "--max-bad-records", 1]
     log = wrap()
-    run("AverageScore", "--input", "viewfs://one/in", "--output", "out", *flags, *SMALL_BLOCKS, *on_hadoop)
+    run(
+        "AverageScore",
+        "--input",
+        "viewfs://one/in",
+        "--output",
+        "out",
+        *flags,
+        *SMALL_BLOCKS,
+        *on_hadoop,
+    )
     assert verbs(log).count("-text") == 1 and "-cat" not in verbs(log)
 
     Path("one/in/half._COPYING_").unlink()
@@ -69,8 +78,24 @@ def test_equal_paths_on_two_file_systems_are_two_files(on_hadoop):
     write("one/in/x", "a\n" * 10)
     write("two/in/x", "b\n" * 11)
     write("two/in/y.deflate", zlib.compress(b"c\n"))
-    flags = ["--input", "viewfs://one/in", "--input", "viewfs://two/in", "--input", write("here", "d\n")]
-    run("WordCount", *flags, "--split-size", 16, "--output", "viewfs://two/counts", *SMALL_BLOCKS, *on_hadoop)
+    flags = [
+        "--input",
+        "viewfs://one/in",
+        "--input",
+        "viewfs://two/in",
+        "--input",
+        write("here", "d\n"),
+    ]
+    run(
+        "WordCount",
+        *flags,
+        "--split-size",
+        16,
+        "--output",
+        "viewfs://two/counts",
+        *SMALL_BLOCKS,
+        *on_hadoop,
+    )
     assert parts("two/counts") == "a\t10\nb\t11\nc\t1\nd\t1\n"
 
 
@@ -95,10 +120,25 @@ def test_many_small_files_share_a_mapper_and_cost_the_client_no_more_calls(on_ha
 def test_a_nightly_job_maps_only_the_new_day(on_hadoop):
     def night(*more):
         flags = ["--partitions", 2, "--max-bad-records", 1, *more]
-        run("Visits", "--input", "viewfs://one/in", "--output", "out", *flags, *on_hadoop, module="node_jobs", **SEARCH)
-        run("Visits", "--input", "one/in", "--output", "local", *flags, module="node_jobs", **SEARCH)
+        run(
+            "Visits",
+            "--input",
+            "viewfs://one/in",
+            "--output",
+            "out",
+            *flags,
+            *on_hadoop,
+            module="node_jobs",
+            **SEARCH,
+        )
+        run(
+            "Visits", "--input", "one/in", "--output", "local", *flags, module="node_jobs", **SEARCH
+        )
         assert result() == result("local")
-        assert counters()["Lines"] == counters("local")["Lines"] and counters()["Rejected records"] == 1
+        assert (
+            counters()["Lines"] == counters("local")["Lines"]
+            and counters()["Rejected records"] == 1
+        )
         assert Path("out/rejected.tsv").read_text().startswith("viewfs://one/in/4/log\t3\t")
         return json.loads(Path("out/run.json").read_bytes())["stages"]["map"]
 
@@ -109,7 +149,9 @@ def test_a_nightly_job_maps_only_the_new_day(on_hadoop):
     assert night() == {"ran": 2, "reused": 1}
     Path("one/in/3/log").unlink()
     assert night() == {"ran": 0, "reused": 2}
-    assert len(list(Path(os.environ["XDG_CACHE_HOME"]).glob(f"*/{Path(kept_prefix()).name}-*"))) == 2
+    assert (
+        len(list(Path(os.environ["XDG_CACHE_HOME"]).glob(f"*/{Path(kept_prefix()).name}-*"))) == 2
+    )
 
     write("one/in/5/log", "amy 6\nbob 6\n")
     assert night() == {"ran": 1, "reused": 1}
@@ -123,7 +165,15 @@ def test_a_chain_of_typed_jobs_never_passes_through_the_client(on_hadoop):
     for day, amounts in {"2026-01-01": [1.5, 2.0, 4.0], "2026-01-02": [3.0, 1.0, 1.0]}.items():
         path = Path(write(f"one/sales/day={day}/000000_0", ""))
         pl.DataFrame({"shop": ["007", "b", "b"], "amount": amounts}).write_parquet(path)
-    flags = ["--sales", "viewfs://one/sales", "--output", "viewfs://two/best", "--format", "parquet", *on_hadoop]
+    flags = [
+        "--sales",
+        "viewfs://one/sales",
+        "--output",
+        "viewfs://two/best",
+        "--format",
+        "parquet",
+        *on_hadoop,
+    ]
     run("BestDay", *flags, "--split-size", 1000, module="node_jobs", **SEARCH)
     best = pl.read_parquet("two/best/part-*.parquet")
     assert best.rows() == [("007", 3.0, date(2026, 1, 2)), ("b", 6.0, date(2026, 1, 1))]
@@ -132,14 +182,26 @@ def test_a_chain_of_typed_jobs_never_passes_through_the_client(on_hadoop):
 
 def test_rows_that_reducers_would_write_unlike_each_other_go_through_one(on_hadoop):
     flags = ["--input", write("in", "none\na\n"), "--partitions", 3]
-    run("NoneForOne", *flags, "--output", "viewfs://one/rows", *on_hadoop, module="node_jobs", **SEARCH)
+    run(
+        "NoneForOne",
+        *flags,
+        "--output",
+        "viewfs://one/rows",
+        *on_hadoop,
+        module="node_jobs",
+        **SEARCH,
+    )
     run("NoneForOne", *flags, "--output", "local", module="node_jobs", **SEARCH)
     assert sorted(parts("one/rows").splitlines()) == sorted(result("local").splitlines())
 
 
 def test_a_failure_to_fetch_or_publish_keeps_the_old_result_and_the_finished_job(on_hadoop, wrap):
     # As release 0.2.0 left it on a cluster that compresses.
-    old = {"part-00000.deflate": zlib.compress(b"old\t1\n"), "_SUCCESS": b"", "_luigi-mapreduce": b""}
+    old = {
+        "part-00000.deflate": zlib.compress(b"old\t1\n"),
+        "_SUCCESS": b"",
+        "_luigi-mapreduce": b"",
+    }
     for name, content in old.items():
         write(f"one/words/{name}", content)
     flags = ["--input", write("in", "b a b\n"), "--output", "viewfs://one/words", *on_hadoop]
@@ -181,7 +243,9 @@ def test_a_file_that_is_replaced_within_its_minute_has_a_new_version(client):
         os.utime(write(f"one/in/{day}/log", "a"), (minute, minute + day))
     before = listing.list_files(client, ["viewfs://one/in/*"], None)
     os.utime(write("one/in/2/log", "b"), (minute, minute + 2.5))
-    assert [file.path for file in listing.changed_files(client, before)] == ["viewfs://one/in/2/log"]
+    assert [file.path for file in listing.changed_files(client, before)] == [
+        "viewfs://one/in/2/log"
+    ]
 
 
 def test_a_listing_that_fails_in_part_is_an_error(client, wrap):
@@ -193,14 +257,18 @@ def test_a_listing_that_fails_in_part_is_an_error(client, wrap):
 def test_input_that_changes_under_the_job_is_not_published(on_hadoop, wrap):
     rows = [("amy", "80"), ("bob", "70")]
     path = Path(write("one/in", "amy 10\nbob 10\n")).absolute()
-    wrap(f"[ \"$2\" = -text ] && mkdir {path}.done 2>/dev/null && printf 'amy 80\\nbob 70\\n' > {path}")
+    wrap(
+        f"[ \"$2\" = -text ] && mkdir {path}.done 2>/dev/null && printf 'amy 80\\nbob 70\\n' > {path}"
+    )
     run("AverageScore", "--input", "viewfs://one/in", "--output", "out", *on_hadoop)
     assert result() == oracles.average_score(rows)
 
 
 def staged(client, *names):
     staging = Staging(client, "viewfs://one/staging", client.ls("viewfs://one/staging")[0])
-    paths = staging.provide({name: lambda path: path.write_bytes(b"x" * 20_000_000) for name in names})
+    paths = staging.provide(
+        {name: lambda path: path.write_bytes(b"x" * 20_000_000) for name in names}
+    )
     staging.sweep()
     return [Path(paths[name].removeprefix("viewfs://")) for name in names]
 
@@ -226,4 +294,9 @@ def test_the_sweep_spares_what_a_job_is_using(client):
     assert staged(client, used.name) == [used] and used.stat().st_mtime == uploaded
     age(12)
     (fresh,) = staged(client, unused.name)
-    assert used.exists() and fresh.exists() and Path("one/staging/mine").exists() and not unused.exists()
+    assert (
+        used.exists()
+        and fresh.exists()
+        and Path("one/staging/mine").exists()
+        and not unused.exists()
+    )

@@ -93,7 +93,16 @@ def test_a_two_step_mrjob_job_runs_from_hdfs_to_hdfs(on_hadoop):
     script = shutil.copy(EXAMPLES / "mr_next_word_stats.py", ".")
     write("in", "the cat and the dog\nthe cat\n")
     hadoop("fs", "-put", "in", "/mrjob-in")
-    run("MrJob", "--script", script, "--input", "hdfs:///mrjob-in", "--output", "hdfs:///mrjob-out", *on_hadoop)
+    run(
+        "MrJob",
+        "--script",
+        script,
+        "--input",
+        "hdfs:///mrjob-in",
+        "--output",
+        "hdfs:///mrjob-out",
+        *on_hadoop,
+    )
     assert build(MrJob(script=script, input_path="in", output_path="out"))
     assert hadoop("fs", "-text", "/mrjob-out/part-*") == result()
     assert '["the", "cat"]\t[3, 2, 66.66666666666667]\n' in result()

@@ -11,13 +11,20 @@ from harness import PROJECT, build, counters, run, write
 
 from tasks import StreamingJob
 
-COMPARATOR = {"mapreduce.job.output.key.comparator.class": "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"}
-SORT_BY, PARTITION_BY = "mapreduce.partition.keycomparator.options", "mapreduce.partition.keypartitioner.options"
+COMPARATOR = {
+    "mapreduce.job.output.key.comparator.class": "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
+}
+SORT_BY, PARTITION_BY = (
+    "mapreduce.partition.keycomparator.options",
+    "mapreduce.partition.keypartitioner.options",
+)
 KEY_FIELDS, REDUCERS = "stream.num.map.output.key.fields", "mapreduce.job.reduces"
 DOTTED = {"stream.map.output.field.separator": ".", "mapreduce.map.output.key.field.separator": "."}
 NUMBERS = ["9", "100", "-3", "20.5", "-20.25", "0", "007", "20.05", ".5", "123456789012345678901"]
 WORDS = "\ufeffthe quick 狐狸\r\njumps over\rthe lazy é dog\n\nthe end".encode()
-SCORES = "".join(f"{['amy', 'bob', '张三'][at % 3]}\t{number}\tx\n" for at, number in enumerate(NUMBERS)).encode()
+SCORES = "".join(
+    f"{['amy', 'bob', '张三'][at % 3]}\t{number}\tx\n" for at, number in enumerate(NUMBERS)
+).encode()
 ADDRESSES = b"11.12.1.2.a\n11.14.2.3.b\n11.11.4.1.c\n11.12.1.1.d\n11.14.2.2.e\n9.1\n"
 SCRIPTS = {
     "show.sh": 'while IFS= read -r line; do echo "$mapreduce_task_partition\t[$line]"; done\n',
@@ -40,17 +47,29 @@ CASES = {
     "three reducers": Case(WORDS, *COUNT, {REDUCERS: 3}),
     "no reducer": Case(WORDS, "tr a-z A-Z", "NONE"),
     "the reducer's order": Case(b"1\tpear\n3\tapple\n2\tfig\n", reducer="cut -f 2"),
-    "any bytes": Case("张三\t1\n李四\t2\n".encode("gbk") + b"\xff\0\t3\n\tno key\nno value\n", reducer="cat"),
+    "any bytes": Case(
+        "张三\t1\n李四\t2\n".encode("gbk") + b"\xff\0\t3\n\tno key\nno value\n", reducer="cat"
+    ),
     "a printed CR": Case(b"a_b\t1\n", "tr _ '\\r'"),
     "secondary sort": Case(
-        SCORES, properties={KEY_FIELDS: 2, **COMPARATOR, SORT_BY: "-k1,1 -k2,2nr", PARTITION_BY: "-k1,1", REDUCERS: 2}
+        SCORES,
+        properties={
+            KEY_FIELDS: 2,
+            **COMPARATOR,
+            SORT_BY: "-k1,1 -k2,2nr",
+            PARTITION_BY: "-k1,1",
+            REDUCERS: 2,
+        },
     ),
     "numbers": Case("\n".join(NUMBERS).encode(), properties={**COMPARATOR, SORT_BY: "-n"}),
     "characters, in reverse": Case(
-        b"xab\nyb\nzabc\nw\nvaa\n", properties={**COMPARATOR, "mapred.text.key.comparator.options": "-r -k1.2,1.4"}
+        b"xab\nyb\nzabc\nw\nvaa\n",
+        properties={**COMPARATOR, "mapred.text.key.comparator.options": "-r -k1.2,1.4"},
     ),
     "options with no comparator": Case(b"9\n100\n", properties={SORT_BY: "-n"}),
-    "dotted keys": Case(ADDRESSES, properties={**DOTTED, KEY_FIELDS: 4, PARTITION_BY: "-k2,3", REDUCERS: 5}),
+    "dotted keys": Case(
+        ADDRESSES, properties={**DOTTED, KEY_FIELDS: 4, PARTITION_BY: "-k2,3", REDUCERS: 5}
+    ),
     "every separator": Case(
         b"b,1,x\na,2,y\n",
         reducer="cat",
@@ -61,7 +80,9 @@ CASES = {
             "mapreduce.output.textoutputformat.separator": "::",
         },
     ),
-    "the environment": Case(b"a\tb\n", "sh env.sh", "sh env.sh", {"my.limit": 5, "mapred.reduce.tasks": 1}),
+    "the environment": Case(
+        b"a\tb\n", "sh env.sh", "sh env.sh", {"my.limit": 5, "mapred.reduce.tasks": 1}
+    ),
     "an exit code let through": Case(
         b"a\n", "sh -c 'cat; exit 3'", properties={"stream.non.zero.exit.is.failure": "false"}
     ),
@@ -83,7 +104,13 @@ def on_plain_hadoop(case, home):
     (jar,) = home.glob("share/hadoop/**/hadoop-streaming-*.jar")
     words = [word for name, value in case.properties.items() for word in ("-D", f"{name}={value}")]
     words += ["-input", Path("in").absolute(), "-output", "plain", "-cmdenv", "WANT=ant"]
-    words += ["-mapper", case.mapper, "-reducer", case.reducer, *["-combiner", case.combiner] * bool(case.combiner)]
+    words += [
+        "-mapper",
+        case.mapper,
+        "-reducer",
+        case.reducer,
+        *["-combiner", case.combiner] * bool(case.combiner),
+    ]
     if PARTITION_BY in case.properties:
         words += ["-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
     hadoop("jar", jar, *words)

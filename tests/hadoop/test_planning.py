@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from luigi_mapreduce import heartbeat
-from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.hadoop import groups, request, wire
-from luigi_mapreduce.hadoop.groups import KeptGroup, group_files, mark_kept
-from luigi_mapreduce.hadoop.listing import RemoteFile
+from luigi_mapreduce.formats.base import ReadOptions
+from luigi_mapreduce.runners.hadoop import wire
+from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
+from luigi_mapreduce.runners.hadoop.submit import groups, request
+from luigi_mapreduce.runners.hadoop.submit.groups import KeptGroup, group_files, mark_kept
 
 
 @pytest.mark.parametrize("reducers", [1, 31, 961, 29_791])
@@ -31,10 +32,24 @@ def test_a_message_of_any_size_travels_in_short_lines(size):
     assert list(wire.from_lines(lines)) == messages
 
 
-@pytest.mark.parametrize(("size", "mappers"), [(100, 100_000 // groups.MOST_FILES), (2**30, 100_000)])
+@pytest.mark.parametrize(
+    ("size", "mappers"), [(100, 100_000 // groups.MOST_FILES), (2**30, 100_000)]
+)
 def test_100_000_files_put_one_path_on_the_command_line(size, mappers):
-    files = [RemoteFile(f"hdfs:///logs/{number:06}", size, "") for number in range(100_000)]
-    spec = wire.Spec(group_files(files, "", 2**27, True, []), Hints(), 2**27, 2**30, 0, 1, None, {}, [], [], "")
+    files = [ClusterFile(f"hdfs:///logs/{number:06}", size, "") for number in range(100_000)]
+    spec = wire.Spec(
+        group_files(files, "", 2**27, True, []),
+        ReadOptions(),
+        2**27,
+        2**30,
+        0,
+        1,
+        None,
+        {},
+        [],
+        [],
+        "",
+    )
     words, settings = request.inputs(spec, "ticket")
     assert len(words) == 2 and settings.count(b",") + 2 == mappers
 
@@ -43,9 +58,14 @@ nights = st.dictionaries(st.integers(0, 15), st.tuples(st.integers(0, 12), st.in
 
 
 @given(nights, nights, st.booleans())
-def test_groups_hold_each_file_once_and_are_kept_only_if_unchanged_and_in_order(first, changes, is_reversed):
+def test_groups_hold_each_file_once_and_are_kept_only_if_unchanged_and_in_order(
+    first, changes, is_reversed
+):
     def files(night):
-        return [RemoteFile(f"hdfs:///{day:02}", size, f"{size} {edit}") for day, (size, edit) in sorted(night.items())]
+        return [
+            ClusterFile(f"hdfs:///{day:02}", size, f"{size} {edit}")
+            for day, (size, edit) in sorted(night.items())
+        ]
 
     before, now = files(first), files(first | changes)[:: -1 if is_reversed else 1]
     old = group_files(before, "", 10, True, [])
@@ -53,7 +73,9 @@ def test_groups_hold_each_file_once_and_are_kept_only_if_unchanged_and_in_order(
     new = group_files(now, "", 10, True, kept)
     mark_kept(new, kept)
 
-    assert [file.path for group in new for file in group.files] == [file.path for file in now if file.size]
+    assert [file.path for group in new for file in group.files] == [
+        file.path for file in now if file.size
+    ]
     assert all(group.size <= 10 or len(group.files) == 1 for group in new)
     reused = [file.path for group in new if group.is_kept for file in group.files]
     assert reused == [file.path for file in before if file in now and file.path in reused]
@@ -63,11 +85,20 @@ def test_groups_hold_each_file_once_and_are_kept_only_if_unchanged_and_in_order(
 def test_a_call_that_never_returns_gets_no_heartbeat_though_it_calls_others():
     beats, stop = [], Event()
     job = {"time": time, "stop": stop}
-    exec(compile("def wait(): time.sleep(0.001)\ndef hang():\n while not stop.is_set(): wait()", "job", "exec"), job)
+    exec(
+        compile(
+            "def wait(): time.sleep(0.001)\ndef hang():\n while not stop.is_set(): wait()",
+            "job",
+            "exec",
+        ),
+        job,
+    )
     samples = []
 
     def task():
-        heartbeat.watch("job".__eq__, lambda: samples.append(1) or 0, lambda: beats.append(len(samples)), 0.005)
+        heartbeat.watch(
+            "job".__eq__, lambda: samples.append(1) or 0, lambda: beats.append(len(samples)), 0.005
+        )
         while len(beats) < 5:
             job["wait"]()
         job["hang"]()

@@ -25,13 +25,24 @@ ONE_TRY = ["--hadoop-properties", "mapreduce.map.maxattempts=1"]
 def applications(*flags):
     """Each one's queue and final state."""
     listing = hadoop("application", "-list", "-appStates", "ALL", *flags, program="yarn")
-    found = re.findall(r"^(application_\S+)\s.*\s(\S+)\s+[A-Z]+\s+([A-Z]+)\s+[\d.]+%", listing, re.MULTILINE)
+    found = re.findall(
+        r"^(application_\S+)\s.*\s(\S+)\s+[A-Z]+\s+([A-Z]+)\s+[\d.]+%", listing, re.MULTILINE
+    )
     return {name: (queue, state) for name, queue, state in found}
 
 
 def test_a_job_gives_the_local_bytes_in_little_memory_and_in_the_queue_that_is_named(on_hadoop):
-    flags = ["--split-size", 300, "--input", PROJECT / "examples/data/access.log", "--partitions", 2]
-    said = same_on_both([*on_hadoop, "--queue", "etl"], "Sessions", *flags, "--memory", "512MB", module="sessions")
+    flags = [
+        "--split-size",
+        300,
+        "--input",
+        PROJECT / "examples/data/access.log",
+        "--partitions",
+        2,
+    ]
+    said = same_on_both(
+        [*on_hadoop, "--queue", "etl"], "Sessions", *flags, "--memory", "512MB", module="sessions"
+    )
     (application,) = set(re.findall(r"Hadoop job (application_\w+)", said))
     assert applications()[application] == ("root.etl", "SUCCEEDED")
     assert counters()["Launched map tasks"] > 1 and counters()["Launched reduce tasks"] == 2
@@ -44,7 +55,15 @@ def test_a_job_gives_the_local_bytes_in_little_memory_and_in_the_queue_that_is_n
 def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, monkeypatch):
     # Containers run as the cluster's user, who must not come to own this one's files.
     hadoop("fs", "-mkdir", "/user/amy")
-    hadoop("fs", "-chmod", "777", "/", "/user/amy", "/tmp", "/tmp/hadoop-yarn{,/staging,/staging/history}")
+    hadoop(
+        "fs",
+        "-chmod",
+        "777",
+        "/",
+        "/user/amy",
+        "/tmp",
+        "/tmp/hadoop-yarn{,/staging,/staging/history}",
+    )
     monkeypatch.setenv("HADOOP_USER_NAME", "amy")
     rows = [(f"学生{number % 7}", str(number % 100)) for number in range(1000)]
     text = "期末\n姓名,分数\n" + "".join(f"{name},{score}\n" for name, score in rows) + "坏,6o\n"
@@ -56,11 +75,21 @@ def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, mon
     flags += ["--max-bad-records", 1, *ONE_TRY, *on_hadoop]
 
     def check(*more):
-        assert hadoop("fs", "-text", "/averages/part-00000.deflate") == oracles.average_score([*rows, *more])
+        assert hadoop("fs", "-text", "/averages/part-00000.deflate") == oracles.average_score(
+            [*rows, *more]
+        )
         assert "'6o' is not a number" in Path("out/hdfs/averages/rejected.tsv").read_text()
         return ran("out/hdfs/averages")["map"]
 
-    appending = ["hadoop", "fs", "-D", "dfs.client-write-packet-size=1024", "-appendToFile", "-", "/scores/today.tmp"]
+    appending = [
+        "hadoop",
+        "fs",
+        "-D",
+        "dfs.client-write-packet-size=1024",
+        "-appendToFile",
+        "-",
+        "/scores/today.tmp",
+    ]
     with subprocess.Popen(appending, stdin=subprocess.PIPE) as writer:
         writer.stdin.write(b"amy 10\n" * 800 + b"amy 1")
         writer.stdin.flush()
@@ -92,7 +121,9 @@ def test_a_task_that_hangs_is_timed_out_and_one_that_is_slow_is_not(on_hadoop):
 @contextmanager
 def mapping(flags):
     """A client whose job has got as far as its mapper."""
-    with subprocess.Popen(command("Waits", *flags, module="node_jobs"), env=environment(**SEARCH)) as client:
+    with subprocess.Popen(
+        command("Waits", *flags, module="node_jobs"), env=environment(**SEARCH)
+    ) as client:
         try:
             while not Path("go.started").exists():
                 assert client.poll() is None
@@ -106,13 +137,24 @@ def waiting(lines):
     return ["--input", write("in", lines), "--until", Path("go").absolute()]
 
 
-def test_a_killed_client_picks_up_its_application_among_the_users_tags_and_through_an_error(on_hadoop, wrap):
-    flags = [*waiting("a\n"), "--output", "out", "--hadoop-properties", "mapreduce.job.tags=mine", *on_hadoop]
+def test_a_killed_client_picks_up_its_application_among_the_users_tags_and_through_an_error(
+    on_hadoop, wrap
+):
+    flags = [
+        *waiting("a\n"),
+        "--output",
+        "out",
+        "--hadoop-properties",
+        "mapreduce.job.tags=mine",
+        *on_hadoop,
+    ]
     with mapping(flags):
         pass
     wrap(f"{failing_once('-list')}; {failing_once('-status')}")
     words = command("Waits", *flags, module="node_jobs")
-    with subprocess.Popen(words, env=environment(**SEARCH), stderr=subprocess.PIPE, text=True) as rerun:
+    with subprocess.Popen(
+        words, env=environment(**SEARCH), stderr=subprocess.PIPE, text=True
+    ) as rerun:
         assert any(line.startswith("Hadoop job") for line in rerun.stderr)
         write("go", "")
         _, complaint = rerun.communicate()
@@ -133,11 +175,17 @@ def test_a_node_that_dies_mid_job_changes_neither_bytes_nor_counters(on_hadoop, 
     flags = [*waiting("a\nb\nc\na\n"), "--split-size", 4, "--partitions", 2]
 
     def classes(node):
-        return " ".join(word for child in node.children(recursive=True) for word in command_line(child))
+        return " ".join(
+            word for child in node.children(recursive=True) for word in command_line(child)
+        )
 
     with mapping([*flags, "--output", "out", *on_hadoop]) as client:
         nodes = list(map(psutil.Process, daemons.node_managers(Record.load(Home(yarn_home)))))
-        while not (busy := [n for n in nodes if "YarnChild" in classes(n) and "MRAppMaster" not in classes(n)]):
+        while not (
+            busy := [
+                n for n in nodes if "YarnChild" in classes(n) and "MRAppMaster" not in classes(n)
+            ]
+        ):
             assert client.poll() is None
             time.sleep(0.2)
         for process in (busy[0], *busy[0].children(recursive=True)):

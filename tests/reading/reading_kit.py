@@ -7,10 +7,10 @@ from harness import build, result, write
 
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RecordError, RunError
-from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.block import Block, Tally
-from luigi_mapreduce.formats.records import count_line_ends
-from luigi_mapreduce.formats.source import Source
+from luigi_mapreduce.formats.base import ReadOptions
+from luigi_mapreduce.formats.block import Block, MapContext
+from luigi_mapreduce.formats.source import OpenedFile
+from luigi_mapreduce.formats.text.records import count_line_ends
 
 SPLIT_SIZES = (1, 7, 20)
 
@@ -21,36 +21,41 @@ class Read(NamedTuple):
     counters: Counters
 
 
-def read_at(size, form, content, **hints):
+def read_at(size, form, content, **read_options):
     data = content if isinstance(content, bytes) else content.encode()
-    source = Source.open(io.BytesIO(data), "a.txt", form, Hints(**hints))
-    source.survey("a.txt")
-    rows, rejected, tally, first = [], {}, Tally(), source.skipped_lines + 1
+    source = OpenedFile.open(io.BytesIO(data), "a.txt", form, ReadOptions(**read_options))
+    source.sniff("a.txt")
+    rows, rejected, context, first = [], {}, MapContext(), source.skipped_lines + 1
     while source.has_more():
-        piece = b"".join(source.piece(size))
+        chunk = b"".join(source.chunk(size))
         try:
-            records = [record for _, record in form.records(Block([piece], source.layout).screen(tally), tally)]
+            records = [
+                record
+                for _, record in form.records(
+                    Block([chunk], source.layout).screen(context), context
+                )
+            ]
         except RecordError as error:
             raise error.at(f"a.txt:{first + error.place.line}") from None
         rows += [tuple(each.values()) if source.layout else each for each in records]
-        rejected |= {first + each.place.line: each.reason for each in tally.take_rejections()}
-        first += count_line_ends([piece])
-    return Read(rows, rejected, tally.counters)
+        rejected |= {first + each.place.line: each.reason for each in context.take_rejections()}
+        first += count_line_ends([chunk])
+    return Read(rows, rejected, context.counters)
 
 
-def read(form, content, **hints):
+def read(form, content, **read_options):
     """What is read, which is checked to be the same at every split size."""
-    whole = read_at(1 << 20, form, content, **hints)
+    whole = read_at(1 << 20, form, content, **read_options)
     for size in SPLIT_SIZES if len(content) < 300 else (200,):
-        assert read_at(size, form, content, **hints) == whole, f"split size {size}"
+        assert read_at(size, form, content, **read_options) == whole, f"split size {size}"
     return whole
 
 
-def refusal(form, content, **hints):
+def refusal(form, content, **read_options):
     messages = set()
     for size in (1 << 20, 20):
         try:
-            outcome = read_at(size, form, content, **hints)
+            outcome = read_at(size, form, content, **read_options)
         except RunError as error:
             messages.add(str(error))
         else:

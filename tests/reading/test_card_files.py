@@ -18,10 +18,15 @@ def test_a_card_without_its_separator_is_never_taken_for_a_note():
 
 def test_a_suit_is_one_however_it_is_spelt():
     text = "Club - J\nCLUB - q\nclubs - K\nHeart - A\nＨｅａｒｔ - K\nSpade - J\nSpade - Q\nDiamond - 2\n"
-    assert succeeds(MissingCards, text, show_cards=True) == "Diamond\t11,12,13\nHeart\t11,12\nSpade\t13\n"
+    assert (
+        succeeds(MissingCards, text, show_cards=True)
+        == "Diamond\t11,12,13\nHeart\t11,12\nSpade\t13\n"
+    )
 
 
-@pytest.mark.parametrize("line", ["Club-1,Club-2,Club-3,Heart-11\n", "C1 C2 C3 H11\n", "Club-1 Heart-2\n"])
+@pytest.mark.parametrize(
+    "line", ["Club-1,Club-2,Club-3,Heart-11\n", "C1 C2 C3 H11\n", "Club-1 Heart-2\n"]
+)
 def test_a_deck_on_each_line_is_told_what_is_read(line):
     said = refusal(MissingCards.input_format, line * 2)
     assert "one card a line" in said and "--max-bad-records" not in said

@@ -9,7 +9,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 from reading_kit import fails, succeeds
 
-from luigi_mapreduce.formats import excel
+from luigi_mapreduce.formats.write import excel
 from tasks import AverageScore, MapReduceTask, MissingCards, SameScore, WordCount
 
 FORMS = ["xlsx", "parquet", "jsonl"]
@@ -33,8 +33,13 @@ def exported(form):
         return pl.read_parquet(path).rows(named=True)
     if form == "jsonl":
         return list(map(json.loads, Path(path).read_bytes().splitlines()))
-    header, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
-    return [{name: None if cell == "" else cell for name, cell in zip(header, row, strict=True)} for row in rows]
+    header, *rows = (
+        CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
+    )
+    return [
+        {name: None if cell == "" else cell for name, cell in zip(header, row, strict=True)}
+        for row in rows
+    ]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -47,18 +52,31 @@ def exported(form):
             {"decimals": 1, "partitions": 2},
             [{"name": "007", "average": 1.5}, {"name": "=1+1", "average": 80}],
         ),
-        (SameScore, "pe,b,1.5\npe,a,1.5\n", {}, [{"course": "pe", "score": 1.5, "count": 2, "names": "a,b"}]),
+        (
+            SameScore,
+            "pe,b,1.5\npe,a,1.5\n",
+            {},
+            [{"course": "pe", "score": 1.5, "count": 2, "names": "a,b"}],
+        ),
         (SameScore, "pe,a,1\n", {}, []),
         (WordCount, "", {}, []),
         (WordCount, "b a b\n", {"top": 1}, [{"word": "b", "count": 2}]),
         (MissingCards, "Club-11\n", {}, [{"suit": "Club"}]),
-        (Lengths, "=1+1\n<r>a</r>\n", {}, [{"word": "=1+1", "length": 4}, {"word": "<r>a</r>", "length": 8}]),
+        (
+            Lengths,
+            "=1+1\n<r>a</r>\n",
+            {},
+            [{"word": "=1+1", "length": 4}, {"word": "<r>a</r>", "length": 8}],
+        ),
         (Lengths, "", {}, []),
         (
             Ragged,
             "a\nb\n",
             {},
-            [{"field_1": "a", "field_2": 1, "field_3": None}, {"field_1": "b", "field_2": 2.5, "field_3": "x"}],
+            [
+                {"field_1": "a", "field_2": 1, "field_3": None},
+                {"field_1": "b", "field_2": 2.5, "field_3": "x"},
+            ],
         ),
     ],
 )
@@ -67,7 +85,9 @@ def test_an_export_has_the_rows_under_their_names(job, text, options, rows, form
     assert exported(form) == rows
 
 
-@pytest.mark.parametrize(("form", "value"), [("xlsx", str(2**60)), ("parquet", 2**60), ("jsonl", 2**60)])
+@pytest.mark.parametrize(
+    ("form", "value"), [("xlsx", str(2**60)), ("parquet", 2**60), ("jsonl", 2**60)]
+)
 def test_a_long_number_keeps_its_digits(form, value):
     succeeds(Ragged, "c\n", format=form)
     assert str(exported(form)[0]["value"]) == str(value)

@@ -12,7 +12,7 @@ from reading_kit import fails, read, read_at, refusal, succeeds
 from xopen import xopen
 
 from luigi_mapreduce.budget import MB
-from luigi_mapreduce.formats import records
+from luigi_mapreduce.formats.text import records
 from tasks import AverageScore, Lines, Table, WordCount
 
 
@@ -109,7 +109,10 @@ def test_a_truncated_archive_is_refused(pack, cut):
 
 def test_a_long_record_is_read_and_a_longer_one_refused(monkeypatch, capsys):
     monkeypatch.setattr(records, "LONGEST_RECORD", 2 * MB)
-    assert succeeds(WordCount, "a\n" + "abcdefg " * (MB // 4 - 1), split_size=100) == f"a\t1\nabcdefg\t{MB // 4 - 1}\n"
+    assert (
+        succeeds(WordCount, "a\n" + "abcdefg " * (MB // 4 - 1), split_size=100)
+        == f"a\t1\nabcdefg\t{MB // 4 - 1}\n"
+    )
     assert "a.txt:2: this record is longer than the limit of 2 MB" in fails(
         WordCount, "a\n" + "b" * 5 * MB, capsys, split_size=100
     )
@@ -125,7 +128,12 @@ def test_chinese_is_cut_into_words():
 
 @pytest.mark.parametrize(
     ("path", "words"),
-    [("in", "a b c"), ("in/**/*.txt", "a b"), ("in/my files [2]/成绩 1.txt", "b"), ("in/_logs/d.txt", "d")],
+    [
+        ("in", "a b c"),
+        ("in/**/*.txt", "a b"),
+        ("in/my files [2]/成绩 1.txt", "b"),
+        ("in/_logs/d.txt", "d"),
+    ],
 )
 def test_paths(path, words):
     write("in/a.txt", "a")
@@ -142,7 +150,10 @@ def test_each_file_is_read_in_its_own_way(capsys):
     write("in/b.csv", "成绩；姓名\r\n60；张三\r\n".encode("gbk"))
     assert build(AverageScore(input_path="in", output_path="out", split_size=9))
     assert result() == "张三\t70\n"
-    assert "GBK/GB18030; separated by full-width semicolon; name = 姓名; score = 成绩" in capsys.readouterr().out
+    assert (
+        "GBK/GB18030; separated by full-width semicolon; name = 姓名; score = 成绩"
+        in capsys.readouterr().out
+    )
 
 
 @pytest.mark.parametrize("split_size", [7, 1000])
@@ -151,7 +162,10 @@ def test_the_allowance_for_bad_records_is_for_the_whole_job(split_size, capsys):
     said = fails(AverageScore, text, capsys, max_bad_records=1, split_size=split_size)
     assert "a.txt:2" in said and "a.txt:4" in said
     assert not Path("out/result.tsv").exists()
-    assert succeeds(AverageScore, text, max_bad_records=2, split_size=split_size) == "amy\t70\nbob\t90\n"
+    assert (
+        succeeds(AverageScore, text, max_bad_records=2, split_size=split_size)
+        == "amy\t70\nbob\t90\n"
+    )
     assert Path("out/rejected.tsv").read_text().splitlines() == [
         "a.txt\t2\tthe score '9o' is not a number\tbob 9o",
         "a.txt\t4\tthe score '7o' is not a number\tamy\\t7o",

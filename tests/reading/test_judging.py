@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading_kit import fails, read, read_at, refusal, succeeds
 
-from luigi_mapreduce.formats import table
-from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.source import Source
+from luigi_mapreduce.formats.base import ReadOptions
+from luigi_mapreduce.formats.source import OpenedFile
+from luigi_mapreduce.formats.table import table
 from tasks import AverageScore, RunError, SameScore, run_job
 from tasks.gradebook import score_sheet
 
@@ -27,8 +27,8 @@ def names(text, **options):
 
 
 def described(text):
-    source = Source.open(io.BytesIO(text.encode()), "a.txt", SCORES, Hints())
-    source.survey("a.txt")
+    source = OpenedFile.open(io.BytesIO(text.encode()), "a.txt", SCORES, ReadOptions())
+    source.sniff("a.txt")
     return source.reading().describe(SCORES)
 
 
@@ -45,15 +45,24 @@ def described(text):
         ),
         ("Name,Math,English\nPoints Possible,100,100\nAmy,81,70\nBob,60,93\nCat,74,85\n", STUDENTS),
         ("Nr,Name,Punkte\n1001,Amy,81\n1002,Bob,60\n1003,Cat,74\n,Beste,81\n", STUDENTS),
-        ("Name,Math,English\nAmy,80,70\nBob,60,90\nCat,70,80\nAverage,70,80\nMax,80,90\nMin,60,70\n", STUDENTS),
+        (
+            "Name,Math,English\nAmy,80,70\nBob,60,90\nCat,70,80\nAverage,70,80\nMax,80,90\nMin,60,70\n",
+            STUDENTS,
+        ),
         ("Name,Math,English\nAmy,80,70\nMax,90,96\nBob,60,90\n", ["Amy", "Max", "Bob"]),
         ("Name,Math,English\nAmy,80,70\nBob,60,90\nMax,90,96\n", ["Amy", "Bob", "Max"]),
         ("Name,Score\nAmy,80\nSum,75\nBob,60\n", ["Amy", "Sum", "Bob"]),
-        ("Matrikel,Name,Score\n41007,Amy,80\n41013,Bob,60\n41022,Mean,70\n", ["Amy", "Bob", "Mean"]),
+        (
+            "Matrikel,Name,Score\n41007,Amy,80\n41013,Bob,60\n41022,Mean,70\n",
+            ["Amy", "Bob", "Mean"],
+        ),
         ("Name,Score\nAmy,90\nBob,72\nCat,60\nDan,60\n", [*STUDENTS, "Dan"]),
         ("Class 1\nAmy 80\nBob 60\n\nClass 2\nCat 75\n", STUDENTS),
         ("Final exam results\nAmy,80\nBob,60\nCat,75\n", STUDENTS),
-        ("Name,Math,Art\nDate,3-Mar-24,9-Mar-24\nPoints,100,100\nAmy,81,70\nBob,60,93\nCat,74,85\n", STUDENTS),
+        (
+            "Name,Math,Art\nDate,3-Mar-24,9-Mar-24\nPoints,100,100\nAmy,81,70\nBob,60,93\nCat,74,85\n",
+            STUDENTS,
+        ),
         ("Vorname;Punkte\nAmy;12\nBob;9\nCat;14\n", STUDENTS),
         ("Name,Score,,,\nAmy,80,,Schnitt,71.7\nBob,60,,Beste,80\nCat,75,,,\n", STUDENTS),
     ],
@@ -88,7 +97,10 @@ def test_a_row_that_could_be_either_stops_the_run_until_a_flag_says_which(text, 
 @pytest.mark.parametrize(
     ("text", "averages"),
     [
-        ("姓名,语文,数学,文化课\n甲,80,70,150\n乙,60,50,110\n丙,90,72,162\n", "丙\t81\n乙\t55\n甲\t75\n"),
+        (
+            "姓名,语文,数学,文化课\n甲,80,70,150\n乙,60,50,110\n丙,90,72,162\n",
+            "丙\t81\n乙\t55\n甲\t75\n",
+        ),
         ("姓名,开课时间,百分成绩\n甲,202301,82\n乙,202301,64\n甲,202302,90\n", "乙\t64\n甲\t86\n"),
         (
             "Name,Math,Out of,Art,Schnitt\nAmy,80,100,70,75\nBob,60,100,91,75.5\nCat,9,100,20,14.5\n",
@@ -105,8 +117,14 @@ def test_scores_are_told_by_their_values(text, averages):
     ("text", "offer"),
     [
         ("Name,HW 1,Most,HW 2,Most\nAmy,4,10,8,20\nBob,6,10,19,20\nCat,10,10,12,20\n", "HW 1,HW 2"),
-        ("Name,Test 1,Test 2,Result\nAmy,80,90,Pass\nBob,30,40,Fail\nCat,71,33,Pass\n", "Test 1,Test 2"),
-        ("Name,A,B,Both,C\nAmy,80,90,170,55\nBob,30,40,70,62\nCat,71,33,104,97\nDan,60,70,130,80\n", "A,B,C"),
+        (
+            "Name,Test 1,Test 2,Result\nAmy,80,90,Pass\nBob,30,40,Fail\nCat,71,33,Pass\n",
+            "Test 1,Test 2",
+        ),
+        (
+            "Name,A,B,Both,C\nAmy,80,90,170,55\nBob,30,40,70,62\nCat,71,33,104,97\nDan,60,70,130,80\n",
+            "A,B,C",
+        ),
     ],
 )
 def test_what_is_offered_holds_only_scores(text, offer):
@@ -128,7 +146,9 @@ def test_when_unsure_the_columns_are_listed_and_nothing_is_offered(text):
 
 
 def test_the_mean_of_two_students_in_every_column_stops_the_run():
-    assert "--skip-names 'Alle'" in refusal(SCORES, "Name,Math,Art\nAmy,80,70\nBob,60,90\nAlle,70,80\n")
+    assert "--skip-names 'Alle'" in refusal(
+        SCORES, "Name,Math,Art\nAmy,80,70\nBob,60,90\nAlle,70,80\n"
+    )
 
 
 def test_a_first_row_with_a_subject_and_no_number_is_no_half_of_the_header():
@@ -139,7 +159,11 @@ def test_a_first_row_with_a_subject_and_no_number_is_no_half_of_the_header():
 
 def test_one_students_courses_are_no_footers_of_the_others():
     marks = {"Amy": (85, 80, 90), "Bob": (85, "", 90), "Cat": (85, 80, 90)}
-    rows = (f"{name},{course},{mark}\n" for name in marks for course, mark in zip("xyz", marks[name], strict=True))
+    rows = (
+        f"{name},{course},{mark}\n"
+        for name in marks
+        for course, mark in zip("xyz", marks[name], strict=True)
+    )
     assert names("Name,Subject,Score\n" + "".join(rows)) == STUDENTS
 
 
@@ -149,7 +173,9 @@ def test_a_column_of_numbers_is_no_course():
 
 
 def test_the_summary_names_what_was_left_out():
-    said = described("ID,Name,Math,English,Both\n101,Amy,81,70,151\n102,Bob,60,93,153\n,Total,141,163,304\n")
+    said = described(
+        "ID,Name,Math,English,Both\n101,Amy,81,70,151\n102,Bob,60,93,153\n,Total,141,163,304\n"
+    )
     assert "left out: ID, Both; rows skipped: 'Total 141 163 304'" in said
 
 
@@ -157,7 +183,10 @@ def test_the_summary_names_what_was_left_out():
     ("text", "apart"),
     [
         ("Matrikel,Name,Punkte\n41007,Amy,90\n41013,Amy,50\n41022,Bob,71\n", "Matrikel,Name"),
-        ("ID,Name,Subject,Score\n1,Amy,Art,90\n1,Amy,Math,80\n2,Amy,Art,50\n2,Amy,Math,41\n", "ID,Name"),
+        (
+            "ID,Name,Subject,Score\n1,Amy,Art,90\n1,Amy,Math,80\n2,Amy,Art,50\n2,Amy,Math,41\n",
+            "ID,Name",
+        ),
         ("Class,Name,Score\nA,Amy,90\nB,Amy,50\nB,Bob,71\n", "Class,Name"),
         ("Name,Math,Art\nAmy,90,80\nAmy,50,41\nBob,71,60\n", None),
     ],
@@ -172,10 +201,15 @@ def test_a_repeated_name_stops_a_table_with_a_row_for_each_student(text, apart):
 
 
 def test_a_student_may_have_a_row_for_each_exam():
-    assert names("Exam,Name,Math,Art\nMay,Amy,90,80\nMay,Bob,71,60\nJune,Amy,50,41\n") == ["Amy", "Bob"]
+    assert names("Exam,Name,Math,Art\nMay,Amy,90,80\nMay,Bob,71,60\nJune,Amy,50,41\n") == [
+        "Amy",
+        "Bob",
+    ]
 
 
-@pytest.mark.parametrize("text", ["Name,Score\nAmy,good\nBob,poor\n", "Name,Score\nAmy,8 / 10\n", "Amy\nBob\n"])
+@pytest.mark.parametrize(
+    "text", ["Name,Score\nAmy,good\nBob,poor\n", "Name,Score\nAmy,8 / 10\n", "Amy\nBob\n"]
+)
 def test_a_file_whose_every_row_fails_is_offered_no_allowance(text):
     said = refusal(SCORES, text)
     assert "--max-bad-records" not in said and "-column" in said
@@ -189,7 +223,8 @@ def test_spellings_that_differ_only_by_case_or_width_get_a_line(capsys):
     write("in/a.txt", "Math,Amy,80\n")
     write("in/b.txt", "math,ＡＭＹ,70\n")
     assert build(
-        SameScore(input_path="in", output_path="ties"), AverageScore(input_path="in", name_column=2, score_column=3)
+        SameScore(input_path="in", output_path="ties"),
+        AverageScore(input_path="in", name_column=2, score_column=3),
     )
     said = capsys.readouterr().out
     assert "kept apart: Math and math." in said and "kept apart: Amy and ＡＭＹ." in said
@@ -199,7 +234,9 @@ def test_spellings_that_differ_only_by_case_or_width_get_a_line(capsys):
 @given(
     st.lists(
         st.tuples(
-            st.sampled_from(["amy", "Bob", "张三", "Max", "Class", "年级平均分", "Durchschnitt", "x1"]),
+            st.sampled_from(
+                ["amy", "Bob", "张三", "Max", "Class", "年级平均分", "Durchschnitt", "x1"]
+            ),
             st.integers(0, 160),
         ),
         max_size=6,
@@ -209,7 +246,9 @@ def test_spellings_that_differ_only_by_case_or_width_get_a_line(capsys):
 def test_the_quick_look_at_a_plain_list_gives_what_judging_it_would(rows, separator):
     def outcome():
         try:
-            return read_at(1000, SCORES, "".join(f"{name}{separator}{score}\n" for name, score in rows))
+            return read_at(
+                1000, SCORES, "".join(f"{name}{separator}{score}\n" for name, score in rows)
+            )
         except RunError as error:
             return str(error)
 
@@ -222,22 +261,28 @@ def test_the_quick_look_at_a_plain_list_gives_what_judging_it_would(rows, separa
 def long_file(header, separator, width):
     marks = [[(row * 37 + column * 11) % 61 + 40 for column in range(width)] for row in range(900)]
     rows = [[f"pupil{row % 300}", *each] for row, each in enumerate(marks)]
-    return header + "".join(separator.join(map(str, row)) + "\n" for row in rows), list(zip(*marks, strict=True))
+    return header + "".join(separator.join(map(str, row)) + "\n" for row in rows), list(
+        zip(*marks, strict=True)
+    )
 
 
-@pytest.mark.parametrize("surveyed", [1 << 22, 4000], ids=["seen whole", "seen in part"])
+@pytest.mark.parametrize("sniffed", [1 << 22, 4000], ids=["seen whole", "seen in part"])
 @pytest.mark.parametrize(
-    ("header", "separator", "width"), [("", " ", 1), ("name,score\n", ",", 1), ("name;math;art\n", ";", 2)]
+    ("header", "separator", "width"),
+    [("", " ", 1), ("name,score\n", ",", 1), ("name;math;art\n", ";", 2)],
 )
-def test_a_long_file_reads_as_a_short_one_does(monkeypatch, surveyed, header, separator, width):
-    monkeypatch.setattr(table, "SURVEYED", surveyed)
+def test_a_long_file_reads_as_a_short_one_does(monkeypatch, sniffed, header, separator, width):
+    monkeypatch.setattr(table, "SNIFFED", sniffed)
     text, columns = long_file(header, separator, width)
     clean = run_job(AverageScore, text).text
     assert clean.count("\n") == 300
     total = separator.join(str(sum(column)) for column in columns)
     assert run_job(AverageScore(split_size=3000), f"{text}Total{separator}{total}\n").text == clean
-    assert run_job(AverageScore(skip_names="Zusammen"), f"{text}Zusammen{separator}{total}\n").text == clean
-    if surveyed > len(text):
+    assert (
+        run_job(AverageScore(skip_names="Zusammen"), f"{text}Zusammen{separator}{total}\n").text
+        == clean
+    )
+    if sniffed > len(text):
         assert run_job(AverageScore, f"{text}Zusammen{separator}{total}\n").text == clean
     else:
         with pytest.raises(RunError, match="--skip-names 'Zusammen'"):
@@ -245,7 +290,7 @@ def test_a_long_file_reads_as_a_short_one_does(monkeypatch, surveyed, header, se
 
 
 def test_a_number_far_down_an_empty_column_is_not_passed_over(monkeypatch):
-    monkeypatch.setattr(table, "SURVEYED", 1000)
+    monkeypatch.setattr(table, "SNIFFED", 1000)
     with pytest.raises(RunError, match="--score-column"):
         read_at(1 << 20, SCORES, "name,math,Lab\n" + "amy,80,\n" * 300 + "bob,80,20\n")
 
@@ -273,11 +318,19 @@ def test_by_and_stats(options, rows, split_size):
 
 
 def test_by_course_reads_the_layout_of_ties():
-    assert succeeds(AverageScore, "math,amy,80\nmath,bob,61\nart,amy,5\n", by="course") == "art\t5\nmath\t70\n"
+    assert (
+        succeeds(AverageScore, "math,amy,80\nmath,bob,61\nart,amy,5\n", by="course")
+        == "art\t5\nmath\t70\n"
+    )
 
 
 def test_a_typed_file_is_judged_as_text_is():
-    rows = {"id": [1, 2, None], "Name": ["amy", "bob", "Total"], "Math": [80, None, 80], "Art": [61.5, 70.0, 131.5]}
+    rows = {
+        "id": [1, 2, None],
+        "Name": ["amy", "bob", "Total"],
+        "Math": [80, None, 80],
+        "Art": [61.5, 70.0, 131.5],
+    }
     pl.DataFrame(rows).with_columns(tags=["x"]).write_parquet("a.parquet")
     assert build(AverageScore(input_path="a.parquet", output_path="out", decimals=2))
     assert result() == "amy\t70.75\nbob\t70.00\n"

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from luigi_mapreduce.formats import cells
-from luigi_mapreduce.formats.block import Block, Layout
-from luigi_mapreduce.formats.dialect import COMMA, TAB, WHITESPACE
+from luigi_mapreduce.formats.block import Block, Schema
+from luigi_mapreduce.formats.table import cells
+from luigi_mapreduce.formats.text.dialect import COMMA, TAB, WHITESPACE
 from tasks import AverageScore, RunError, run_job
 
 ROWS = ["amy,80"] * 20 + ["", ' "Lee, Bob" ,70', "x^,60"] + ["amy,90"] * 20
@@ -21,7 +21,24 @@ def test_rows_and_line_numbers_hold_at_any_part_size(monkeypatch, part, extra):
         run_job(AverageScore, [*ROWS, *extra, "cy,6o", *ROWS])
 
 
-CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', "a\u3000", "e\u0301", "，", "1", "-2"]
+CELLS = [
+    "a",
+    "张",
+    "",
+    '"a"',
+    '""',
+    '"',
+    '"a',
+    'a"',
+    'a"b',
+    '"a""b"',
+    '" a"',
+    "a\u3000",
+    "e\u0301",
+    "，",
+    "1",
+    "-2",
+]
 
 
 @settings(max_examples=300)
@@ -32,8 +49,11 @@ CELLS = ["a", "张", "", '"a"', '""', '"', '"a', 'a"', 'a"b', '"a""b"', '" a"', 
 )
 def test_the_quick_way_gives_the_cells_of_the_general_one(dialect, full, others):
     data = "".join(dialect.separators[0].join(row) + "\n" for row in full + others).encode()
-    layout = Layout(dialect, (), 2, (), required=2)
+    layout = Schema(dialect, (), 2, (), required=2)
     quick = cells.split_cells(Block([data]), layout, numbers=[1]).with_columns(cells.cell(1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cells, "_split_regular", lambda *_: None)
-        assert quick.drop(cells.RECORD).rows() == cells.split_cells(Block([data]), layout).drop(cells.RECORD).rows()
+        assert (
+            quick.drop(cells.RECORD).rows()
+            == cells.split_cells(Block([data]), layout).drop(cells.RECORD).rows()
+        )

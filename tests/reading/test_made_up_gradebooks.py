@@ -30,14 +30,27 @@ class Gradebook:
         self.used = set()
         self.names = [self.word() for _ in range(chance.choice([4, 6, 12, 30]))]
         count, top = chance.randint(1, 4), chance.choice([20, 100, 150])
-        self.marks = {name: [chance.randint(top // 4, top) for _ in range(count)] for name in self.names}
-        self.subjects = chance.sample(SUBJECTS, count) if chance.random() < 0.6 else [self.word() for _ in range(count)]
+        self.marks = {
+            name: [chance.randint(top // 4, top) for _ in range(count)] for name in self.names
+        }
+        self.subjects = (
+            chance.sample(SUBJECTS, count)
+            if chance.random() < 0.6
+            else [self.word() for _ in range(count)]
+        )
         self.name_heading = chance.choice(["Name", "姓名", self.word()])
-        columns = [(heading, [marks[at] for marks in self.marks.values()]) for at, heading in enumerate(self.subjects)]
+        columns = [
+            (heading, [marks[at] for marks in self.marks.values()])
+            for at, heading in enumerate(self.subjects)
+        ]
         self.summed = {*self.subjects}
-        for make in chance.sample([self.full_marks, self.total, self.mean, self.rank, self.term], chance.randint(0, 3)):
+        for make in chance.sample(
+            [self.full_marks, self.total, self.mean, self.rank, self.term], chance.randint(0, 3)
+        ):
             columns.append((self.word(), make(top)))
-        before = [(self.word(), make()) for make in (self.row_numbers, self.ids) if chance.random() < 0.3]
+        before = [
+            (self.word(), make()) for make in (self.row_numbers, self.ids) if chance.random() < 0.3
+        ]
         self.columns = [*before, (self.name_heading, self.names), *columns]
         self.rows = [[heading for heading, _ in self.columns], *self.body()]
         if chance.random() < 0.3:
@@ -76,10 +89,14 @@ class Gradebook:
         """The students, in one group or two, each with the same footers. A lone extreme of one mark proves nothing."""
         chance, size = self.chance, len(self.names)
         kinds = chance.sample(["sum", "mean"], chance.randint(0, 2))
-        kinds += chance.sample(["highest", "lowest", "median", "spread"], chance.randint(0, 2) if kinds else 0)
+        kinds += chance.sample(
+            ["highest", "lowest", "median", "spread"], chance.randint(0, 2) if kinds else 0
+        )
         labels = {kind: self.word() for kind in chance.sample(kinds, len(kinds))}
         for group in (
-            [range(size)] if size < 12 or chance.random() < 0.7 else [range(size // 2), range(size // 2, size)]
+            [range(size)]
+            if size < 12 or chance.random() < 0.7
+            else [range(size // 2), range(size // 2, size)]
         ):
             yield from ([cells[at] for _, cells in self.columns] for at in group)
             for kind, label in labels.items():
@@ -119,7 +136,9 @@ def stops_before_the_right_result(seed):
             return stops
         except RunError as stop:
             flag, value = book.answer(str(stop))
-            options[flag] = f"{options[flag]},{value}" if flag in options and "names" in flag else value
+            options[flag] = (
+                f"{options[flag]},{value}" if flag in options and "names" in flag else value
+            )
     raise AssertionError(f"seed {seed}: the advice leads nowhere: {options}\n{book.text}")
 
 

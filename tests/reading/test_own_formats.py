@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading_kit import read, read_at, refusal, succeeds
 
-from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.block import LINE_INDEX, Block, Tally
-from luigi_mapreduce.formats.source import Source
+from luigi_mapreduce.formats.base import ReadOptions
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext
+from luigi_mapreduce.formats.source import OpenedFile
 from tasks import FrameTask, JsonLines, Lines, MapReduceTask, Number, Table, Text
 
 SALES = Table(user=Text(), amount=Number())
@@ -22,7 +22,10 @@ SALES = Table(user=Text(), amount=Number())
     ("text", "rows"),
     [
         ("user,amount\n007,1\nbob,\n", [("007", "1"), ("bob", "")]),
-        ("Sales\nuser;amount\namy;1,5\nSales\nuser;amount\nbob;2\n", [("amy", "1,5"), ("bob", "2")]),
+        (
+            "Sales\nuser;amount\namy;1,5\nSales\nuser;amount\nbob;2\n",
+            [("amy", "1,5"), ("bob", "2")],
+        ),
         ("user tags\namy a,b\nbob c,d\n", [("amy", "a,b"), ("bob", "c,d")]),
         ("user\namy\nbob\n", [("amy",), ("bob",)]),
         ("city\nNew York\nSan Jose\nRome\n", [("New York",), ("San Jose",), ("Rome",)]),
@@ -41,17 +44,20 @@ def test_a_table_with_no_columns_named_is_text_under_its_header(text, rows):
         ('"","legs"\n"ant",6\n', [{"": "ant", "legs": "6"}]),
         ('"legs"\t"wings"\n"ant"\t6\t0\n', [{"": "ant", "legs": "6", "wings": "0"}]),
         ("full name\nAmy Lee\n\nBob Ray\n", [{"full name": "Amy Lee"}, {"full name": "Bob Ray"}]),
-        ('id,note\r\n1,"a\rb"\r\n2,"a\r\n"\r\n', [{"id": "1", "note": "a\rb"}, {"id": "2", "note": "a\r\n"}]),
+        (
+            'id,note\r\n1,"a\rb"\r\n2,"a\r\n"\r\n',
+            [{"id": "1", "note": "a\rb"}, {"id": "2", "note": "a\r\n"}],
+        ),
         ("_line,b\n7,8\n", [{"_line": "7", "b": "8"}]),
         ("cafe\u0301,b\n7,8\n", [{"café": "7", "b": "8"}]),
         ("a,,c\n1,2,\n", [{"a": "1", "column_2": "2", "c": ""}]),
     ],
 )
 def test_ordinary_csv_is_read_exactly(text, rows):
-    source = Source.open(io.BytesIO(text.encode()), "a.csv", Table(), Hints())
-    source.survey("a.csv")
-    block = Block([b"".join(source.piece(1000))], source.layout)
-    assert [row for _, row in Table().records(block, Tally())] == rows
+    source = OpenedFile.open(io.BytesIO(text.encode()), "a.csv", Table(), ReadOptions())
+    source.sniff("a.csv")
+    block = Block([b"".join(source.chunk(1000))], source.layout)
+    assert [row for _, row in Table().records(block, MapContext())] == rows
 
 
 @pytest.mark.parametrize("cell", ["{}", '"{},"'])
@@ -85,15 +91,24 @@ def test_bad_rows_do_not_hide_the_header():
 def test_json_lines():
     text = '{"user": "amy", "n": 1}\n\n{"user": \n{"user": "bob", "n": 2}\n'
     found = read(JsonLines(), text)
-    assert (found.rows, list(found.rejected)) == ([{"user": "amy", "n": 1}, {"user": "bob", "n": 2}], [3])
+    assert (found.rows, list(found.rejected)) == (
+        [{"user": "amy", "n": 1}, {"user": "bob", "n": 2}],
+        [3],
+    )
 
 
-@pytest.mark.parametrize("bad", ['{"n": ', '{"n": "x"}', '{"n": 1.5}', "[1]", "3", '{"n": 1} {"n": 1}', "null"])
+@pytest.mark.parametrize(
+    "bad", ['{"n": ', '{"n": "x"}', '{"n": 1.5}', "[1]", "3", '{"n": 1} {"n": 1}', "null"]
+)
 def test_a_frame_of_json_lines_rejects_what_does_not_fit(bad):
-    tally = Tally()
-    frame = JsonLines(n=pl.Int64).frame(Block([f'{{"n": 1}}\n{bad}\n\n{{"n": 2, "m": 0}}\n{{}}\n'.encode()]), tally)
-    assert frame.rows(named=True) == [{"n": n, LINE_INDEX: line} for n, line in [(1, 0), (2, 3), (None, 4)]]
-    assert [each.place.line for each in tally.rejections] == [1]
+    context = MapContext()
+    frame = JsonLines(n=pl.Int64).frame(
+        Block([f'{{"n": 1}}\n{bad}\n\n{{"n": 2, "m": 0}}\n{{}}\n'.encode()]), context
+    )
+    assert frame.rows(named=True) == [
+        {"n": n, LINE_INDEX: line} for n, line in [(1, 0), (2, 3), (None, 4)]
+    ]
+    assert [each.place.line for each in context.rejections] == [1]
 
 
 class SpendByRecord(MapReduceTask):
@@ -148,10 +163,15 @@ def test_any_table_that_the_csv_module_writes(rows, delimiter, quoting, encoding
 @given(st.sampled_from([",", "\t", " "]), st.text('a1,\t "\n，', max_size=25), sizes)
 def test_any_text_below_a_header_reads_alike_at_any_split_size(separator, body, size):
     text = f"user{separator}amount\namy{separator}1\n{body}"
-    assert read_at(size, SALES, text, delimiter=separator) == read_at(1000, SALES, text, delimiter=separator)
+    assert read_at(size, SALES, text, delimiter=separator) == read_at(
+        1000, SALES, text, delimiter=separator
+    )
 
 
-@given(st.lists(st.tuples(st.text('x^ "张\u2028\f', min_size=1, max_size=5), line_ends), max_size=8), sizes)
+@given(
+    st.lists(st.tuples(st.text('x^ "张\u2028\f', min_size=1, max_size=5), line_ends), max_size=8),
+    sizes,
+)
 def test_lines_end_only_at_line_ends(lines, size):
     assert read_at(size, Lines(), "".join(map("".join, lines))).rows == [line for line, _ in lines]
 

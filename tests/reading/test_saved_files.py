@@ -9,7 +9,9 @@ from harness import build, result, write
 
 import tasks
 
-CASES = tomllib.loads(Path(__file__).with_name("saved_files.toml").read_text(encoding="utf-8"))["case"]
+CASES = tomllib.loads(Path(__file__).with_name("saved_files.toml").read_text(encoding="utf-8"))[
+    "case"
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

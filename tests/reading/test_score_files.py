@@ -10,7 +10,7 @@ from tasks import AverageScore, SameScore
 
 SCORES, COURSES = AverageScore().input_format, SameScore().input_format
 BOTH = [("amy", 80), ("bob", 90)]
-FAR = 60  # More rows than the survey looks at.
+FAR = 60  # More rows than the sniff looks at.
 
 
 @pytest.mark.parametrize(
@@ -71,17 +71,29 @@ def test_gives_the_clean_files_rows(text):
 @pytest.mark.parametrize(
     ("text", "rows"),
     [
-        ("Student Name    Score\nAmy Lee     80\nBob Ray     90\n", [("Amy Lee", 80), ("Bob Ray", 90)]),
+        (
+            "Student Name    Score\nAmy Lee     80\nBob Ray     90\n",
+            [("Amy Lee", 80), ("Bob Ray", 90)],
+        ),
         ("Amy Lee   80\nBob Ray   90\n", [("Amy Lee", 80), ("Bob Ray", 90)]),
         ("Amy Lee   80\nbob       90\n", [("Amy Lee", 80), ("bob", 90)]),
         ("name,score\nAmy\xa0Lee,80\nJose\u0301,1\n", [("Amy Lee", 80), ("José", 1)]),
         ("name;score\namy;80,5\n;\n", [("amy", 80.5)]),
-        ("007 1\nnull 2\nNaN 3\nMax 4\nName 5\n", [("007", 1), ("null", 2), ("NaN", 3), ("Max", 4), ("Name", 5)]),
+        (
+            "007 1\nnull 2\nNaN 3\nMax 4\nName 5\n",
+            [("007", 1), ("null", 2), ("NaN", 3), ("Max", 4), ("Name", 5)],
+        ),
         ("x^ 80\nx^ 70\n", [("x^", 80), ("x^", 70)]),
         ("姓名,成绩,\n,语文,数学\n张三,80,90\n" * 2, [("张三", 80), ("张三", 90)] * 2),
-        ("姓名,成绩\n张  三,1\n张\u3000三,2\n王平均,3\n", [("张三", 1), ("张三", 2), ("王平均", 3)]),
+        (
+            "姓名,成绩\n张  三,1\n张\u3000三,2\n王平均,3\n",
+            [("张三", 1), ("张三", 2), ("王平均", 3)],
+        ),
         ("Name,Score\nAmy Sum,1\nSubtotaled,2\n", [("Amy Sum", 1), ("Subtotaled", 2)]),
-        ("Last name,First name,Score\nSum,Amy,1\nWu,Sum,2\nAverage,,3\n", [("Amy Sum", 1), ("Sum Wu", 2)]),
+        (
+            "Last name,First name,Score\nSum,Amy,1\nWu,Sum,2\nAverage,,3\n",
+            [("Amy Sum", 1), ("Sum Wu", 2)],
+        ),
         ("Name,Surname,Score\nAmy,Lee,1\nAmy,Wu,2\n", [("Amy Lee", 1), ("Amy Wu", 2)]),
         ("name,score\n", []),
         ("", []),
@@ -152,16 +164,30 @@ def test_an_odd_but_clear_row_is_read_wherever_it_is(header, good, odd, name, ab
 @pytest.mark.parametrize("above", [1, FAR])
 @pytest.mark.parametrize("empty", ["", "absent"])
 def test_a_number_under_an_unknown_heading_is_refused_wherever_it_is(empty, above):
-    assert "--score-column" in refusal(SCORES, "name,math,Lab\n" + f"amy,80,{empty}\n" * above + "bob,80,20\n")
+    assert "--score-column" in refusal(
+        SCORES, "name,math,Lab\n" + f"amy,80,{empty}\n" * above + "bob,80,20\n"
+    )
 
 
 @pytest.mark.parametrize(
     ("form", "text", "words"),
     [
-        (SCORES, "Student,Lab 1,Midterm\namy,10,20\n", "2  Lab 1: 10\n  3  Midterm: 20\nName those"),
-        (SCORES, "Student,Lab 1,Midterm\namy,10,15\nbob,18,14\ncy,14,22\n", "--score-column 'Lab 1,Midterm'"),
+        (
+            SCORES,
+            "Student,Lab 1,Midterm\namy,10,20\n",
+            "2  Lab 1: 10\n  3  Midterm: 20\nName those",
+        ),
+        (
+            SCORES,
+            "Student,Lab 1,Midterm\namy,10,15\nbob,18,14\ncy,14,22\n",
+            "--score-column 'Lab 1,Midterm'",
+        ),
         (SCORES, "姓名,语文,\n,期中,期末\n张三,80,90\n", "语文 期中: 80\n  3  语文 期末: 90"),
-        (SCORES, "姓名,成绩,,\n,平时,期末,总评\n甲,80,90,85\n乙,60,72,66\n丙,95,61,78\n", "--score-column '平时,期末'"),
+        (
+            SCORES,
+            "姓名,成绩,,\n,平时,期末,总评\n甲,80,90,85\n乙,60,72,66\n丙,95,61,78\n",
+            "--score-column '平时,期末'",
+        ),
         (SCORES, "Name,Grade,Percentage\nAmy,9,85\n", "--score-column HEADING"),
         (SCORES, "Name,Math,Robotics\nAmy,80,9/10\n", "Robotics: 9/10"),
         (SCORES, "姓名,语文,总分,语文\n张三,80,80,1\n", "语文: 1  (heads several columns)"),
@@ -198,8 +224,12 @@ def test_a_header_of_two_rows_gives_its_subjects_as_courses():
 @pytest.mark.parametrize("split_size", [10, 1000])
 def test_two_students_of_one_name_never_share_an_average(split_size, capsys):
     text = "学号,姓名,成绩\n01,张伟,90\n02,李四,70\n03,张伟,50\n"
-    assert "张伟 has the student IDs 01 and 03" in fails(AverageScore, text, capsys, split_size=split_size)
-    assert succeeds(AverageScore, text, name_column="1,2") == "01 张伟\t90\n02 李四\t70\n03 张伟\t50\n"
+    assert "张伟 has the student IDs 01 and 03" in fails(
+        AverageScore, text, capsys, split_size=split_size
+    )
+    assert (
+        succeeds(AverageScore, text, name_column="1,2") == "01 张伟\t90\n02 李四\t70\n03 张伟\t50\n"
+    )
     assert succeeds(AverageScore, text, name_column="姓名") == "张伟\t70\n李四\t70\n"
 
 
@@ -222,11 +252,19 @@ def test_a_typo_beside_known_words_makes_no_header():
 @pytest.mark.parametrize(
     ("options", "text", "rows"),
     [
-        ({"score_column": "Lab 1,Midterm"}, "Student,Lab 1,Midterm,Points\namy,1,2,3\n", [("amy", 1), ("amy", 2)]),
+        (
+            {"score_column": "Lab 1,Midterm"},
+            "Student,Lab 1,Midterm,Points\namy,1,2,3\n",
+            [("amy", 1), ("amy", 2)],
+        ),
         ({"name_column": "2", "score_column": "3"}, "2024001 amy 80 17\n", [("amy", 80)]),
         ({"name_column": "Who", "score_column": "total"}, "Total,Who\n80,amy\n", [("amy", 80)]),
         ({"score_column": "2,3"}, "name,1,2\namy,10,20\n", [("amy", 10), ("amy", 20)]),
-        ({"name_column": "学号,姓名"}, "学号,姓名,成绩\n01,张  伟,80\n,平均分,80\n", [("01 张伟", 80)]),
+        (
+            {"name_column": "学号,姓名"},
+            "学号,姓名,成绩\n01,张  伟,80\n,平均分,80\n",
+            [("01 张伟", 80)],
+        ),
         ({"score_column": "总评"}, "姓名,语文,\n,平时,总评\n张三,80,85\n", [("张三", 85)]),
         ({"keep_totals": True}, "name,score\nSum,80\n", [("Sum", 80)]),
         ({"score_column": "2,3"}, "name,101,102\namy,1,2\n" * 2, [("amy", 1), ("amy", 2)] * 2),

@@ -31,13 +31,18 @@ def workbook(merges=(), corner=(0, 0), **sheets):
 def test_a_table_away_from_the_corner_keeps_its_row_numbers():
     rows = [["name", "score"], ["007", 0.1 + 0.2], [], ['Lee,\t"Amy"', "80"], ["bob", "9o"]]
     found = read(SCORES, workbook(corner=(2, 1), one=rows))
-    assert [(name, float(score)) for name, score in found.rows] == [("007", 0.3), ('Lee,\t"Amy"', 80)]
+    assert [(name, float(score)) for name, score in found.rows] == [
+        ("007", 0.3),
+        ('Lee,\t"Amy"', 80),
+    ]
     assert list(found.rejected) == [7]
 
 
 def test_a_merged_cell_holds_for_its_rows_but_makes_no_new_one():
     rows = [["name", "score"], ["amy", 80], [None, 0], ["bob", 70]]
-    assert read(SCORES, workbook(["A2:A3", "A4:A5", "B4:B5"], one=[*rows, [], ["carl", 1]])).rows == [
+    assert read(
+        SCORES, workbook(["A2:A3", "A4:A5", "B4:B5"], one=[*rows, [], ["carl", 1]])
+    ).rows == [
         ("amy", 80),
         ("amy", 0),
         ("bob", 70),
@@ -53,7 +58,10 @@ def test_a_formulas_error_is_a_bad_record_as_it_is_in_a_csv():
         sheet.write("B1", "score")
         for row, value in enumerate([80, "#REF!", "#N/A"], 1):
             sheet.write_formula(row, 1, "=C1", None, value)
-    assert read(SCORES, data.getvalue())[:2] == ([("amy", 80)], {3: "the score '#REF!' is not a number"})
+    assert read(SCORES, data.getvalue())[:2] == (
+        [("amy", 80)],
+        {3: "the score '#REF!' is not a number"},
+    )
 
 
 def test_the_old_format():
@@ -62,7 +70,10 @@ def test_the_old_format():
 
 
 def test_lines_pasted_into_one_column():
-    assert read(MissingCards.input_format, workbook(one=[["Club-11"], ["Club-Q"]])).rows == [("Club", 11), ("Club", 12)]
+    assert read(MissingCards.input_format, workbook(one=[["Club-11"], ["Club-Q"]])).rows == [
+        ("Club", 11),
+        ("Club", 12),
+    ]
 
 
 def test_sheets():
@@ -72,7 +83,9 @@ def test_sheets():
     data = workbook(one=[["amy", 1]], two=[["bob", 2]])
     assert "--sheet 'one'" in refusal(SCORES, data)
     assert "one of: one, two" in refusal(SCORES, data, sheet="3")
-    assert read(SCORES, data, sheet="two").rows == read(SCORES, data, sheet="2").rows == [("bob", 2)]
+    assert (
+        read(SCORES, data, sheet="two").rows == read(SCORES, data, sheet="2").rows == [("bob", 2)]
+    )
     assert read(SCORES, data, sheet="one, two").rows == [("amy", 1), ("bob", 2)]
 
 
@@ -97,7 +110,9 @@ def one_sheet(fill):
     return data.getvalue()
 
 
-@pytest.mark.parametrize(("code", "shown"), [("0%", 85), ("0.00%", 85), ("[Red]0.0 %", 85), ('0.00"%"', 0.85)])
+@pytest.mark.parametrize(
+    ("code", "shown"), [("0%", 85), ("0.00%", 85), ("[Red]0.0 %", 85), ('0.00"%"', 0.85)]
+)
 def test_a_score_is_the_percentage_that_the_teacher_sees(code, shown):
     data = one_sheet(lambda sheet, style: sheet.write(1, 1, 0.85, style(code)))
     assert float(read(SCORES, data).rows[0][1]) == shown
@@ -105,7 +120,8 @@ def test_a_score_is_the_percentage_that_the_teacher_sees(code, shown):
 
 
 @pytest.mark.parametrize(
-    ("moment", "text"), [(datetime(2024, 3, 1), "2024-03-01"), (datetime(2024, 3, 1, 9, 30), "2024-03-01 09:30:00")]
+    ("moment", "text"),
+    [(datetime(2024, 3, 1), "2024-03-01"), (datetime(2024, 3, 1, 9, 30), "2024-03-01 09:30:00")],
 )
 def test_a_date_is_written_out(moment, text):
     data = one_sheet(lambda sheet, style: sheet.write_datetime(1, 1, moment, style("d mmm yyyy")))
@@ -129,12 +145,16 @@ def test_an_opendocument_sheet():
         return f'<t:table-cell o:value-type="string" {more}><x:p>{words}</x:p></t:table-cell>'
 
     def number(kind, value):
-        return f'<t:table-cell o:value-type="{kind}" o:value="{value}"><x:p>shown</x:p></t:table-cell>'
+        return (
+            f'<t:table-cell o:value-type="{kind}" o:value="{value}"><x:p>shown</x:p></t:table-cell>'
+        )
 
     rows = [
         text("name") + text("score"),
         text("Amy<x:s/>Lee", 't:number-rows-spanned="2"') + number("percentage", 0.85),
-        "<t:covered-table-cell/>" + number("float", 70.5) + '<t:table-cell t:number-columns-repeated="16000"/>',
+        "<t:covered-table-cell/>"
+        + number("float", 70.5)
+        + '<t:table-cell t:number-columns-repeated="16000"/>',
     ]
     table = "".join(f"<t:table-row>{row}</t:table-row>" for row in rows)
     table += '<t:table-row t:number-rows-repeated="1048000"><t:table-cell/></t:table-row>'
@@ -142,7 +162,9 @@ def test_an_opendocument_sheet():
         f'xmlns:{short}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
         for short, name in [("o", "office"), ("t", "table"), ("x", "text")]
     )
-    body = f'<o:body><o:spreadsheet><t:table t:name="one">{table}</t:table></o:spreadsheet></o:body>'
+    body = (
+        f'<o:body><o:spreadsheet><t:table t:name="one">{table}</t:table></o:spreadsheet></o:body>'
+    )
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr("content.xml", f"<o:document-content {spaces}>{body}</o:document-content>")
@@ -151,10 +173,20 @@ def test_an_opendocument_sheet():
 
 def test_an_export_has_the_files_headings_even_decimals_and_fitting_widths():
     path = write("a.csv", "班级,学生姓名,语文\n高一年级实验二班,甲,80\n高一年级实验二班,乙,85\n")
-    assert build(AverageScore(input_path=path, output_path="out", by="班级,name", decimals=2, format="xlsx"))
-    assert read(Table(), Path("out/result.xlsx").read_bytes()).rows[0] == ("高一年级实验二班", "乙", "85")
+    assert build(
+        AverageScore(input_path=path, output_path="out", by="班级,name", decimals=2, format="xlsx")
+    )
+    assert read(Table(), Path("out/result.xlsx").read_bytes()).rows[0] == (
+        "高一年级实验二班",
+        "乙",
+        "85",
+    )
     with zipfile.ZipFile("out/result.xlsx") as archive:
-        sheet, styles = (archive.read(f"xl/{part}.xml").decode() for part in ("worksheets/sheet1", "styles"))
+        sheet, styles = (
+            archive.read(f"xl/{part}.xml").decode() for part in ("worksheets/sheet1", "styles")
+        )
     assert re.findall("<t>(.*?)</t>", sheet)[:3] == ["班级", "学生姓名", "平均分"]
-    assert re.search(r'numFmtId="2"|formatCode="0.00"', styles) and re.search('<c r="C2" s="[1-9]', sheet)
+    assert re.search(r'numFmtId="2"|formatCode="0.00"', styles) and re.search(
+        '<c r="C2" s="[1-9]', sheet
+    )
     assert [int(float(width)) for width in re.findall(r' width="([\d.]+)"', sheet)] == [18, 10, 8]

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from luigi_mapreduce.store.reads import unrecorded
+from luigi_mapreduce.cache.reads import unrecorded
 from tasks import BadRecord, MapReduceTask
 
 

@@ -33,7 +33,9 @@ def write_input():
 
 
 def summing(**options):
-    return LoggedSum(**{"input_path": "in", "output_path": "out", "partitions": 4, "cores": 1} | options)
+    return LoggedSum(
+        **{"input_path": "in", "output_path": "out", "partitions": 4, "cores": 1} | options
+    )
 
 
 def calls():
@@ -41,7 +43,9 @@ def calls():
     log = Path("calls.log")
     logged = [line.split(" ", 1) for line in log.read_text().splitlines()] if log.exists() else []
     log.unlink(missing_ok=True)
-    return tuple(sorted(what for method, what in logged if method == wanted) for wanted in ("map", "reduce"))
+    return tuple(
+        sorted(what for method, what in logged if method == wanted) for wanted in ("map", "reduce")
+    )
 
 
 def call_counts():
@@ -62,7 +66,11 @@ def clean_run(**options):
 def tree(folder="."):
     """Every file and folder, with what would show a write to it."""
     paths = [Path(folder), *Path(folder).rglob("*")]
-    return {path: (status.st_ino, status.st_size, status.st_ctime_ns) for path in paths for status in [path.stat()]}
+    return {
+        path: (status.st_ino, status.st_size, status.st_ctime_ns)
+        for path in paths
+        for status in [path.stat()]
+    }
 
 
 def work_files(folder="out"):
@@ -85,7 +93,17 @@ def wait_until(condition):
 
 
 def summing_command(*flags):
-    return command("LoggedSum", "--input", "in", "--output", "out", "--partitions", 4, *flags, module="logged_job")
+    return command(
+        "LoggedSum",
+        "--input",
+        "in",
+        "--output",
+        "out",
+        "--partitions",
+        4,
+        *flags,
+        module="logged_job",
+    )
 
 
 class Process(subprocess.Popen):
@@ -111,7 +129,10 @@ class Process(subprocess.Popen):
         found = []
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                if os.getsid(pid) == self.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                if (
+                    os.getsid(pid) == self.pid
+                    and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+                ):
                     found.append(pid)
         return found
 

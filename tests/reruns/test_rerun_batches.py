@@ -50,7 +50,9 @@ def test_bad_records_keep_their_file_and_row_and_count_once(three_tasks):
         add_day(day, *[1] * day, -1 - day)
         if day >= 11:
             assert total(max_bad_records=14) == str(sum(range(day + 1)))
-            places = [line.split("\t")[:2] for line in Path("out/rejected.tsv").read_text().splitlines()]
+            places = [
+                line.split("\t")[:2] for line in Path("out/rejected.tsv").read_text().splitlines()
+            ]
             assert places == [[f"in/{each:02}", str(each + 1)] for each in range(day + 1)]
             assert counters()["Rejected records"] == day + 1
     assert not build(Sales(input_path="in", output_path="out", split_size=1, max_bad_records=13))
@@ -61,14 +63,18 @@ def test_a_batch_depends_on_what_its_reused_splits_read(three_tasks):
         def mapper(self, rows):
             # Only the first day's map opens the file.
             is_first = rows.select(pl.max("amount")).collect().item() == 1
-            return rows.select("shop", pl.col("amount") * (int(Path("factor").read_text()) if is_first else 1))
+            return rows.select(
+                "shop", pl.col("amount") * (int(Path("factor").read_text()) if is_first else 1)
+            )
 
     for day in range(12):
         add_day(day, day + 1)
     for factor in (100, 200):
         write("factor", str(factor))
         assert total(Corrected) == str(factor + sum(range(2, 13)))
-        for day in range(1, 4):  # These make the first batch anew, of the first day's stored map among others.
+        for day in range(
+            1, 4
+        ):  # These make the first batch anew, of the first day's stored map among others.
             add_day(day, day + 1, *[0] * factor)
         assert total(Corrected) == str(factor + sum(range(2, 13)))
 
@@ -97,10 +103,16 @@ def test_a_sum_of_floats_does_not_depend_on_the_batches(monkeypatch):
     assert len(totals) == 1 < len(tasks)
 
 
-@given(st.lists(st.lists(st.tuples(st.text(), st.none() | st.lists(st.integers(0, 9)))), max_size=5), st.data())
+@given(
+    st.lists(st.lists(st.tuples(st.text(), st.none() | st.lists(st.integers(0, 9)))), max_size=5),
+    st.data(),
+)
 def test_frames_decoded_together_are_those_decoded_apart(parts, data):
     types = st.sampled_from([pl.List(pl.Int64), pl.List(pl.Float64)])
-    apart = [pl.DataFrame(rows, {"key": pl.String, "n": data.draw(types)}, orient="row") for rows in parts]
+    apart = [
+        pl.DataFrame(rows, {"key": pl.String, "n": data.draw(types)}, orient="row")
+        for rows in parts
+    ]
     together = list(frames.decode_together(map(frames.encode, apart)))
 
     def typed_rows(all_frames):

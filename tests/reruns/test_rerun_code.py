@@ -8,7 +8,15 @@ from textwrap import dedent
 
 import pytest
 from harness import PROJECT, build, ran, result, write
-from rerun_kit import call_counts, finished, forget_modules, script, summing_command, work_files, write_input
+from rerun_kit import (
+    call_counts,
+    finished,
+    forget_modules,
+    script,
+    summing_command,
+    work_files,
+    write_input,
+)
 
 JOB = """
 import os
@@ -82,12 +90,25 @@ def test_a_reducer_that_is_also_the_combiner_counts_for_the_map():
     [
         ("helper.py", {"head": "from helper import value"}),
         ("helper.py", {"first": "from helper import value"}),
-        ("helper.py", {"head": "import importlib", "first": "value = importlib.import_module('helper').value"}),
+        (
+            "helper.py",
+            {
+                "head": "import importlib",
+                "first": "value = importlib.import_module('helper').value",
+            },
+        ),
         ("package/inner.py", {"first": "from package import value"}),
         ("loose/inner.py", {"first": "from loose.inner import value"}),
         ("sched.py", {"first": "from sched import value"}),
     ],
-    ids=["at the top", "late", "by name", "through a package", "namespace package", "a standard name"],
+    ids=[
+        "at the top",
+        "late",
+        "by name",
+        "through a package",
+        "namespace package",
+        "a standard name",
+    ],
 )
 def test_an_edit_to_a_helper(path, parts, monkeypatch):
     monkeypatch.delitem(sys.modules, "sched", raising=False)
@@ -123,9 +144,14 @@ def test_an_imported_helper_counts_as_it_was_imported_until_it_is_reloaded():
 def test_a_late_helper_edited_during_the_run_stores_nothing(capsys):
     edit = "with unrecorded(): import time; time.sleep(0.02); open('helper.py', 'w').write('VALUE = 2')"
     first = f"helper = __import__('help' + 'er')\n        {edit}"
-    write("edited.py", job_source("from luigi_mapreduce.store.reads import unrecorded", "", first, "helper.VALUE"))
+    write(
+        "edited.py",
+        job_source("from luigi_mapreduce.cache.reads import unrecorded", "", first, "helper.VALUE"),
+    )
     write("helper.py", "VALUE = 1")
-    assert not build(importlib.import_module("edited").Edited(input_path="in", output_path="out", cores=1))
+    assert not build(
+        importlib.import_module("edited").Edited(input_path="in", output_path="out", cores=1)
+    )
     assert "helper.py changed" in capsys.readouterr().err
     assert not work_files()["map"]
 
@@ -144,8 +170,14 @@ READ = "int(open('setting').read())"
         {"body": f"n = [{READ}]", "mapped": "self.n[0]"},
         {"head": "import helper", "mapped": "helper.N"},
         {"head": f"class C:\n  def __init__(self): self.n = {READ}\nc = C()", "mapped": "c.n"},
-        {"head": f"import functools\nN = {READ}\n@functools.cache\ndef n(): return N", "mapped": "n()"},
-        {"head": f"import re\nP = re.compile('a' * 300 + str({READ}))", "mapped": "int(P.pattern[-1])"},
+        {
+            "head": f"import functools\nN = {READ}\n@functools.cache\ndef n(): return N",
+            "mapped": "n()",
+        },
+        {
+            "head": f"import re\nP = re.compile('a' * 300 + str({READ}))",
+            "mapped": "int(P.pattern[-1])",
+        },
     ],
     ids=lambda parts: parts["mapped"],
 )
@@ -209,7 +241,10 @@ def test_a_fresh_interpreter_runs_the_code_and_constants_that_the_caller_holds()
 @pytest.mark.slow
 def test_a_job_in_a_script():
     def outcome(**parts):
-        script(job_source(**parts) + "luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)")
+        script(
+            job_source(**parts)
+            + "luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)"
+        )
         return result(), *call_counts()
 
     assert outcome() == ("k\t1\n", 1, 1)

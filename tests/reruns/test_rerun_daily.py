@@ -13,7 +13,12 @@ from tasks import DailyBatch, MapReduceTask
 
 
 def batch(**changes):
-    usual = {"job": "LoggedSum", "input_path": "in/{date}", "output_path": "out/{date}", "date": "2026-01-04"}
+    usual = {
+        "job": "LoggedSum",
+        "input_path": "in/{date}",
+        "output_path": "out/{date}",
+        "date": "2026-01-04",
+    }
     return DailyBatch(**usual | {"until": "2026-01-06"} | changes)
 
 
@@ -54,7 +59,10 @@ def test_the_default_is_yesterday_and_a_job_can_take_the_date():
     assert last.since == datetime.date(2026, 1, 3)
     assert before <= last.date + datetime.timedelta(1) <= datetime.date.today()
     assert last.date - first.date == datetime.timedelta(1)
-    assert (last.input_path, last.output_path) == (f"in/{last.date:%Y/%m}", f"out/Dated/{last.date}")
+    assert (last.input_path, last.output_path) == (
+        f"in/{last.date:%Y/%m}",
+        f"out/Dated/{last.date}",
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,7 +85,9 @@ def test_mistakes(changes, message):
 @pytest.mark.slow
 def test_the_jobs_options_follow_on_the_command_line():
     write("in/2026-01-05/scores", "a 1\na 2\n")
-    daily = command("DailyBatch", "--job", "AverageScore", "--input", "in/{date}", "--date", "2026-01-05")
+    daily = command(
+        "DailyBatch", "--job", "AverageScore", "--input", "in/{date}", "--date", "2026-01-05"
+    )
     assert "would write" in finished([*daily, "--dry-run"])
     assert not Path("out").exists()
     finished([*daily, "--decimals", "1", "--force"])

@@ -22,7 +22,8 @@ from rerun_kit import (
     write_lines,
 )
 
-from luigi_mapreduce.stages import plan, reduce, split
+from luigi_mapreduce.stages import reduce, split
+from luigi_mapreduce.stages import splits as plan
 from tasks import AverageScore, MapReduceTask
 
 
@@ -45,8 +46,8 @@ def rerun(**options):
 
 
 def test_nothing_changed(done, capsys, monkeypatch):
-    monkeypatch.setattr(split.Cutter, "cut", None)
-    monkeypatch.setattr(plan.PlanReader, "read", None)
+    monkeypatch.setattr(split.Splitter, "cut", None)
+    monkeypatch.setattr(plan.SplitReader, "read", None)
     before = tree()
     assert build(summing())
     assert tree() == before
@@ -86,7 +87,10 @@ def test_a_file_added(done, capsys):
     mapped, reduced = rerun()
     assert mapped == ["b1 10"]
     assert "b1" in reduced and len(reduced) < 12
-    assert json.loads(Path("out/run.json").read_text())["stages"]["reduce"] == {"ran": 1, "reused": 3}
+    assert json.loads(Path("out/run.json").read_text())["stages"]["reduce"] == {
+        "ran": 1,
+        "reused": 3,
+    }
     assert "; reused 3 map, 3 shuffle, 3 reduce." in capsys.readouterr().out
 
 
@@ -174,7 +178,9 @@ DAMAGE = pytest.mark.parametrize(
 
 
 @DAMAGE
-@pytest.mark.parametrize(("stage", "mapped"), [("split", 0), ("map", 4), ("shuffle", 0), ("reduce", 0)])
+@pytest.mark.parametrize(
+    ("stage", "mapped"), [("split", 0), ("map", 4), ("shuffle", 0), ("reduce", 0)]
+)
 def test_a_damaged_work_file(done, damage, stage, mapped):
     damage(max(Path("out/_work").glob(f"{stage}-*"), key=os.path.getsize))
     os.remove("out/result.tsv")
@@ -223,7 +229,10 @@ def test_a_dry_run_before_the_first_run(capsys):
     before = tree()
     assert build(summing(dry_run=True))
     assert tree() == before
-    assert "would write out/result.tsv, because:\n  there is no earlier result" in capsys.readouterr().out
+    assert (
+        "would write out/result.tsv, because:\n  there is no earlier result"
+        in capsys.readouterr().out
+    )
 
 
 def test_a_dry_run_says_what_and_why(done, capsys):
@@ -242,8 +251,10 @@ def test_a_dry_run_says_what_and_why(done, capsys):
 @pytest.fixture
 def before_each_read(monkeypatch):
     def install(action):
-        real = plan.PlanReader.read
-        monkeypatch.setattr(plan.PlanReader, "read", lambda *arguments: (action(), real(*arguments))[1])
+        real = plan.SplitReader.read
+        monkeypatch.setattr(
+            plan.SplitReader, "read", lambda *arguments: (action(), real(*arguments))[1]
+        )
 
     return install
 

@@ -11,7 +11,16 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from harness import LUIGI, result, write
-from rerun_kit import calls, clean_run, finished, published, script, started, summing_command, write_input
+from rerun_kit import (
+    calls,
+    clean_run,
+    finished,
+    published,
+    script,
+    started,
+    summing_command,
+    write_input,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -67,19 +76,33 @@ class Luigid:
             return json.load(answer)["response"]
 
     def tasks(self, status, name):
-        return {key: task for key, task in self.ask("task_list", status=status).items() if task["name"] == name}
+        return {
+            key: task
+            for key, task in self.ask("task_list", status=status).items()
+            if task["name"] == name
+        }
 
     def command(self, *words):
         return [str(LUIGI), *words, *self.flags]
 
     def summing(self, *flags):
-        return [word for word in summing_command(*flags, *self.flags) if word != "--local-scheduler"]
+        return [
+            word for word in summing_command(*flags, *self.flags) if word != "--local-scheduler"
+        ]
 
     def assistant(self, **variables):
         """One that works in another folder, and has not imported the job."""
         os.makedirs("elsewhere", exist_ok=True)
-        waits = ["--worker-keep-alive", "--worker-wait-interval", "0.1", "--worker-wait-jitter", "0"]
-        words = self.command("WrapperTask", "--assistant", "--log-level", "WARNING", "--no-lock", *waits)
+        waits = [
+            "--worker-keep-alive",
+            "--worker-wait-interval",
+            "0.1",
+            "--worker-wait-jitter",
+            "0",
+        ]
+        words = self.command(
+            "WrapperTask", "--assistant", "--log-level", "WARNING", "--no-lock", *waits
+        )
         return started(["env", "-C", "elsewhere", *words], **variables)
 
     def _answers(self):
@@ -99,7 +122,9 @@ def test_every_built_in_job_shows_its_five_stages(luigid):
         assert result(f"out/{job}")
         ((task_id, task),) = luigid.tasks("DONE", job).items()
         graph = luigid.ask("dep_graph", task_id=task_id).values()
-        assert {(each["name"], each["status"]) for each in graph} == {(name, "DONE") for name in {job, *STAGES}}
+        assert {(each["name"], each["status"]) for each in graph} == {
+            (name, "DONE") for name in {job, *STAGES}
+        }
         assert "merge: 1/1 task" in task["status_message"]
     assert not luigid.ask("task_list", status="PENDING")
 
@@ -111,9 +136,16 @@ def test_progress_a_killed_worker_and_an_edit(luigid):
         process.held()
         (task_id,) = luigid.tasks("PENDING", "LoggedSum")
         process.until(
-            lambda: "map: 3/3" in (luigid.ask("get_task_status_message", task_id=task_id)["statusMessage"] or "")
+            lambda: (
+                "map: 3/3"
+                in (luigid.ask("get_task_status_message", task_id=task_id)["statusMessage"] or "")
+            )
         )
-        assert 40 <= luigid.ask("get_task_progress_percentage", task_id=task_id)["progressPercentage"] < 100
+        assert (
+            40
+            <= luigid.ask("get_task_progress_percentage", task_id=task_id)["progressPercentage"]
+            < 100
+        )
         assert luigid.tasks("RUNNING", "mapreduce.Reduce")
         os.killpg(process.pid, signal.SIGKILL)
         process.ended()
@@ -139,8 +171,19 @@ def test_a_failure_shows_and_can_be_run_again_at_once(luigid):
 
 
 def test_a_backfill_a_day_without_input_and_a_changed_day(luigid):
-    days = ["--input", "in/{date}", "--output", "out/{date}", "--date", "2026-01-04", "--until", "2026-01-06"]
-    backfill = luigid.command("--module", "logged_job", "DailyBatch", "--job", "LoggedSum", *days, "--workers", "2")
+    days = [
+        "--input",
+        "in/{date}",
+        "--output",
+        "out/{date}",
+        "--date",
+        "2026-01-04",
+        "--until",
+        "2026-01-06",
+    ]
+    backfill = luigid.command(
+        "--module", "logged_job", "DailyBatch", "--job", "LoggedSum", *days, "--workers", "2"
+    )
     for day in (4, 6):
         write(f"in/2026-01-0{day}", f"k {day}\n")
     said = finished(backfill, fails=True)
@@ -210,7 +253,9 @@ def test_an_assistant_with_another_variable_is_refused(luigid):
             for hold in holds:
                 os.remove(hold)
             assert process.ended() != 0
-            assert "$FACTOR, which is not the same for an assistant" in process.said + assistant.said
+            assert (
+                "$FACTOR, which is not the same for an assistant" in process.said + assistant.said
+            )
     assert not Path("out/result.tsv").exists()
 
 
@@ -255,7 +300,18 @@ def test_a_job_that_waits_for_its_output_holds_no_resource(luigid):
     write_input()
     write("needy.py", NEEDY)
     hold = write("hold-b2 2", "")
-    words = ["--module", "needy", "Needy", "--input", "in", "--output", "out", "--workers", "1", "--worker-keep-alive"]
+    words = [
+        "--module",
+        "needy",
+        "Needy",
+        "--input",
+        "in",
+        "--output",
+        "out",
+        "--workers",
+        "1",
+        "--worker-keep-alive",
+    ]
     words += ["--worker-wait-interval", "0.1", "--worker-wait-jitter", "0"]
     with started(luigid.command(*words), PRIORITY="0") as first:
         first.held()

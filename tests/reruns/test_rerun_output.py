@@ -10,19 +10,26 @@ import pytest
 from harness import build, command, ran, write
 from rerun_kit import call_counts, clean_run, finished, published, summing, work_files, write_input
 
-from luigi_mapreduce.store import commit
+from luigi_mapreduce.storage import commit
 
 
 def test_foreign_files_stay():
     write_input()
-    foreign = ["out/notes.txt", "out/result.xlsx", "out/old/result.tsv", "out/_work/map-of-the-world"]
+    foreign = [
+        "out/notes.txt",
+        "out/result.xlsx",
+        "out/old/result.tsv",
+        "out/_work/map-of-the-world",
+    ]
     for path in foreign:
         write(path, "mine")
     assert build(summing(format="jsonl")) and build(summing(force=True))
     assert [Path(path).read_text() for path in foreign] == ["mine"] * 4
 
 
-@pytest.mark.parametrize("name", ["result.tsv", "result.jsonl", "run.json", "report.html", "_SUCCESS"])
+@pytest.mark.parametrize(
+    "name", ["result.tsv", "result.jsonl", "run.json", "report.html", "_SUCCESS"]
+)
 def test_a_foreign_file_in_the_way_stops_the_run_before_any_work(name, capsys):
     write_input()
     write(f"out/{name}", "mine")
@@ -53,13 +60,13 @@ class Disk:
 
     def __init__(self, monkeypatch, failing):
         self.left, self.failed = failing, None
-        opened = commit.Draft.__init__
+        opened = commit.TemporaryFile.__init__
 
         def open_draft(draft, *arguments):
             opened(draft, *arguments)
             draft.file.write = self._guarded("write", draft.file.write)
 
-        monkeypatch.setattr(commit.Draft, "__init__", open_draft)
+        monkeypatch.setattr(commit.TemporaryFile, "__init__", open_draft)
         monkeypatch.setattr(os, "fsync", self._guarded("sync", lambda descriptor: None))
         monkeypatch.setattr(os, "replace", self._guarded("rename", os.replace))
 
@@ -120,10 +127,10 @@ def test_a_full_disk_leaves_the_earlier_result_and_the_finished_work(monkeypatch
 
     write_input()
     assert build(summing())
-    earlier, real = published(), commit.Draft.seal
+    earlier, real = published(), commit.TemporaryFile.seal
     write("in/d", "d 1\n")
     with monkeypatch.context() as patch:
-        patch.setattr(commit.Draft, "seal", seal)
+        patch.setattr(commit.TemporaryFile, "seal", seal)
         assert not build(summing())
     assert "The disk is full" in capsys.readouterr().err
     assert published() == earlier and Path("out/_SUCCESS").exists()
@@ -137,7 +144,9 @@ def test_no_draft_is_left_by_the_time_that_the_result_counts_as_up_to_date(monke
     write_input()
     assert build(summing())
     drafts = []
-    monkeypatch.setattr("luigi_mapreduce.store.output.settle", lambda _: drafts.append(work_files()["draft"]))
+    monkeypatch.setattr(
+        "luigi_mapreduce.storage.output.settle", lambda _: drafts.append(work_files()["draft"])
+    )
     assert build(summing(force=True))
     assert drafts == [0]
 

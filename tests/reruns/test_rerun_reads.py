@@ -14,7 +14,7 @@ import pytest
 from harness import build, command, ran, result, write
 from rerun_kit import finished, forget_modules, script, tree
 
-from luigi_mapreduce.store import reads
+from luigi_mapreduce.cache import reads
 from tasks import run_job
 
 CHANGES = tomllib.loads(Path(__file__).with_name("changes.toml").read_text())
@@ -191,7 +191,9 @@ def load(path): WORDS.append(read(path))
 def test_a_file_that_a_script_has_a_library_load_before_it_builds(is_one_file):
     def run(word):
         write("words", word)
-        head = Path("edited.py").read_text() if is_one_file else "import luigi\nfrom edited import *\n"
+        head = (
+            Path("edited.py").read_text() if is_one_file else "import luigi\nfrom edited import *\n"
+        )
         said = script(head + start)
         assert result().startswith(f"a\t{word}\t0\n")
         return said
@@ -230,7 +232,9 @@ def test_a_file_that_goes_into_a_global_at_import_counts_only_where_that_is_used
 
 def test_what_changed_is_named_and_its_value_is_not_kept(monkeypatch, capsys):
     define(
-        "len(os.environ['TOKEN'] + open('n').read() + N)", "N = os.environ['OTHER']", "key = luigi.Parameter(default=N)"
+        "len(os.environ['TOKEN'] + open('n').read() + N)",
+        "N = os.environ['OTHER']",
+        "key = luigi.Parameter(default=N)",
     )
     for name, value in {"TOKEN": "hunter2", "OTHER": "swordfish"}.items():
         monkeypatch.setenv(name, value)
@@ -250,7 +254,11 @@ def test_what_changed_is_named_and_its_value_is_not_kept(monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     ("head", "reduced"),
-    [("", "open('n').read()"), ("N = open('n').read()", "N"), ("def get(): return open('n').read()", "get()")],
+    [
+        ("", "open('n').read()"),
+        ("N = open('n').read()", "N"),
+        ("def get(): return open('n').read()", "get()"),
+    ],
 )
 def test_what_only_the_reducer_reads_maps_nothing(head, reduced):
     define(head=head, reduced=reduced)
@@ -274,8 +282,8 @@ def test_a_file_that_one_split_reads_maps_that_split():
     [
         {"value": "print(line, file=open('log', 'a'))"},
         {"head": "import logging; LOG = logging.getLogger('x')", "value": "LOG.error(line)"},
-        {"head": "import tempfile\ndef get():\n  with tempfile.TemporaryDirectory() as d: Path(d, 'x').write_text('1'); return os.listdir(d), Path(d, 'x').read_text()", "value": "get()"},  # noqa: E501
-        {"head": "def get(c=Path('cache/x')):\n  if not c.exists(): c.parent.mkdir(exist_ok=True); c.write_text('1')\n  return c.read_text()", "value": "get()"},  # noqa: E501
+        {"head": "import tempfile\ndef get():\n  with tempfile.TemporaryDirectory() as d: Path(d, 'x').write_text('1'); return os.listdir(d), Path(d, 'x').read_text()", "value": "get()"},
+        {"head": "def get(c=Path('cache/x')):\n  if not c.exists(): c.parent.mkdir(exist_ok=True); c.write_text('1')\n  return c.read_text()", "value": "get()"},
         {"head": "import threading; LOCK = threading.Lock()", "value": "LOCK.locked()"},
         {"head": "from random import random", "value": "random() < 2"},
         {"head": "import time", "body": "def init_local(self): self.started = time.time()"},
@@ -319,7 +327,11 @@ def test_what_cannot_be_seen_is_redone_unless_a_version_pins_it(value, reason, p
     assert rerun() == rerun()
     assert reason in why() and ran()["map"] == 2
     for version in (1, 2):
-        define(value.format(port=port), head, f"version = {version}\n    def on_success(self): return self.version")
+        define(
+            value.format(port=port),
+            head,
+            f"version = {version}\n    def on_success(self): return self.version",
+        )
         assert not job().complete()
         rerun()
         assert job().complete() and ran()["map"] == 2
@@ -345,7 +357,9 @@ def test_init_local_runs_once_in_each_build():
 def test_state_that_cannot_reach_a_worker_is_named(capsys):
     define("next(self.numbers)", body="def init_local(self): self.numbers = (n for n in [1])")
     assert not build(job())
-    assert "self.numbers cannot be sent" in (said := capsys.readouterr().err) and "init_mapper" in said
+    assert (
+        "self.numbers cannot be sent" in (said := capsys.readouterr().err) and "init_mapper" in said
+    )
 
 
 @pytest.mark.slow
@@ -359,10 +373,24 @@ def test_a_large_table_is_unpickled_once_and_no_task_changes_it_for_the_next():
 
 @pytest.mark.slow
 def test_a_config_on_the_command_line_reaches_a_new_interpreter():
-    define("Shop().n", "class Shop(luigi.Config): n = luigi.IntParameter()\npl.select(1).group_by('literal').len()")
+    define(
+        "Shop().n",
+        "class Shop(luigi.Config): n = luigi.IntParameter()\npl.select(1).group_by('literal').len()",
+    )
     for n in (1, 2):
         finished(
-            command("Edited", "--input", "in/a", "--output", "out", "--workers", 2, "--Shop-n", n, module="edited")
+            command(
+                "Edited",
+                "--input",
+                "in/a",
+                "--output",
+                "out",
+                "--workers",
+                2,
+                "--Shop-n",
+                n,
+                module="edited",
+            )
         )
         assert result() == f"a\t{n}\t0\n"
 
@@ -370,9 +398,7 @@ def test_a_config_on_the_command_line_reaches_a_new_interpreter():
 @pytest.mark.slow
 def test_hash_gives_one_key_in_every_task_and_run():
     define("hash('key')")
-    words = (
-        "import luigi, edited; luigi.build([edited.Edited(input_path='in', output_path='out')], local_scheduler=True)"
-    )
+    words = "import luigi, edited; luigi.build([edited.Edited(input_path='in', output_path='out')], local_scheduler=True)"
     script(words)
     write("in/c", "c\n")
     script(words)
@@ -382,7 +408,9 @@ def test_hash_gives_one_key_in_every_task_and_run():
 def test_a_new_release_of_a_library_is_a_change(tmp_path, monkeypatch):
     define("outer.N", "import outer")
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
-    write("site-packages/outer.py", "import inner\ndef __getattr__(name): return getattr(inner, name)")
+    write(
+        "site-packages/outer.py", "import inner\ndef __getattr__(name): return getattr(inner, name)"
+    )
     for n in (1, 2):
         write("site-packages/inner.py", f"N = {n}")
         assert rerun().startswith(f"a\t{n}\t")

@@ -66,7 +66,9 @@ def test_a_signal_in_the_middle_of_a_fork_is_not_lost():
     write("hold-b2 2", "")
     hook = "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))"
     write("unlucky.py", f"import os, signal, logged_job\n{hook}")
-    said = finished(command("LoggedSum", "--input", "in", "--cores", 2, module="unlucky"), fails=True)
+    said = finished(
+        command("LoggedSum", "--input", "in", "--cores", 2, module="unlucky"), fails=True
+    )
     assert said.count("Stopped.") == 1 and "Traceback" not in said
 
 
@@ -78,9 +80,14 @@ def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
     with started(summing_command(*flags)) as process:
         for _ in range(3 if victim == "child" else 1):
             child = process.held()
-            os.kill({"parent": process.pid, "child": child, "group": -process.pid}[victim], signal.SIGKILL)
+            os.kill(
+                {"parent": process.pid, "child": child, "group": -process.pid}[victim],
+                signal.SIGKILL,
+            )
         assert process.ended() != 0
-        assert ("A worker died" in process.said) == (victim == "child") and "Traceback" not in process.said
+        assert ("A worker died" in process.said) == (
+            victim == "child"
+        ) and "Traceback" not in process.said
     os.remove(hold)
     assert work_files()["map"] == 3
     resumes()
@@ -176,7 +183,9 @@ def test_a_signal_to_a_script_alone_interrupts_its_build():
         assert process.ended() != 0 and "KeyboardInterrupt" in process.said
 
 
-@pytest.mark.parametrize("first", ["", "pl.DataFrame({'a': [1, 1]}).group_by('a').len()"], ids=["forked", "here"])
+@pytest.mark.parametrize(
+    "first", ["", "pl.DataFrame({'a': [1, 1]}).group_by('a').len()"], ids=["forked", "here"]
+)
 def test_builds_side_by_side_in_threads(first):
     write_input()
     write("luigi.cfg", "[worker]\nno_install_shutdown_handler = true\n")
@@ -200,7 +209,9 @@ def test_kills_at_random_moments():
     chance = random.Random(int(os.environ.get("KILL_SEED", 1)))
     jobs = [
         lambda *flags: summing_command("--split-size", 3000, *flags),
-        lambda *flags: command("AverageScore", "--input", "in", "--output", "out", "--split-size", 3000, *flags),
+        lambda *flags: command(
+            "AverageScore", "--input", "in", "--output", "out", "--split-size", 3000, *flags
+        ),
     ]
     write_lines("in/a", lines("k", 1500))
     for index, job in enumerate(jobs):
@@ -233,7 +244,11 @@ def test_kills_at_random_moments():
             process.until(Path("out/_work/lock").exists)
             time.sleep(moment * lasts[index] * (0.6 if has_earlier else 1))
             children = [pid for pid in process.family() if pid != process.pid] or [process.pid]
-            targets = {"parent": process.pid, "group": -process.pid, "child": children[int(which * len(children))]}
+            targets = {
+                "parent": process.pid,
+                "group": -process.pid,
+                "child": children[int(which * len(children))],
+            }
             with suppress(ProcessLookupError):
                 os.kill(targets[victim], signal.SIGKILL)
             # The rerun starts at once, while the rest of the killed run may still be there.

@@ -84,7 +84,11 @@ def current() -> Command | None:
     if _acting_for:
         return _acting_for[-1]
     if (thread := _worker_thread()) is None:
-        if not _inherited[0] and VARIABLE in os.environ and isinstance(multiprocessing.current_process(), TaskProcess):
+        if (
+            not _inherited[0]
+            and VARIABLE in os.environ
+            and isinstance(multiprocessing.current_process(), TaskProcess)
+        ):
             _inherited[0] = Command.of(os.environ[VARIABLE])
         return _inherited[0]
     if thread not in _of_worker:
@@ -118,7 +122,11 @@ def is_assisting() -> bool:
 def _worker_thread() -> threading.Thread | None:
     """A Luigi worker keeps a thread for just as long as its build lasts."""
     me = threading.get_ident()
-    threads = [each for each in threading.enumerate() if isinstance(each, KeepAliveThread) and each.is_alive()]
+    threads = [
+        each
+        for each in threading.enumerate()
+        if isinstance(each, KeepAliveThread) and each.is_alive()
+    ]
     return next((each for each in reversed(threads) if _started_by.get(each, me) == me), None)
 
 
@@ -135,7 +143,9 @@ def _before_fork() -> None:
 
 KeepAliveThread.start = _start  # type: ignore[method-assign]
 os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _inherited.pop(), after_in_child=lambda: _inherited.pop(0)
+    before=_before_fork,
+    after_in_parent=lambda: _inherited.pop(),
+    after_in_child=lambda: _inherited.pop(0),
 )
 
 
@@ -155,17 +165,25 @@ class NewInEachCommand:
     def task_id(self, value: str) -> None:
         self._task_id = value
 
-    def to_str_params(self, only_significant: bool = False, only_public: bool = False) -> dict[str, str]:
+    def to_str_params(
+        self, only_significant: bool = False, only_public: bool = False
+    ) -> dict[str, str]:
         """With the command, so that an assistant builds a task of the same id."""
         texts: dict[str, str] = super().to_str_params(only_significant, only_public)  # type: ignore[misc]
         command = self._pinned_command or current()
-        return texts | {"luigi_command": command.text()} if command and not only_significant else texts
+        return (
+            texts | {"luigi_command": command.text()} if command and not only_significant else texts
+        )
 
     @classmethod
     def from_str_params(cls, params_str: dict[str, Any]) -> Any:
         """The reverse of `to_str_params`."""
         task = super().from_str_params(params_str)  # type: ignore[misc]
-        return task.pinned(Command.of(params_str["luigi_command"])) if "luigi_command" in params_str else task
+        return (
+            task.pinned(Command.of(params_str["luigi_command"]))
+            if "luigi_command" in params_str
+            else task
+        )
 
     def pinned(self, command: Command | None) -> Self:
         """This task as it is in some command."""

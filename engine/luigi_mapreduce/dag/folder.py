@@ -26,7 +26,7 @@ from luigi_mapreduce.budget import KB
 from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.stages.pipeline import Step
+from luigi_mapreduce.stages.pipeline import Task
 
 LOCK, TASKS_LOCK = "lock", "lock.tasks"
 
@@ -72,13 +72,15 @@ class RunFolder(NamedTuple):
             raise InputChanged(f"{self.path} was damaged during the run.")
         return pickle.loads(data)  # type: ignore[no-any-return]
 
-    def round(self, number: int) -> list[Step]:
+    def round(self, number: int) -> list[Task]:
         """Empty if it is not planned yet."""
         with suppress(FileNotFoundError):
-            return msgspec.json.decode((self.path / f"round-{number}").read_bytes(), type=list[Step])
+            return msgspec.json.decode(
+                (self.path / f"round-{number}").read_bytes(), type=list[Task]
+            )
         return []
 
-    def write_round(self, number: int, steps: list[Step]) -> None:
+    def write_round(self, number: int, steps: list[Task]) -> None:
         """Not synced: a run does not outlast a crash."""
         (self.path / "draft").write_bytes(msgspec.json.encode(steps))
         (self.path / "draft").rename(self.path / f"round-{number}")
@@ -132,7 +134,9 @@ class RunFolder(NamedTuple):
         """Whether a task should do its work. While it does, no other run can take the output."""
         with ExitStack() as stack:
             with suppress(FileNotFoundError):
-                fcntl.flock(stack.enter_context(open(self.path.with_name(TASKS_LOCK))), fcntl.LOCK_SH)
+                fcntl.flock(
+                    stack.enter_context(open(self.path.with_name(TASKS_LOCK))), fcntl.LOCK_SH
+                )
             if not self.has_output():
                 self.end(Outcome("The command that started this run has gone."))
             yield not self.is_over()

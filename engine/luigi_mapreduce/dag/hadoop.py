@@ -15,21 +15,22 @@ from luigi.configuration import get_config
 from luigi.task import flatten
 
 from luigi_mapreduce.budget import MB, Budget
+from luigi_mapreduce.cache import reads
+from luigi_mapreduce.cache.modules import UserCode, is_library_class
 from luigi_mapreduce.dag import command, settings
 from luigi_mapreduce.dag.assignment import Assignment, Snapshot
 from luigi_mapreduce.dag.parcel import Parcel, Prepared
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.hadoop import archives, wire
-from luigi_mapreduce.hadoop.client import Hadoop
-from luigi_mapreduce.hadoop.paths import goes_to_hadoop, scheme_of
-from luigi_mapreduce.hadoop.remote import Remote, RemoteFile
-from luigi_mapreduce.hadoop.request import Shipment
-from luigi_mapreduce.hadoop.stage import HadoopPipeline
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.runners.hadoop import wire
+from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
+from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop, scheme_of
+from luigi_mapreduce.runners.hadoop.cluster import Cluster, ClusterFile
+from luigi_mapreduce.runners.hadoop.runner import HadoopPipeline
+from luigi_mapreduce.runners.hadoop.submit import archives
+from luigi_mapreduce.runners.hadoop.submit.request import JobBundle
 from luigi_mapreduce.stages.pipeline import Advance, Pipeline
-from luigi_mapreduce.store import reads
-from luigi_mapreduce.store.modules import UserCode, is_library_class
 from luigi_mapreduce.views.terminal import say
 
 # Each submission may show the nodes to lack something more.
@@ -40,7 +41,7 @@ PATH_KINDS = ("file", "path", "folder", "pattern")
 IN_AN_ARCHIVE = re.compile(rf"({wire.CODE}|{wire.LIBRARIES}|(code|libraries)-[0-9a-f]{{32}}\.zip)/")
 
 
-def remote_for(job: Any, inputs: list[str], result: str) -> Remote:
+def remote_for(job: Any, inputs: list[str], result: str) -> Cluster:
     """The job's options, over Luigi's usual [hadoop] settings."""
 
     def setting(name: str) -> str:
@@ -55,8 +56,10 @@ def remote_for(job: Any, inputs: list[str], result: str) -> Remote:
     # An HdfsTarget with no host is on the default file system, even the local disk. A URL that was typed never is.
     for path in map(str, flatten([job.input_path, job.output_path])):
         if goes_to_hadoop(path) and scheme_of(hadoop.resolve(path)) == "file":
-            raise RunError(f"{path} is on HDFS, but this Hadoop has only local files. Name a NameNode: hdfs://HOST/...")
-    return Remote(
+            raise RunError(
+                f"{path} is on HDFS, but this Hadoop has only local files. Name a NameNode: hdfs://HOST/..."
+            )
+    return Cluster(
         hadoop,
         [path.rstrip("/") for path in inputs if goes_to_hadoop(path)],
         result.rstrip("/") if goes_to_hadoop(result) else None,
@@ -81,10 +84,14 @@ def on_hadoop(
         **vars(local),
         name=assignment.name,
         remote=assignment.remote,
-        files=[RemoteFile.of(path, version) for path, version in inputs.items() if _is_listed_by_hadoop(path)],
+        files=[
+            ClusterFile.of(path, version)
+            for path, version in inputs.items()
+            if _is_listed_by_hadoop(path)
+        ],
         pack=packer.pack,
         review=packer.review,
-        presentation=assignment.presentation(job),
+        output_options=assignment.output_options(job),
         finish_fingerprint=digest(prepared.merge, assignment.options),
         watcher=_Watcher(job, advance),
         partition_by=assignment.output.partition_by,
@@ -117,18 +124,23 @@ class Packer:
     # The path here of each file that was shipped, by its place in the archive.
     _shipped: dict[str, str] = field(default_factory=dict)
 
-    def pack(self) -> Shipment:
+    def pack(self) -> JobBundle:
         """What the last run read is shipped from the start."""
         job, assignment, parcel = self.job, self.assignment, self.parcel
         earlier = assignment.output.manifest()
-        self._wanted |= {"variable:TZ", *(key for key in (earlier.reads if earlier else ()) if _can_ship(key))}
+        self._wanted |= {
+            "variable:TZ",
+            *(key for key in (earlier.reads if earlier else ()) if _can_ship(key)),
+        }
         wanted = [(reads.kind_of(key), reads.name_of(key)) for key in sorted(self._wanted)]
         seen = [path for kind, name in wanted if kind in PATH_KINDS for path in _paths(kind, name)]
         places = {
             path: f"side-files/{at}/{Path(path).name}"
             for at, path in enumerate(dict.fromkeys([*assignment.side_files, *seen]))
         }
-        self._shipped = {at: path for path, at in places.items() if path not in assignment.side_files}
+        self._shipped = {
+            at: path for path, at in places.items() if path not in assignment.side_files
+        }
         others = {
             inside: file
             for path, at in places.items()
@@ -139,7 +151,9 @@ class Packer:
         for module in job.extra_modules():
             source = Path(getattr(module, "__path__", [module.__file__])[0])
             if code.has_module(module.__name__):
-                others |= archives.tree(source, "/".join([*module.__name__.split(".")[:-1], source.name]))
+                others |= archives.tree(
+                    source, "/".join([*module.__name__.split(".")[:-1], source.name])
+                )
             else:
                 libraries.add(module.__name__.partition(".")[0])
         modules, imported = code.imported_by(parcel.modules)
@@ -157,13 +171,19 @@ class Packer:
             command.current(),
             assignment.upstream_results,
             links,
-            {name: os.environ[name] for kind, name in wanted if kind == "variable" and name in os.environ},
+            {
+                name: os.environ[name]
+                for kind, name in wanted
+                if kind == "variable" and name in os.environ
+            },
             parcel.typed_settings
-            | {n: v for n, v in given.items() if ("setting", n) in wanted or n.startswith(sections)},
+            | {
+                n: v for n, v in given.items() if ("setting", n) in wanted or n.startswith(sections)
+            },
         )
         with suppress(RunError):  # The nodes may do without it.
             on_node.by_value = parcel.by_value(type(job))
-        return Shipment(
+        return JobBundle(
             cloudpickle.dumps(on_node.open),
             archives.code(modules, others),
             archives.libraries(libraries | imported),
@@ -178,14 +198,25 @@ class Packer:
         # A node has its own packages and modules, and may have its own value of a variable such as HOME.
         for key in [key for key in found if _is_nodes_own(key, found[key])]:
             del found[key]
-            found.update({key: reads.current(key)} if reads.kind_of(key) in ("variable", "variables") else {})
-            if (place := re.search(r"/(side-files/\d+/[^/]+)(.*)", key)) and place[1] in self._shipped:
+            found.update(
+                {key: reads.current(key)} if reads.kind_of(key) in ("variable", "variables") else {}
+            )
+            if (place := re.search(r"/(side-files/\d+/[^/]+)(.*)", key)) and place[
+                1
+            ] in self._shipped:
                 here = f"{reads.kind_of(key)}:{self._shipped[place[1]]}{place[2]}"
                 found[here] = reads.current(here)
         # A section that was shipped whole also holds, on a node, what the command line gave here.
-        found |= {key: reads.current(key) for key in found.keys() & self._wanted if reads.kind_of(key) == "section"}
+        found |= {
+            key: reads.current(key)
+            for key in found.keys() & self._wanted
+            if reads.kind_of(key) == "section"
+        }
         if not (lacking := set(reads.changed(found))):
-            found |= {key: reads.current(key) for key in (f"package:{name}" for name in self.parcel.packages)}
+            found |= {
+                key: reads.current(key)
+                for key in (f"package:{name}" for name in self.parcel.packages)
+            }
             return False
         for key in sorted(lacking):
             if key in self._wanted or not _can_ship(key) or self._submissions == SUBMISSIONS:
@@ -194,7 +225,10 @@ class Packer:
                     "Return a file from extra_files() and open it as self.side_file(path), or read it in init_local."
                 )
         self._wanted |= lacking
-        say(f"The job reads {', '.join(map(reads.label, sorted(lacking)[:5]))}. Shipping that too.", error=True)
+        say(
+            f"The job reads {', '.join(map(reads.label, sorted(lacking)[:5]))}. Shipping that too.",
+            error=True,
+        )
         return True
 
     def _unlinked(self, key: str) -> str:
@@ -219,7 +253,9 @@ class OnNode:
     settings: settings.Settings
 
     @contextmanager
-    def open(self, budget: Budget, side_files: Mapping[str, str]) -> Iterator[tuple[Kernel, reads.Reads]]:
+    def open(
+        self, budget: Budget, side_files: Mapping[str, str]
+    ) -> Iterator[tuple[Kernel, reads.Reads]]:
         """Around a task: its kernel, and what the job's code reads."""
         for path, link in self.links:
             if _is_inside(link) and not os.path.lexists(link):
@@ -230,7 +266,9 @@ class OnNode:
                     os.mkdir(link)
         os.environ.update(self.variables | dict(os.environ))
         settings.apply(self.settings)
-        job = self.parcel.unpack(self.parcel.import_class() or self.parcel.load_class(self.by_value))
+        job = self.parcel.unpack(
+            self.parcel.import_class() or self.parcel.load_class(self.by_value)
+        )
         job._upstream_results = self.upstream_results
         job._side_file_places = partial(_place, side_files)
         with command.acting_for(self.command), self.parcel.recording(job) as found:
@@ -246,7 +284,9 @@ def _place(side_files: Mapping[str, str], path: str) -> str:
 
 
 def _is_inside(path: str) -> bool:
-    return not os.path.isabs(path) and ".." not in Path(path).parts and os.path.normpath(path) != "."
+    return (
+        not os.path.isabs(path) and ".." not in Path(path).parts and os.path.normpath(path) != "."
+    )
 
 
 def _paths(kind: str, name: str) -> list[str]:
@@ -257,7 +297,9 @@ def _can_ship(key: str) -> bool:
     kind, name = reads.kind_of(key), reads.name_of(key)
     if kind not in PATH_KINDS:
         return kind in ("variable", "setting", "section", "module")
-    return _is_inside(name) and sum(map(os.path.getsize, reads.matching(name))) <= LARGEST_UNDECLARED
+    return (
+        _is_inside(name) and sum(map(os.path.getsize, reads.matching(name))) <= LARGEST_UNDECLARED
+    )
 
 
 def _is_nodes_own(key: str, value: str) -> bool:

@@ -23,7 +23,7 @@ from luigi_mapreduce.dag.parcel import OtherCode, Parcel, pack
 from luigi_mapreduce.dag.prepare import NeedsFixedSeed, has_fixed_seed
 from luigi_mapreduce.dag.processes import Polars
 from luigi_mapreduce.dag.reach import Reach
-from luigi_mapreduce.errors import InputChanged, PassingError, RunError, explain, is_passing
+from luigi_mapreduce.errors import InputChanged, RunError, TransientError, explain, is_transient
 from luigi_mapreduce.views.terminal import say
 
 T = TypeVar("T")
@@ -60,12 +60,12 @@ class Call(Generic[T]):
         for attempt in range(1, ATTEMPTS):
             try:
                 return self.isolated()
-            except PassingError as error:
+            except TransientError as error:
                 say(f"{name} is tried again: {str(error).splitlines()[-1]}", error=True)
                 time.sleep(PAUSE * attempt)
         try:
             return self.isolated()
-        except PassingError as error:
+        except TransientError as error:
             raise RunError(f"{error}\n{name} was tried {ATTEMPTS} times.") from None
 
     def isolated(self) -> T:
@@ -73,7 +73,11 @@ class Call(Generic[T]):
         parcel = self.job if isinstance(self.job, Parcel) else None
         kind = parcel.live_class() if parcel else type(self.job)
         is_here = self.is_light or Polars.has_run()
-        if kind and not Polars.is_stuck and not (parcel and _needs_interpreter(parcel, would_fork=not is_here)):
+        if (
+            kind
+            and not Polars.is_stuck
+            and not (parcel and _needs_interpreter(parcel, would_fork=not is_here))
+        ):
             with suppress(NeedsFixedSeed):
                 return self._here(kind) if is_here else self._in_fork(kind)
         parcel = parcel or pack(self.job)
@@ -84,12 +88,18 @@ class Call(Generic[T]):
 
     def _do(self, kind: Any, is_forked: bool) -> T:
         try:
-            return self.work(self.job.unpack(kind, is_forked) if isinstance(self.job, Parcel) else self.job)
+            return self.work(
+                self.job.unpack(kind, is_forked) if isinstance(self.job, Parcel) else self.job
+            )
         except (KeyboardInterrupt, NeedsFixedSeed):
             raise
         except BaseException as error:  # A Polars panic, or sys.exit() in a job, is no Exception.
             failure = (
-                InputChanged if isinstance(error, InputChanged) else PassingError if is_passing(error) else RunError
+                InputChanged
+                if isinstance(error, InputChanged)
+                else TransientError
+                if is_transient(error)
+                else RunError
             )
             raise failure(explain(error)) from None
 
@@ -108,11 +118,21 @@ class Call(Generic[T]):
     def _in_interpreter(self, parcel: Parcel, by_value: bytes) -> T:
         ours, theirs = Pipe()
         start = START.format(path=parcel.path, answer=theirs.fileno(), parent=os.getpid())
-        seed = {} if has_fixed_seed() and "PYTHONHASHSEED" in os.environ else {"PYTHONHASHSEED": "0"}
+        seed = (
+            {} if has_fixed_seed() and "PYTHONHASHSEED" in os.environ else {"PYTHONHASHSEED": "0"}
+        )
         given = settings.configured() | parcel.typed_settings
-        order = Call(self.work, parcel, self.threads), by_value, command.current(), given, list(seed)
+        order = (
+            Call(self.work, parcel, self.threads),
+            by_value,
+            command.current(),
+            given,
+            list(seed),
+        )
         words = [sys.executable, "-c", start]
-        child = subprocess.Popen(words, pass_fds=[theirs.fileno()], cwd=parcel.folder, env=os.environ | seed)
+        child = subprocess.Popen(
+            words, pass_fds=[theirs.fileno()], cwd=parcel.folder, env=os.environ | seed
+        )
         child.returncode = 0  # It is waited for by its id.
         return self._wait(child.pid, ours, theirs, order)
 
@@ -147,14 +167,18 @@ class Call(Generic[T]):
             how = f"signal {-status}" if status < 0 else f"exit code {status}"
             with suppress(OSError), theirs:
                 theirs.send(
-                    PassingError(f"A worker died ({how}). If it ran out of memory, lower --memory or --workers.")
+                    TransientError(
+                        f"A worker died ({how}). If it ran out of memory, lower --memory or --workers."
+                    )
                 )
 
         (ended := Thread(target=await_end, args=[ours])).start()
         try:
             with suppress(ConnectionError):
                 ours.send(order) if order else None
-            ours.poll(None)  # Unlike a read, this is cut short by a signal under Polars' handler too.
+            ours.poll(
+                None
+            )  # Unlike a read, this is cut short by a signal under Polars' handler too.
             outcome = ours.recv()
         except BaseException:
             ours.close()
@@ -173,14 +197,20 @@ def serve(descriptor: int, parent: int) -> None:
     settings.apply(given)
     with command.acting_for(its_command):
         call._answer(
-            answer, parent, lambda: (not by_value and call.job.import_class()) or call.job.load_class(by_value)
+            answer,
+            parent,
+            lambda: (not by_value and call.job.import_class()) or call.job.load_class(by_value),
         )
 
 
 def _needs_interpreter(parcel: Parcel, would_fork: bool) -> bool:
     """A fork would share a module's connection with other tasks, and find its pool without threads."""
     has_other_seed = parcel.calls_hash and not has_fixed_seed()
-    return has_other_seed or parcel.folder != os.getcwd() or (would_fork and parcel.is_live and parcel.is_importable)
+    return (
+        has_other_seed
+        or parcel.folder != os.getcwd()
+        or (would_fork and parcel.is_live and parcel.is_importable)
+    )
 
 
 def _set_threads(threads: int | None) -> None:

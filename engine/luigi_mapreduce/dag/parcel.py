@@ -18,14 +18,14 @@ from weakref import WeakKeyDictionary
 import luigi
 
 from luigi_mapreduce.budget import KB
+from luigi_mapreduce.cache.modules import UserCode, is_library_class
+from luigi_mapreduce.cache.reads import UNTRACKED, Reads, kind_of, still_true
+from luigi_mapreduce.cache.recorder import Recorder
+from luigi_mapreduce.cache.state import Slot
+from luigi_mapreduce.cache.top_level import effects
 from luigi_mapreduce.dag import settings
 from luigi_mapreduce.dag.reach import REPORTERS, SELF, Reach
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.store.modules import UserCode, is_library_class
-from luigi_mapreduce.store.reads import UNSEEN, Reads, kind_of, still_true
-from luigi_mapreduce.store.recorder import Recorder
-from luigi_mapreduce.store.state import Slot
-from luigi_mapreduce.store.top_level import effects
 
 LARGE = 64 * KB
 CACHED_FUNCTION = type(functools.cache(len))
@@ -70,20 +70,33 @@ class Parcel:
     _read: Reads | None = None
 
     @classmethod
-    def of(cls, reach: Reach, needed: set[Slot], class_digest: str, changed: dict[Slot, Any] | None = None) -> "Parcel":
+    def of(
+        cls,
+        reach: Reach,
+        needed: set[Slot],
+        class_digest: str,
+        changed: dict[Slot, Any] | None = None,
+    ) -> "Parcel":
         """What cannot be pickled is left behind, unless it is `needed`."""
         job, values = reach.job, {}
         luigis = {
-            name: value for name, value in vars(job).items() if name in ("param_kwargs", "_task_id", "_Task__hash")
+            name: value
+            for name, value in vars(job).items()
+            if name in ("param_kwargs", "_task_id", "_Task__hash")
         }
-        for slot, value in {**(changed or {}), **{("", n): v for n, v in (reach.attributes | luigis).items()}}.items():
+        for slot, value in {
+            **(changed or {}),
+            **{("", n): v for n, v in (reach.attributes | luigis).items()},
+        }.items():
             try:
                 values[slot] = _dumps(value, job)
             except Exception as error:
                 if (slot[0] or SELF, slot[1]) in needed:
                     raise _cannot_send(f"{slot[0] or SELF}.{slot[1]}", error) from None
         states = list(reach.states.values())
-        origin = vars(job).get("_parcel")  # A job that came from another interpreter knows what that one saw.
+        origin = vars(job).get(
+            "_parcel"
+        )  # A job that came from another interpreter knows what that one saw.
         functions = [each for state in states for each in state.functions]
         defined: list[Any] = [*functions, *(each for state in states for each in state.classes)]
         packages = sorted({name.partition(".")[0] for state in states for name in state.packages})
@@ -94,11 +107,21 @@ class Parcel:
             class_digest,
             values,
             reach.modules(),
-            sorted({(each.__module__, each.__qualname__) for each in defined if each.__qualname__.isidentifier()}),
+            sorted(
+                {
+                    (each.__module__, each.__qualname__)
+                    for each in defined
+                    if each.__qualname__.isidentifier()
+                }
+            ),
             origin.effects if origin else effects(reach.modules(), packages, reach.code),
             packages,
             reach.calls_hash(),
-            any(reach.states[slot].digest is None for slot in needed & reach.states.keys() if slot[0] != SELF),
+            any(
+                reach.states[slot].digest is None
+                for slot in needed & reach.states.keys()
+                if slot[0] != SELF
+            ),
             origin.typed_settings if origin else settings.typed(),
         )
 
@@ -132,10 +155,16 @@ class Parcel:
 
         reach = Reach(kind)
         slots = reach.follow_all()
-        values = {slot: getattr(sys.modules.get(slot[0]), slot[1], None) for slot in self.definitions}
-        values |= {slot: reach.namespaces[slot].get(slot[1]) for slot in slots if slot[0] in self.modules}
+        values = {
+            slot: getattr(sys.modules.get(slot[0]), slot[1], None) for slot in self.definitions
+        }
+        values |= {
+            slot: reach.namespaces[slot].get(slot[1]) for slot in slots if slot[0] in self.modules
+        }
         with ExitStack() as stack:
-            for module in {sys.modules[name] for name in ("__mp_main__", *self.modules) if name in sys.modules}:
+            for module in {
+                sys.modules[name] for name in ("__mp_main__", *self.modules) if name in sys.modules
+            }:
                 if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
@@ -151,11 +180,15 @@ class Parcel:
                 return file.getvalue()
 
             try:
-                return dumps((kind, {slot: each for slot, each in values.items() if each is not None}))
+                return dumps(
+                    (kind, {slot: each for slot, each in values.items() if each is not None})
+                )
             except Exception as error:
                 data = {slot: each for slot, each in values.items() if not callable(each)}
                 names = sorted(".".join(slot) for slot, each in data.items() if _fails(dumps, each))
-                raise _cannot_send(", ".join(names) or "A global that the job uses", error) from None
+                raise _cannot_send(
+                    ", ".join(names) or "A global that the job uses", error
+                ) from None
 
     def load_class(self, by_value: bytes) -> Any:
         """The reverse of `by_value`. What the class uses is put in its modules, where a pickle looks for it."""
@@ -178,7 +211,9 @@ class Parcel:
         """Unpickle the large values here, so that forks share them. Polars' are left, lest it run before a fork."""
         self.flush()
         for slot, data in self.values.items():
-            if len(data) > LARGE and not any(word in data for word in (b"polars", b"cloudpickle", b"_the_job")):
+            if len(data) > LARGE and not any(
+                word in data for word in (b"polars", b"cloudpickle", b"_the_job")
+            ):
                 with suppress(Exception):  # Each task then meets the error, and tells it.
                     self._loaded[slot] = pickle.loads(data)
 
@@ -186,11 +221,15 @@ class Parcel:
         """A job of its own for one task. This also sets the globals and variables that `init_local` set."""
         job = object.__new__(kind)
         large = frozenset(name for (_, name), data in self.values.items() if len(data) > LARGE)
-        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large, _parcel=self)
+        vars(job).update(
+            dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large, _parcel=self
+        )
         settings.apply(self.typed_settings)
         sys.path += [each for each in self.path if each not in sys.path]
         values = {
-            slot: self._loaded[slot] if is_forked and slot in self._loaded else _Unpickler(data, job).load()
+            slot: self._loaded[slot]
+            if is_forked and slot in self._loaded
+            else _Unpickler(data, job).load()
             for slot, data in self.values.items()
         }
         vars(job).update({name: value for (module, name), value in values.items() if not module})
@@ -215,7 +254,9 @@ class Parcel:
             function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
             if isinstance(function, CACHED_FUNCTION):
                 function.cache_clear()
-        recorder = Recorder(UserCode(each for each in kind.__mro__ if not is_library_class(each)), self.modules)
+        recorder = Recorder(
+            UserCode(each for each in kind.__mro__ if not is_library_class(each)), self.modules
+        )
         earlier = {name: os.environ.get(name) for name in self.variables}
         try:
             with recorder.recording(settings.lookups()) as reads:
@@ -226,7 +267,7 @@ class Parcel:
                     set_variables(earlier)
         finally:
             is_pinned = getattr(job, "version", None) is not None
-            for key in [key for key in recorder.reads if is_pinned and kind_of(key) == UNSEEN]:
+            for key in [key for key in recorder.reads if is_pinned and kind_of(key) == UNTRACKED]:
                 del recorder.reads[key]
             recorder.reads |= self._read
             self._read |= recorder.reads
@@ -242,7 +283,14 @@ class Parcel:
         """What some classes hold, and the user's modules and their classes."""
         modules = filter(None, map(sys.modules.get, self.modules))
         values = [value for module in modules for value in vars(module).values()]
-        owners = {*classes, *(each for each in values if isinstance(each, type) and each.__module__ in self.modules)}
+        owners = {
+            *classes,
+            *(
+                each
+                for each in values
+                if isinstance(each, type) and each.__module__ in self.modules
+            ),
+        }
         return [*values, *(value for owner in owners for value in vars(owner).values())]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -319,4 +367,8 @@ class _Unpickler(pickle.Unpickler):
         self._job = job
 
     def find_class(self, module: str, name: str) -> Any:
-        return (lambda: self._job) if (module, name) == (__name__, "_the_job") else super().find_class(module, name)
+        return (
+            (lambda: self._job)
+            if (module, name) == (__name__, "_the_job")
+            else super().find_class(module, name)
+        )

@@ -5,11 +5,11 @@ import os
 import sys
 from typing import Any
 
+from luigi_mapreduce.cache.modules import product
+from luigi_mapreduce.cache.state import Slot, members, state_of
 from luigi_mapreduce.dag.parcel import Parcel, Prepared, set_variables
 from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import product
-from luigi_mapreduce.store.state import Slot, members, state_of
 
 
 class NeedsFixedSeed(Exception):
@@ -35,13 +35,18 @@ def prepare(job: Any, command: str) -> Prepared:
     stages = reach.stages(job.common_options(), job.reducer_only())
     changed = _set_outside_the_job(before, attributes, reach) if has_own_init else {}
     # Code that can reach everything may well use nothing that cannot be pickled.
-    needed = {slot for slot in stages[-1] if slot[0] != SELF or (SELF, EVERYTHING) not in stages[-1]}
+    needed = {
+        slot for slot in stages[-1] if slot[0] != SELF or (SELF, EVERYTHING) not in stages[-1]
+    }
     parcel = Parcel.of(reach, needed | changed.keys(), class_digest, changed)
     parcel.variables = variables
     of_map, of_reduce, of_merge = (
-        _digests(reach, slots, parcel, command) | job.outside_state(of_map=slots is stages[0]) for slots in stages
+        _digests(reach, slots, parcel, command) | job.outside_state(of_map=slots is stages[0])
+        for slots in stages
     )
-    return Prepared(parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None)))
+    return Prepared(
+        parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None))
+    )
 
 
 def has_fixed_seed() -> bool:
@@ -60,11 +65,21 @@ def _init_local(job: Any) -> dict[str, str | None]:
 
 def _class_attributes(reach: Reach) -> dict[Slot, str | None]:
     """A pickle has a class by name, so what is set on one must be found and sent apart."""
-    found = {(key, name): each for key, kind in reach.all_classes().items() for name, each in members(kind).items()}
-    return {slot: state_of(each, reach.code).digest for slot, each in found.items() if not hasattr(each, "__get__")}
+    found = {
+        (key, name): each
+        for key, kind in reach.all_classes().items()
+        for name, each in members(kind).items()
+    }
+    return {
+        slot: state_of(each, reach.code).digest
+        for slot, each in found.items()
+        if not hasattr(each, "__get__")
+    }
 
 
-def _set_outside_the_job(before: Reach, attributes: dict[Slot, str | None], after: Reach) -> dict[Slot, Any]:
+def _set_outside_the_job(
+    before: Reach, attributes: dict[Slot, str | None], after: Reach
+) -> dict[Slot, Any]:
     """The globals and class attributes that `init_local` has changed."""
     classes, known = after.all_classes(), before.all_classes()
     changed = {
@@ -86,8 +101,13 @@ def _digests(reach: Reach, slots: set[Slot], parcel: Parcel, command: str) -> di
         "the job's class": digest([each.__qualname__ for each in reach.kind.__mro__]),
     }
     for module, name in slots:
-        label, state = f"{reach.kind.__name__ if module == SELF else module}.{name}", reach.states[module, name]
-        if state.digest is None and (module != SELF or ("", name) in parcel.values or name not in vars(job)):
+        label, state = (
+            f"{reach.kind.__name__ if module == SELF else module}.{name}",
+            reach.states[module, name],
+        )
+        if state.digest is None and (
+            module != SELF or ("", name) in parcel.values or name not in vars(job)
+        ):
             found[f"{label}, which cannot be hashed,"] = "" if is_pinned else command
         elif state.digest and reach.holds((module, name)):
             found[label] = state.digest

@@ -16,9 +16,14 @@ def dry_run(run: Run) -> None:
         say(f"{assignment.name} is up to date: {assignment.result}. Nothing would run.")
         return
     assignment.output.check_clear(assignment.export)
-    say(f"{assignment.name} would write {assignment.result}, because:", *(f"  {reason}" for reason in run.reasons))
+    say(
+        f"{assignment.name} would write {assignment.result}, because:",
+        *(f"  {reason}" for reason in run.reasons),
+    )
     if assignment.remote:
-        say("It would submit a Hadoop job, unless one has already run this code on the same content.")
+        say(
+            "It would submit a Hadoop job, unless one has already run this code on the same content."
+        )
     else:
         say("Stages:", *Call(partial(_outlook, run), run.prepared.parcel).isolated())
 
@@ -26,7 +31,9 @@ def dry_run(run: Run) -> None:
 def trace(run: Run) -> None:
     """Follow a few records, or one key, through a finished run."""
     if run.assignment.remote and run.assignment.remote.inputs:
-        raise RunError("--trace reads the input here, so it needs a local --input. The result is written.")
+        raise RunError(
+            "--trace reads the input here, so it needs a local --input. The result is written."
+        )
     say("", *Call(partial(_trace, run), run.prepared.parcel).isolated())
 
 

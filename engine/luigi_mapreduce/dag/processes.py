@@ -37,7 +37,10 @@ class Polars:
     """What Polars has done in this process and its parents."""
 
     # A child that imports us late cannot know what its parent did.
-    is_stuck = multiprocessing.parent_process() is not None and multiprocessing.get_start_method() == "fork"
+    is_stuck = (
+        multiprocessing.parent_process() is not None
+        and multiprocessing.get_start_method() == "fork"
+    )
     _ran_before_fork = False
 
     @classmethod
@@ -115,13 +118,17 @@ def _signal_soon(number: int) -> None:
         time.sleep(0.01)
         os.kill(os.getpid(), number)
 
-    _thread.start_new_thread(send, ())  # A Timer takes locks and waits, which a signal handler must not.
+    _thread.start_new_thread(
+        send, ()
+    )  # A Timer takes locks and waits, which a signal handler must not.
 
 
 @cache
 def _say_stopped() -> None:
     """Last of all: the progress bars would wipe it as they go."""
-    atexit.register(say, "Stopped. Finished work is kept: run the same command to go on.", error=True)
+    atexit.register(
+        say, "Stopped. Finished work is kept: run the same command to go on.", error=True
+    )
 
 
 def follow(parent: int) -> None:
@@ -155,8 +162,12 @@ def _free_abandoned_lock(results: Any) -> NoReturn:
     times_held = 0
     while True:
         time.sleep(0.1)
-        with suppress(OSError, ValueError):  # The queue is closed, or another process has just freed it.
-            times_held = times_held + 1 if results._wlock._semlock._is_zero() and results.empty() else 0
+        with suppress(
+            OSError, ValueError
+        ):  # The queue is closed, or another process has just freed it.
+            times_held = (
+                times_held + 1 if results._wlock._semlock._is_zero() and results.empty() else 0
+            )
             if times_held > 30:
                 times_held = 0
                 results._wlock.release()

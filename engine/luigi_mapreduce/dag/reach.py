@@ -13,13 +13,23 @@ from typing import Any
 import luigi
 from luigi.worker import TaskProcess
 
+from luigi_mapreduce.cache.modules import UserCode, is_library_class, source_digest
+from luigi_mapreduce.cache.state import (
+    ATTRIBUTE_LOADS,
+    Slot,
+    State,
+    filled_cells,
+    instructions,
+    members,
+    state_of,
+)
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.store.modules import UserCode, is_library_class, source_digest
-from luigi_mapreduce.store.state import ATTRIBUTE_LOADS, Slot, State, filled_cells, instructions, members, state_of
 
 SELF, EVERYTHING = "self", "*"
 REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
-LUIGIS = frozenset({*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS})
+LUIGIS = frozenset(
+    {*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS}
+)
 OURS = frozenset(
     {
         "_parcel",
@@ -34,7 +44,15 @@ OURS = frozenset(
 )
 # The hooks that no stage calls, and those that only a later stage does. Every other hook counts for Map.
 BEFORE_STAGES = frozenset(
-    {"init_local", "extra_files", "extra_modules", "requires_local", "requires_hadoop", "jobconfs", "sample"}
+    {
+        "init_local",
+        "extra_files",
+        "extra_modules",
+        "requires_local",
+        "requires_hadoop",
+        "jobconfs",
+        "sample",
+    }
 )
 OF_MERGE = frozenset({"finish", "chart", "notes", "partition_by"})
 OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "writer"})
@@ -51,22 +69,39 @@ class Reach:
         self.states: dict[Slot, State] = {}
         self.namespaces: dict[Slot, dict[str, Any]] = {}
         self.attributes = {} if job is self.kind else own_attributes(job)
-        self._names = {*self.attributes, *(name for each in self.classes for name in members(each))} - LUIGIS
+        self._names = {
+            *self.attributes,
+            *(name for each in self.classes for name in members(each)),
+        } - LUIGIS
         self._uses: dict[Slot, set[Slot]] = {}
 
     def stages(self, common_options: Iterable[str], reducer_only: Iterable[str]) -> list[set[Slot]]:
         """The slots that bear on Map, on Reduce and on Merge. Each set holds those before it."""
         names = self._names - BEFORE_STAGES - set(common_options)
         library = [each for each in self.kind.__mro__ if each not in self.classes]
-        hooks = {name for name in names if any(name in vars(each) for each in library)} | names & OF_REDUCE
+        hooks = {
+            name for name in names if any(name in vars(each) for each in library)
+        } | names & OF_REDUCE
         of_reduce = OF_REDUCE | set(reducer_only)
-        entries = (hooks - of_reduce - OF_MERGE, (hooks | names & of_reduce) - OF_MERGE, hooks | names & OF_MERGE)
+        entries = (
+            hooks - of_reduce - OF_MERGE,
+            (hooks | names & of_reduce) - OF_MERGE,
+            hooks | names & OF_MERGE,
+        )
         reached = [self.follow(each) for each in entries]
         # An option, or data that none of the user's code names, may be for any stage.
         options = {name for name, _ in self.kind.get_params()}
-        unnamed = {name for name in names - self._named() if not callable(getattr(self.job, name, None))}
-        rest = [name for name in names & options | unnamed if (SELF, name) not in reached[1] | reached[2]]
-        always = self.follow(["version", *(name for name in rest if self.state((SELF, name)).digest)])
+        unnamed = {
+            name for name in names - self._named() if not callable(getattr(self.job, name, None))
+        }
+        rest = [
+            name
+            for name in names & options | unnamed
+            if (SELF, name) not in reached[1] | reached[2]
+        ]
+        always = self.follow(
+            ["version", *(name for name in rest if self.state((SELF, name)).digest)]
+        )
         return [set().union(always, *reached[: count + 1]) for count in range(3)]
 
     def follow(self, names: Iterable[str]) -> set[Slot]:
@@ -88,14 +123,19 @@ class Reach:
         """What one slot holds."""
         if slot not in self.states:
             uses = self._uses[slot] = set[Slot]()
-            state = self.states[slot] = state_of(self._value(slot), self.code, functools.partial(self._stand_in, uses))
+            state = self.states[slot] = state_of(
+                self._value(slot), self.code, functools.partial(self._stand_in, uses)
+            )
             self.namespaces |= state.namespaces
             uses.update(state.namespaces)
             for function in state.functions:
                 is_method = slot[0] == SELF and not self._is_static(slot[1])
                 uses.update((SELF, name) for name in self._attributes_used(function, is_method))
             if slot == (SELF, EVERYTHING):
-                uses.update((SELF, name) for name in self._names - BEFORE_STAGES - set(self.kind.RUN_OPTIONS))
+                uses.update(
+                    (SELF, name)
+                    for name in self._names - BEFORE_STAGES - set(self.kind.RUN_OPTIONS)
+                )
         return self.states[slot]
 
     def class_digest(self) -> str:
@@ -104,7 +144,9 @@ class Reach:
         of_class.namespaces |= self.namespaces
         for slot in [slot for slot in self.states if slot[0] != SELF]:
             of_class.states[slot], of_class._uses[slot] = self.states[slot], self._uses[slot]
-        return digest(sorted((slot, of_class.states[slot].digest or "") for slot in of_class.follow_all()))
+        return digest(
+            sorted((slot, of_class.states[slot].digest or "") for slot in of_class.follow_all())
+        )
 
     def calls_hash(self) -> bool:
         """Whether the code that has been reached calls `hash()`. In `__hash__` that only places an object in a dict."""
@@ -122,14 +164,23 @@ class Reach:
 
     def all_classes(self) -> dict[str, type]:
         """The job's own, and the others of the user's that have been reached."""
-        classes = [*self.classes, *(kind for state in self.states.values() for kind in state.classes)]
-        return {f"class {each.__qualname__} of {each.__module__}".replace("__mp_", "__"): each for each in classes}
+        classes = [
+            *self.classes,
+            *(kind for state in self.states.values() for kind in state.classes),
+        ]
+        return {
+            f"class {each.__qualname__} of {each.__module__}".replace("__mp_", "__"): each
+            for each in classes
+        }
 
     def modules(self) -> list[str]:
         """The user's modules that have been reached."""
         classes = self.all_classes().values()
         functions = [function for state in self.states.values() for function in state.functions]
-        names = {*(each.__module__ for each in (*classes, *functions)), *(module for module, _ in self.namespaces)}
+        names = {
+            *(each.__module__ for each in (*classes, *functions)),
+            *(module for module, _ in self.namespaces),
+        }
         names = {name.replace("__mp_main__", "__main__") for name in filter(None, names)}
         return sorted(name for name in names if self.code.has_module(name))
 
@@ -137,10 +188,17 @@ class Reach:
     def undoing_changes(self) -> Iterator[None]:
         """Leave the user's globals and modules as a forked task would have: with no cache filled, and none warm."""
         self.follow_all()
-        users = [each for (module, _), each in self.namespaces.items() if self.code.has_module(module)]
-        containers = {id(each): each for state in self.states.values() for each in (*state.containers, *users)}
+        users = [
+            each for (module, _), each in self.namespaces.items() if self.code.has_module(module)
+        ]
+        containers = {
+            id(each): each for state in self.states.values() for each in (*state.containers, *users)
+        }
         before = [(each, each.copy()) for each in containers.values()]
-        classes, imported = [(each, members(each)) for each in self.all_classes().values()], set(sys.modules)
+        classes, imported = (
+            [(each, members(each)) for each in self.all_classes().values()],
+            set(sys.modules),
+        )
         cells = filled_cells(each for state in self.states.values() for each in state.functions)
         try:
             yield
@@ -162,7 +220,9 @@ class Reach:
     def _value(self, slot: Slot) -> Any:
         module, name = slot
         if module != SELF:
-            return tuple(self.namespaces[slot][each] for each in {name} & self.namespaces[slot].keys())
+            return tuple(
+                self.namespaces[slot][each] for each in {name} & self.namespaces[slot].keys()
+            )
         defined = [vars(each)[name] for each in self.classes if name in vars(each)]
         own = [self.attributes[name]] if name in self.attributes else []
         return (*own, *(each for each in defined if not isinstance(each, luigi.Parameter)))
@@ -174,7 +234,9 @@ class Reach:
         if isinstance(value, type):
             return (value.__qualname__,) if value in self.classes else None
         if isinstance(value, luigi.Parameter):
-            return type(value), *(each for each in vars(value).items() if each[0] not in ("_counter", "description"))
+            return type(value), *(
+                each for each in vars(value).items() if each[0] not in ("_counter", "description")
+            )
         return (type(value), own_attributes(value)) if isinstance(value, luigi.Task) else None
 
     def _attributes_used(self, function: FunctionType, is_method: bool) -> Iterator[str]:
@@ -192,9 +254,15 @@ class Reach:
             for at, (operation, names) in enumerate(operations):
                 names = names if isinstance(names, tuple) else (names,)
                 if this and load in operation and this in names:
-                    following, name = next(each for each in operations[at + 1 :] if each[0] != "COPY")
+                    following, name = next(
+                        each for each in operations[at + 1 :] if each[0] != "COPY"
+                    )
                     if names[-1] == this and following in ATTRIBUTE_LOADS:
-                        yield from (name, EVERYTHING) if name in LUIGIS and name not in REPORTERS else (name,)
+                        yield from (
+                            (name, EVERYTHING)
+                            if name in LUIGIS and name not in REPORTERS
+                            else (name,)
+                        )
                     elif names[-1] != this or following != "STORE_ATTR":
                         yield EVERYTHING
 
@@ -205,13 +273,20 @@ class Reach:
         return any(isinstance(vars(each).get(name), staticmethod) for each in self.classes)
 
     def _named(self) -> set[str]:
-        functions = (value for each in self.classes for value in vars(each).values() if isinstance(value, FunctionType))
+        functions = (
+            value
+            for each in self.classes
+            for value in vars(each).values()
+            if isinstance(value, FunctionType)
+        )
         return {name for function in functions for name in function.__code__.co_names}
 
 
 def own_attributes(task: Any) -> dict[str, Any]:
     """What a task holds, less what Luigi and the scheduling of a job keep on it."""
-    return {name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS}
+    return {
+        name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS
+    }
 
 
 def _restore(container: Any, content: Any) -> None:
@@ -220,7 +295,9 @@ def _restore(container: Any, content: Any) -> None:
     elif isinstance(container, set):
         container &= content
         container |= content
-    elif list(container) != list(content) or any(container[key] is not value for key, value in content.items()):
+    elif list(container) != list(content) or any(
+        container[key] is not value for key, value in content.items()
+    ):
         for key in container.keys() - content.keys():
             del container[key]
         for key, value in content.items():

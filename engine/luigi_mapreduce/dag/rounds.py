@@ -8,7 +8,7 @@ from luigi_mapreduce.dag import command, settings
 from luigi_mapreduce.dag.folder import Outcome, RunFolder
 from luigi_mapreduce.dag.publish import publish, warning
 from luigi_mapreduce.dag.run import Run
-from luigi_mapreduce.stages.pipeline import Pipeline, Step, count_cores
+from luigi_mapreduce.stages.pipeline import Pipeline, Task, count_cores
 from luigi_mapreduce.views.progress import Board
 from luigi_mapreduce.views.summary import summary
 from luigi_mapreduce.views.terminal import say
@@ -26,10 +26,13 @@ def split(run: Run, files: RunFolder, has_idle_cores: bool, job: Any) -> None:
             pipeline.execute(step, advance)
     is_large = sum(step.size for step in _plan(files, pipeline, 1)) > WORTH_MORE_WORKERS
     if is_large and has_idle_cores and not (pipeline.kernel.is_vectorised or run.assignment.remote):
-        say(f"{run.assignment.name} has one worker. With workers={count_cores()} it would use every core.", error=True)
+        say(
+            f"{run.assignment.name} has one worker. With workers={count_cores()} it would use every core.",
+            error=True,
+        )
 
 
-def execute(run: Run, files: RunFolder, step: Step, job: Any) -> None:
+def execute(run: Run, files: RunFolder, step: Task, job: Any) -> None:
     """Do one step."""
     with Board(files.path).task(step) as advance:
         (pipeline := run.pipeline(job, advance)).execute(step, advance)
@@ -42,13 +45,15 @@ def plan_or_publish(run: Run, files: RunFolder, number: int, job: Any) -> None:
     _plan(files, pipeline := run.pipeline(job), number)
     if not files.round(number):
         files.forget_job()
-        (board := Board(files.path)).begin(steps := [Step("merge", 0, "", pipeline.input_size)], steps)
+        (board := Board(files.path)).begin(
+            steps := [Task("merge", 0, "", pipeline.input_size)], steps
+        )
         with board.task(*steps) as advance:
             record = publish(run, job, pipeline, advance)
         files.end(Outcome(warning(run), tuple(summary(record, run.assignment.output))))
 
 
-def _plan(files: RunFolder, pipeline: Pipeline, number: int) -> list[Step]:
+def _plan(files: RunFolder, pipeline: Pipeline, number: int) -> list[Task]:
     """A round's pending steps. A target that cannot be reused is removed, so one that exists is right."""
     steps = next(islice(pipeline.rounds(), number, None), [])
     pending = [step for step in steps if not pipeline.is_done(step)]

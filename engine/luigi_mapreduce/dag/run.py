@@ -13,7 +13,7 @@ from luigi_mapreduce.dag.parcel import Prepared
 from luigi_mapreduce.dag.prepare import prepare
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.stages.pipeline import Advance, Fingerprints, Pipeline
-from luigi_mapreduce.store.stamps import Stamp
+from luigi_mapreduce.storage.stamps import Stamp
 
 
 @dataclass
@@ -39,12 +39,22 @@ class Run:
         started, state = time.time(), prepared(job, command)
         snapshot = assignment.snapshot(assignment.listing(), state)
         fingerprints = assignment.fingerprints(state, snapshot)
-        return cls(assignment, state, snapshot, fingerprints, assignment.reasons(snapshot), command, started)
+        return cls(
+            assignment,
+            state,
+            snapshot,
+            fingerprints,
+            assignment.reasons(snapshot),
+            command,
+            started,
+        )
 
     def local_pipeline(self, job: Any) -> Pipeline:
         """The stages of an unpacked job, on this machine."""
         run_id = digest(self.command.id, self.started)[:12]
-        return self.assignment.pipeline(job, self.prepared.parcel, self.snapshot, self.fingerprints, run_id)
+        return self.assignment.pipeline(
+            job, self.prepared.parcel, self.snapshot, self.fingerprints, run_id
+        )
 
     def pipeline(self, job: Any, advance: Advance = lambda _: None) -> Pipeline:
         """The stages of an unpacked job, here or on Hadoop."""
@@ -52,7 +62,9 @@ class Run:
             return self.local_pipeline(job)
         from luigi_mapreduce.dag.hadoop import on_hadoop
 
-        return on_hadoop(self.local_pipeline(job), job, self.assignment, self.prepared, self.snapshot, advance)
+        return on_hadoop(
+            self.local_pipeline(job), job, self.assignment, self.prepared, self.snapshot, advance
+        )
 
 
 def prepared(job: Any, command: Command) -> Prepared:

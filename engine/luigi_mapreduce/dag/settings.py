@@ -11,10 +11,10 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.configuration import get_config
 from luigi.task_register import Register
 
+from luigi_mapreduce.cache import reads
+from luigi_mapreduce.cache.recorder import Lookup
+from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.store import reads
-from luigi_mapreduce.store.recorder import Lookup
-from luigi_mapreduce.store.work import Store
 
 Settings = dict[str, str]
 """Values by `section option`."""
@@ -26,7 +26,9 @@ def value_of(name: str) -> str | None:
     parser = CmdlineParser.get_instance()
     if typed := parser and getattr(parser.known_args, f"{section}_{option}", None):
         return str(typed)
-    with suppress(Exception):  # Each of Luigi's parsers has its own error for a setting that is not there.
+    with suppress(
+        Exception
+    ):  # Each of Luigi's parsers has its own error for a setting that is not there.
         return str(get_config().get(section, option))
     return None
 
@@ -34,7 +36,9 @@ def value_of(name: str) -> str | None:
 def typed() -> Settings:
     """The values that the command line gives to any task's parameters, as in `--Prices-factor 100`."""
     parser = CmdlineParser.get_instance()
-    given = {name: value for name, value in vars(parser.known_args).items() if value} if parser else {}
+    given = (
+        {name: value for name, value in vars(parser.known_args).items() if value} if parser else {}
+    )
     families = [name for name in Register.task_names() if name != "core"] if given else []
     return {
         f"{family} {name.removeprefix(f'{family}_')}": str(value)
@@ -55,21 +59,32 @@ def apply(settings: Settings) -> None:
     for name, value in settings.items():
         if value_of(name) != value:
             section, _, option = name.rpartition(" ")
-            get_config().set(section, option, value if hasattr(get_config(), "data") else value.replace("%", "%%"))
+            get_config().set(
+                section,
+                option,
+                value if hasattr(get_config(), "data") else value.replace("%", "%%"),
+            )
 
 
 def surroundings() -> dict[str, str]:
     """Hashes of this process's variables and settings."""
-    keys = [*(f"variable:{name}" for name in os.environ), *(f"setting:{name}" for name in configured() | typed())]
+    keys = [
+        *(f"variable:{name}" for name in os.environ),
+        *(f"setting:{name}" for name in configured() | typed()),
+    ]
     return {key: reads.current(key) for key in keys}
 
 
 def check_surroundings(expected: Mapping[str, str], store: Store, target: str) -> None:
     """Refuse work that was done with other variables or settings than those expected."""
     for key, value in store.entry(target).reads.items():
-        if reads.kind_of(key) in ("variable", "setting") and value != expected.get(key, reads.MISSING):
+        if reads.kind_of(key) in ("variable", "setting") and value != expected.get(
+            key, reads.MISSING
+        ):
             store.remove([target])
-            raise RunError(f"The job reads {reads.label(key)}, which is not the same for an assistant as here.")
+            raise RunError(
+                f"The job reads {reads.label(key)}, which is not the same for an assistant as here."
+            )
 
 
 def lookups() -> list[Lookup]:
@@ -103,9 +118,15 @@ def _options(section: str) -> list[str]:
 
 
 def _section_digest(section: str) -> str:
-    found = [(name, value_of(f"{section} {name}")) for name in _options(section)] if section else _sections()
+    found = (
+        [(name, value_of(f"{section} {name}")) for name in _options(section)]
+        if section
+        else _sections()
+    )
     return reads.value_digest(section, found or None)
 
 
-reads.KINDS["setting"] = reads.Kind(lambda name: reads.value_digest(name, value_of(name)), "the setting {}")
+reads.KINDS["setting"] = reads.Kind(
+    lambda name: reads.value_digest(name, value_of(name)), "the setting {}"
+)
 reads.KINDS["section"] = reads.Kind(_section_digest, "the settings in [{}]")

@@ -14,7 +14,7 @@ from luigi_mapreduce.dag.folder import Outcome, RunFolder
 from luigi_mapreduce.dag.isolation import Call
 from luigi_mapreduce.dag.supervisor import supervise
 from luigi_mapreduce.errors import InputChanged, explain
-from luigi_mapreduce.stages.pipeline import Step, count_cores
+from luigi_mapreduce.stages.pipeline import Task, count_cores
 
 
 class Stage(luigi.Task):
@@ -56,7 +56,7 @@ class Stage(luigi.Task):
 
     def run(self) -> Any:
         """Do the stage's step."""
-        self.attempt(rounds.execute, Step(self.stage, self.number, self.target, 0))
+        self.attempt(rounds.execute, Task(self.stage, self.number, self.target, 0))
 
     def attempt(self, work: Callable[..., None], *arguments: Any) -> None:
         """Call `work(run, files, *arguments, job)` in isolation, and again after a passing error."""
@@ -66,12 +66,18 @@ class Stage(luigi.Task):
                 return
             try:
                 run = self.files.load()
-                work = partial(_reporting, luigid.line_of(self), partial(work, run, self.files, *arguments))
-                call = Call(work, run.prepared.parcel, self.threads, self.patience, run.command.is_light)
+                work = partial(
+                    _reporting, luigid.line_of(self), partial(work, run, self.files, *arguments)
+                )
+                call = Call(
+                    work, run.prepared.parcel, self.threads, self.patience, run.command.is_light
+                )
                 with command.acting_for(run.command):
                     call.with_retries(f"{type(self).__name__} {self.number}")
             except Exception as error:
-                self.files.end(Outcome(explain(error), input_changed=isinstance(error, InputChanged)))
+                self.files.end(
+                    Outcome(explain(error), input_changed=isinstance(error, InputChanged))
+                )
 
 
 class Split(Stage):
@@ -85,7 +91,9 @@ class Split(Stage):
 
     def run(self) -> None:
         """Split, and plan the maps."""
-        self.attempt(rounds.split, not processes.is_luigis_child() and (self.threads or count_cores()) > 1)
+        self.attempt(
+            rounds.split, not processes.is_luigis_child() and (self.threads or count_cores()) > 1
+        )
 
 
 class Map(Stage):
@@ -119,7 +127,11 @@ class Reduce(Stage):
     def requires(self) -> list[Stage]:
         """The partition's Shuffle, unless the run is over."""
         steps = [*self.files.round(2), *self.files.round(3)]
-        return [self.clone(Shuffle, target=step.target) for step in steps if step[:2] == ("shuffle", self.number)]
+        return [
+            self.clone(Shuffle, target=step.target)
+            for step in steps
+            if step[:2] == ("shuffle", self.number)
+        ]
 
 
 class Merge(Stage):
@@ -147,22 +159,40 @@ class Merge(Stage):
             if self.files.is_over():
                 break
             steps = self.files.round(number)
-            yield [task for stage in (Map, HadoopStreaming, Shuffle, Reduce) for task in self._tasks(stage, steps)]
-        while self.files.has_output():  # Until the command has cleared its progress bars, and said how the run ended.
+            yield [
+                task
+                for stage in (Map, HadoopStreaming, Shuffle, Reduce)
+                for task in self._tasks(stage, steps)
+            ]
+        while (
+            self.files.has_output()
+        ):  # Until the command has cleared its progress bars, and said how the run ended.
             time.sleep(0.002)
 
-    def _tasks(self, stage: type[Stage], steps: list[Step]) -> Iterator[Stage]:
+    def _tasks(self, stage: type[Stage], steps: list[Task]) -> Iterator[Stage]:
         """With several workers each task has one thread, but those of a last round that is not full share the rest."""
-        slots = min(self.threads or count_cores(), count_cores()) if processes.is_luigis_child() else 1
+        slots = (
+            min(self.threads or count_cores(), count_cores()) if processes.is_luigis_child() else 1
+        )
         work = self.files.path.parent
-        pending = [step for step in steps if step.stage == stage.stage and not (work / step.target).exists()]
+        pending = [
+            step
+            for step in steps
+            if step.stage == stage.stage and not (work / step.target).exists()
+        ]
         for at, step in enumerate(pending):
             # Luigi runs only one task at a time that needs a resource which it has not been told of.
-            lane = {f"{self.files.path.name[:20]} core {at % self.threads}": 1} if self.threads else {}
+            lane = (
+                {f"{self.files.path.name[:20]} core {at % self.threads}": 1} if self.threads else {}
+            )
             together = min(slots, len(pending) - at // slots * slots)
             threads = slots // together if slots > 1 else self.threads
             yield self.clone(
-                stage, number=step.number, target=step.target, threads=threads, needs={**self.needs, **lane}
+                stage,
+                number=step.number,
+                target=step.target,
+                threads=threads,
+                needs={**self.needs, **lane},
             )
 
 
@@ -180,7 +210,9 @@ def _start_supervising(merge: Merge, _split: Split) -> None:
 @Stage.event_handler(luigi.Event.FAILURE)  # type: ignore[untyped-decorator]
 def _end_the_run(stage: Stage, cause: object) -> None:
     """Luigi's own process for the task was lost."""
-    stage.files.end(Outcome(f"A worker died in {type(stage).__name__}. Run again to resume. ({cause})"))
+    stage.files.end(
+        Outcome(f"A worker died in {type(stage).__name__}. Run again to resume. ({cause})")
+    )
 
 
 def _reporting(line: bytes, work: Callable[[Any], None], job: Any) -> None:

@@ -43,7 +43,10 @@ class Supervisor(threading.Thread):
     def run(self) -> None:
         """Show progress, then how the run ended. One that was cut short leaves nothing of itself."""
         files, board, started = self._files, Board(self._files.path), time.monotonic()
-        displays, drawn = [display_for_stderr(), Visualiser(luigid.reporters(self._run.line_to_luigid))], started
+        displays, drawn = (
+            [display_for_stderr(), Visualiser(luigid.reporters(self._run.line_to_luigid))],
+            started,
+        )
         try:
             while self.is_wanted and self._command.notes.is_running() and not files.is_over():
                 time.sleep(0.004 if drawn - started < 2 else 0.02)
@@ -93,7 +96,7 @@ def supervise(files: RunFolder) -> None:
             files.end(Outcome(explain(error)))
             say(explain(error), error=True)
         # What is loaded here, every forked task has for nothing.
-        for name in ("kernels.frame", "kernels.record", "views.report"):
+        for name in ("kernels.frame.kernel", "kernels.record.kernel", "views.report"):
             importlib.import_module(f"luigi_mapreduce.{name}")
 
 
@@ -112,4 +115,6 @@ def _leave_locks_to_parent() -> None:
     _drawing.release()
 
 
-os.register_at_fork(before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_leave_locks_to_parent)
+os.register_at_fork(
+    before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_leave_locks_to_parent
+)

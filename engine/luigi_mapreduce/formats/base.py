@@ -13,11 +13,11 @@ import polars as pl
 
 from luigi_mapreduce import frames
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.block import LINE_INDEX, Block, Layout, Tally, read_lines
-from luigi_mapreduce.formats.columnar import TypedBlock
-from luigi_mapreduce.formats.records import Records
-from luigi_mapreduce.formats.rows import typed_frame, typed_rows
-from luigi_mapreduce.formats.schema import converted
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema, read_lines
+from luigi_mapreduce.formats.columnar.typed_file import TypedBlock
+from luigi_mapreduce.formats.text.records import Records
+from luigi_mapreduce.formats.write.result_types import converted
+from luigi_mapreduce.formats.write.rows import typed_frame, typed_rows
 
 INDEX_STEP = 1 << 18
 DEEPEST_JSON = 128
@@ -30,7 +30,7 @@ DOUBTFUL_JSON = pl.col("line").str.replace_all(WHOLE_ESCAPES, "").str.contains(S
 )
 
 
-class Hints(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the user said of the input's form."""
 
     encoding: str = ""
@@ -55,33 +55,35 @@ class Format(ABC):
         """Whether the `key=value` folders above a text file give columns, as those above a typed file always do."""
         return self.keeps_types
 
-    def hints(self, given: Hints) -> Hints:
+    def read_options(self, given: ReadOptions) -> ReadOptions:
         """The hints by which files are read, from those that the user gave."""
         return given
 
-    def survey(self, records: Records, name: str, hints: Hints, is_sheet: bool) -> tuple[Layout | None, int]:
+    def sniff(
+        self, records: Records, name: str, read_options: ReadOptions, is_sheet: bool
+    ) -> tuple[Schema | None, int]:
         """Work out from its first records how a text is read, and how many of them lie above the data."""
         return None, 0
 
-    def review(self, layout: Layout | None, tail: bytes, name: str) -> Layout | None:
-        """The last word on the layout of a text too long to survey whole, once its end has been seen."""
+    def review(self, layout: Schema | None, tail: bytes, name: str) -> Schema | None:
+        """The last word on the layout of a text too long to sniff whole, once its end has been seen."""
         return layout
 
-    def survey_frame(self, rows: pl.LazyFrame, name: str) -> Layout | None:
+    def sniff_frame(self, rows: pl.LazyFrame, name: str) -> Schema | None:
         """Work out how a typed file is read. Only what is collected from `rows` is fetched."""
         raise RunError(
             f"{name} is a table of typed columns, not text. Read it with a job whose input_format is Table()."
         )
 
-    def describe(self, layout: Layout | None) -> str:
+    def describe(self, layout: Schema | None) -> str:
         """How a file is read, for the summary."""
         return ""
 
-    def headings(self, layouts: Iterable[Layout | None]) -> Mapping[str, str]:
+    def headings(self, layouts: Iterable[Schema | None]) -> Mapping[str, str]:
         """What the input calls the job's columns, for a workbook's first row."""
         return {}
 
-    def notes(self, layouts: Iterable[Layout | None]) -> list[str]:
+    def notes(self, layouts: Iterable[Schema | None]) -> list[str]:
         """Lines for the summary, on how the files were read."""
         return []
 
@@ -90,18 +92,18 @@ class Format(ABC):
         return []
 
     @abstractmethod
-    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+    def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """A block's rows, with LINE_INDEX."""
 
     @abstractmethod
-    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
+    def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, Any]]:
         """A block's records, each after the index of its line."""
 
-    def rows(self, block: Block, tally: Tally) -> pl.DataFrame:
+    def rows(self, block: Block, context: MapContext) -> pl.DataFrame:
         """A row for each record, which a frame job may slice and filter before it calls `lazy`."""
         if self.keeps_types and isinstance(block, TypedBlock):
             return _indexes(-(-block.height // INDEX_STEP)).head(block.height).to_frame(LINE_INDEX)
-        return self.frame(block, tally)
+        return self.frame(block, context)
 
     def lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
         """Some of `rows` as a mapper gets them."""
@@ -113,11 +115,11 @@ class Format(ABC):
 class Lines(Format):
     """Each line as text, without its line end. A frame has the column `line`."""
 
-    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+    def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """The column `line`."""
         return read_lines(block.data).to_frame("line").with_row_index(LINE_INDEX)
 
-    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, str]]:
+    def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, str]]:
         """Each line, blank ones too."""
         return enumerate(block.lines())
 
@@ -133,35 +135,45 @@ class JsonLines(Format):
         """Only for the fields that a frame job names."""
         return bool(self.schema)
 
-    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+    def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """The named fields. Blank lines are skipped."""
         if not self.schema:
-            raise RunError("A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64).")
-        lines = Lines().frame(block, tally).filter(pl.col("line").str.strip_chars() != "")
+            raise RunError(
+                "A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64)."
+            )
+        lines = Lines().frame(block, context).filter(pl.col("line").str.strip_chars() != "")
         # Polars would read half a surrogate pair as a zero byte, and overflow its stack on deep nesting.
-        faults = {index: fault for index, line in lines.filter(DOUBTFUL_JSON).iter_rows() if (fault := _fault(line))}
+        faults = {
+            index: fault
+            for index, line in lines.filter(DOUBTFUL_JSON).iter_rows()
+            if (fault := _fault(line))
+        }
         for index, fault in faults.items():
-            tally.reject(block.place(index), fault, block.text(index))
-        rows = self._decode(lines.filter(~pl.col(LINE_INDEX).is_in(list(faults))) if faults else lines, block, tally)
+            context.reject(block.place(index), fault, block.text(index))
+        rows = self._decode(
+            lines.filter(~pl.col(LINE_INDEX).is_in(list(faults))) if faults else lines,
+            block,
+            context,
+        )
         for name in block.folders.keys() & self.schema.keys():
             value = converted(pl.Series(name, [block.folders[name]], pl.String), self.schema[name])
             rows = rows.with_columns(rows[name].fill_null(value))
         return rows
 
-    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, Any]]:
+    def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, Any]]:
         """Each value as Python objects. Blank lines are skipped."""
         for index, line in enumerate(block.lines()):
             if not line.strip():
                 continue
             if len(line) > DEEPEST_JSON and _is_too_deep(line):
-                tally.reject(block.place(index), TOO_DEEP, line)
+                context.reject(block.place(index), TOO_DEEP, line)
                 continue
             try:
                 yield index, msgspec.json.decode(line)
             except msgspec.DecodeError as error:
-                tally.reject(block.place(index), _fault(line) or str(error), line)
+                context.reject(block.place(index), _fault(line) or str(error), line)
 
-    def _decode(self, lines: pl.DataFrame, block: Block, tally: Tally) -> pl.DataFrame:
+    def _decode(self, lines: pl.DataFrame, block: Block, context: MapContext) -> pl.DataFrame:
         if lines.is_empty():
             return pl.DataFrame(schema={**self.schema, LINE_INDEX: pl.UInt32})
         try:
@@ -171,22 +183,23 @@ class JsonLines(Format):
             # Polars does not say which line is at fault, so halve until one is left.
             if lines.height > 1:
                 return frames.joined(
-                    self._decode(half, block, tally) for half in lines.iter_slices(-(-len(lines) // 2))
+                    self._decode(half, block, context)
+                    for half in lines.iter_slices(-(-len(lines) // 2))
                 )
             index, line = lines.row(0)
-            tally.reject(block.place(index), str(error).splitlines()[0], line)
-            return self._decode(lines.clear(), block, tally)
+            context.reject(block.place(index), str(error).splitlines()[0], line)
+            return self._decode(lines.clear(), block, context)
 
 
 class TypedRows(Format):
     """The rows of an upstream job, with the types that it gave them."""
 
-    def frame(self, block: Block, tally: Tally) -> pl.DataFrame:
+    def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """The stored frames as one."""
         parts = [typed_frame(frames.from_line(line)) for line in block.data.splitlines()]
         return frames.joined(parts).with_row_index(LINE_INDEX) if parts else pl.DataFrame()
 
-    def records(self, block: Block, tally: Tally) -> Iterable[tuple[int, tuple[Any, ...]]]:
+    def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, tuple[Any, ...]]]:
         """Each row as a tuple."""
         for index, line in enumerate(block.data.splitlines()):
             yield from ((index, row) for row in typed_rows(frames.from_line(line)))

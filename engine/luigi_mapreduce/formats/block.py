@@ -13,9 +13,9 @@ import polars as pl
 from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.counters import INPUT, REJECTED, Counters
 from luigi_mapreduce.errors import Place, RunError, excerpt
-from luigi_mapreduce.formats.dialect import Dialect
-from luigi_mapreduce.formats.records import Records, count_line_ends, with_line_feeds
-from luigi_mapreduce.formats.text import damage
+from luigi_mapreduce.formats.text.decoding import damage
+from luigi_mapreduce.formats.text.dialect import Dialect
+from luigi_mapreduce.formats.text.records import Records, count_line_ends, with_line_feeds
 
 LINE_INDEX = "_line index"
 LINES_AT_ONCE = 64 * KB
@@ -24,7 +24,7 @@ KEPT_TEXT = 10_000
 SHOWN_REJECTIONS = 10
 
 
-class Layout(msgspec.Struct, frozen=True):
+class Schema(msgspec.Struct, frozen=True):
     """Which column of one file is what. Positions count from 0."""
 
     dialect: Dialect
@@ -36,7 +36,7 @@ class Layout(msgspec.Struct, frozen=True):
     required: int = 0
     # The rows above the header, which are skipped where they come again.
     titles: tuple[tuple[str, ...], ...] = ()
-    # The text of other rows that the survey found to be no records.
+    # The text of other rows that the sniff found to be no records.
     skipped: tuple[str, ...] = ()
     is_sheet: bool = False
     # What the summary should say of the file, and whatever else the format has to remember of it.
@@ -65,7 +65,7 @@ class Part(NamedTuple):
 
 
 class Block:
-    """Whole records from consecutive pieces that are read the same way. `parts` are the pieces' own bytes."""
+    """Whole records from consecutive chunks that are read the same way. `parts` are the chunks' own bytes."""
 
     frame: pl.LazyFrame | None = None
     """The rows, if the file has types of its own."""
@@ -75,15 +75,15 @@ class Block:
     def __init__(
         self,
         parts: Sequence[bytes],
-        layout: Layout | None = None,
+        layout: Schema | None = None,
         file: str = "",
-        first_piece: int = 0,
+        first_chunk: int = 0,
         folders: Mapping[str, str | None] | None = None,
     ) -> None:
         self.folders, self.local_path = folders or {}, file
-        self.layout, self.file, self.first_piece = layout, file, first_piece
+        self.layout, self.file, self.first_chunk = layout, file, first_chunk
         self.parts = parts
-        self._starts = [Place(first_piece + number, 0) for number in range(len(parts))]
+        self._starts = [Place(first_chunk + number, 0) for number in range(len(parts))]
 
     @cached_property
     def data(self) -> bytes:
@@ -95,19 +95,23 @@ class Block:
         """The bytes of input that it stands for."""
         return sum(map(len, self.parts))
 
-    def screen(self, tally: "Tally") -> "Block":
+    def screen(self, context: "MapContext") -> "Block":
         """Reject each record that is not UTF-8, and leave it out. Call this before anything reads the text."""
         if all(map(_is_utf8, self.parts)):
             return self
         kept: list[tuple[bytes, Place]] = []
-        for part, (piece, line) in zip(self.parts, self._starts, strict=True):
+        for part, (chunk, line) in zip(self.parts, self._starts, strict=True):
             for records in self._apart_from_damage(part):
                 try:
                     records.decode()
-                    kept.append((records, Place(piece, line)))
+                    kept.append((records, Place(chunk, line)))
                 except UnicodeDecodeError as error:
                     reason = f"{damage(error)} (another encoding takes --encoding)"
-                    tally.reject(Place(piece, line), reason, records.rstrip(b"\r\n").decode(errors="backslashreplace"))
+                    context.reject(
+                        Place(chunk, line),
+                        reason,
+                        records.rstrip(b"\r\n").decode(errors="backslashreplace"),
+                    )
                 line += count_line_ends([records])
         self.parts, self._starts = [part for part, _ in kept], [start for _, start in kept]
         vars(self).pop("data", None)
@@ -137,7 +141,9 @@ class Block:
     def place(self, line: int) -> Place:
         """Where the line with this index is in the split."""
         part = bisect_right(self._first_lines, line) - 1
-        return Place(self._starts[part].piece, self._starts[part].line + line - self._first_lines[part])
+        return Place(
+            self._starts[part].chunk, self._starts[part].line + line - self._first_lines[part]
+        )
 
     def text(self, line: int) -> str:
         """The line with this index."""
@@ -145,7 +151,9 @@ class Block:
 
     @cached_property
     def _first_lines(self) -> list[int]:
-        return list(accumulate((with_line_feeds(part).count(b"\n") for part in self.parts[:-1]), initial=0))
+        return list(
+            accumulate((with_line_feeds(part).count(b"\n") for part in self.parts[:-1]), initial=0)
+        )
 
     @cached_property
     def _lines(self) -> pl.Series:
@@ -168,14 +176,16 @@ class TooManyRejected(Exception):
     """Ends a map early: the tally has what there is to tell."""
 
 
-class Tally:
+class MapContext:
     """What a map counts and rejects."""
 
-    def __init__(self, counters: Counters | None = None, allowance: float = float("inf")) -> None:
+    def __init__(
+        self, counters: Counters | None = None, bad_record_limit: float = float("inf")
+    ) -> None:
         self.counters = Counters() if counters is None else counters
         self.rejections: list[Rejection] = []
         self.examples: list[Rejection] = []
-        self._allowance = allowance
+        self._allowance = bad_record_limit
 
     def reject(self, place: Place, reason: str, text: str) -> None:
         """Note a bad record. Raises TooManyRejected past the allowance."""
@@ -197,12 +207,14 @@ class Tally:
         return taken
 
 
-def too_many_rejected(examples: Sequence[str], allowance: int) -> RunError:
-    if allowance:
-        advice = f"That is more than --max-bad-records {allowance} allows. Fix them, or allow more."
+def too_many_rejected(examples: Sequence[str], bad_record_limit: int) -> RunError:
+    if bad_record_limit:
+        advice = f"That is more than --max-bad-records {bad_record_limit} allows. Fix them, or allow more."
     else:
         advice = "Fix the record, or let up to N bad ones through with --max-bad-records N."
-    return RunError("\n".join([*(f"Bad record at {each}" for each in examples[:SHOWN_REJECTIONS]), advice]))
+    return RunError(
+        "\n".join([*(f"Bad record at {each}" for each in examples[:SHOWN_REJECTIONS]), advice])
+    )
 
 
 def _is_utf8(data: bytes) -> bool:

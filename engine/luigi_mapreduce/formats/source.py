@@ -1,16 +1,16 @@
-"""One input file, opened: unpacked, decoded, surveyed, and ready to be cut into pieces."""
+"""One input file, opened: unpacked, decoded, sniffed, and ready to be cut into chunks."""
 
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 import msgspec
 
-from luigi_mapreduce.formats.base import Format, Hints
-from luigi_mapreduce.formats.block import Layout
-from luigi_mapreduce.formats.containers import chunks, container_of, decompressed
-from luigi_mapreduce.formats.records import Records, count_line_ends
-from luigi_mapreduce.formats.table import Table
-from luigi_mapreduce.formats.text import Text, label
+from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.block import Schema
+from luigi_mapreduce.formats.table.table import Table
+from luigi_mapreduce.formats.text.containers import buffers, container_of, decompressed
+from luigi_mapreduce.formats.text.decoding import DecodedText, label
+from luigi_mapreduce.formats.text.records import Records, count_line_ends
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -18,61 +18,76 @@ class Reading(msgspec.Struct, frozen=True):
 
     container: str
     encoding: str
-    layout: Layout | None
+    layout: Schema | None
     skipped_lines: int
 
     def describe(self, form: Format) -> str:
         """For the summary."""
         encoding = "" if self.container.startswith("sheet") else label(self.encoding)
         skipped = f"data from line {self.skipped_lines + 1}" if self.skipped_lines else ""
-        return "; ".join(filter(None, [self.container, encoding, form.describe(self.layout), skipped]))
+        return "; ".join(
+            filter(None, [self.container, encoding, form.describe(self.layout), skipped])
+        )
 
 
-class Source:
+class OpenedFile:
     """A text or a workbook, as records in UTF-8."""
 
-    def __init__(self, data: Iterable[bytes], form: Format, hints: Hints, container: str = "") -> None:
-        self.text = Text(data, hints.encoding)
+    def __init__(
+        self, data: Iterable[bytes], form: Format, read_options: ReadOptions, container: str = ""
+    ) -> None:
+        self.text = DecodedText(data, read_options.encoding)
         self.records = Records(self.text)
-        self.layout: Layout | None = None
+        self.layout: Schema | None = None
         self.skipped_lines = 0
-        self._form, self._hints, self._container = form, hints, container
+        self._form, self._hints, self._container = form, read_options, container
 
     @classmethod
-    def open(cls, file: IO[bytes], name: str, form: Format, hints: Hints) -> "Source":
+    def open(
+        cls, file: IO[bytes], name: str, form: Format, read_options: ReadOptions
+    ) -> "OpenedFile":
         """Unpack a file by what its first bytes say that it is."""
         file.seek(0)
         container = container_of(file.read(16))
         file.seek(0)
         if container == "workbook":
-            from luigi_mapreduce.formats.workbook import read_sheet
+            from luigi_mapreduce.formats.table.workbook import read_sheet
 
-            sheet, rows = read_sheet(file, name, hints.sheet, form if isinstance(form, Table) else None)
-            return cls(rows, form, hints._replace(encoding="utf-8"), f"sheet {sheet}")
-        return cls(decompressed(file, container, name) if container else chunks(file), form, hints, container)
+            sheet, rows = read_sheet(
+                file, name, read_options.sheet, form if isinstance(form, Table) else None
+            )
+            return cls(rows, form, read_options._replace(encoding="utf-8"), f"sheet {sheet}")
+        return cls(
+            decompressed(file, container, name) if container else buffers(file),
+            form,
+            read_options,
+            container,
+        )
 
-    def survey(self, name: str) -> None:
+    def sniff(self, name: str) -> None:
         """Settle the layout, and move past all that lies above the data."""
         self._skip(self._hints.skip_rows)
-        layout, above = self._form.survey(self.records, name, self._hints, self._container.startswith("sheet"))
+        layout, above = self._form.sniff(
+            self.records, name, self._hints, self._container.startswith("sheet")
+        )
         self.follow(layout)
         self._skip(above)
 
-    def follow(self, layout: Layout | None) -> None:
+    def follow(self, layout: Schema | None) -> None:
         """Read by a layout that is known already."""
         self.layout = layout
         self.records.dialect = layout.dialect if layout else None
 
-    def piece(self, size: int) -> Iterator[bytes]:
-        """The next piece of about `size` bytes, in parts."""
-        return self.records.piece(size)
+    def chunk(self, size: int) -> Iterator[bytes]:
+        """The next chunk of about `size` bytes, in parts."""
+        return self.records.chunk(size)
 
     def finish(self, name: str) -> None:
-        """Once the last piece is taken, let the format see the file's end."""
+        """Once the last chunk is taken, let the format see the file's end."""
         self.layout = self._form.review(self.layout, self.records.tail, name)
 
     def has_more(self) -> bool:
-        """Whether a piece is left."""
+        """Whether a chunk is left."""
         return bool(self.records.peek(1))
 
     @property

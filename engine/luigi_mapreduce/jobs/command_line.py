@@ -45,7 +45,9 @@ class Adoption:
     def __init__(self, parser: CmdlineParser) -> None:
         self._parser = parser
         self._exit_codes = retcode()  # Luigi has made it by now, and caches it.
-        self._defaulted = [name for name in EXIT_CODES if settings.value_of(f"retcode {name}") is None]
+        self._defaulted = [
+            name for name in EXIT_CODES if settings.value_of(f"retcode {name}") is None
+        ]
         self._result = ""
         self._was_cut_short = False
 
@@ -66,10 +68,14 @@ class Adoption:
         root, is_light = self._parser.get_task_obj(), False
         if places.is_job(root):
             is_light = settings.value_of("core workers") is None and _is_light(root)
-            Command.typed_root = Root(root.task_family, digest(repr(places.identity(root))), is_light)
+            Command.typed_root = Root(
+                root.task_family, digest(repr(places.identity(root))), is_light
+            )
             with suppress(RunError):
                 self._result = places.output(root).location
-        _set_default("workers", str(1 if is_light else max(count_cores(), getattr(root, "cores", 0) or 0)))
+        _set_default(
+            "workers", str(1 if is_light else max(count_cores(), getattr(root, "cores", 0) or 0))
+        )
         gc.freeze()  # Spares each collection, and the exit, a walk through all that has been imported.
 
     def _check(self, kind: Any, prefix: str) -> None:
@@ -129,13 +135,24 @@ def _set_default(name: str, value: str) -> None:
 
 def _is_light(job: Any) -> bool:
     """Whether the command has only a few small files to get through, for which workers would take longer to start."""
-    if not job.is_vectorised or job.cores or job.split_size or job.backend == "hadoop" or job.deps():
+    if (
+        not job.is_vectorised
+        or job.cores
+        or job.split_size
+        or job.backend == "hadoop"
+        or job.deps()
+    ):
         return False
     size = files = 0
     for source in luigi.task.flatten(job.input_path or job.sample):
-        inside = (os.path.join(folder, name) for folder, _, names in os.walk(source) for name in names)
+        inside = (
+            os.path.join(folder, name) for folder, _, names in os.walk(source) for name in names
+        )
         for path in inside if os.path.isdir(source) else [source]:
-            size, files = size + (os.path.getsize(path) if os.path.isfile(path) else SMALL_INPUT), files + 1
+            size, files = (
+                size + (os.path.getsize(path) if os.path.isfile(path) else SMALL_INPUT),
+                files + 1,
+            )
             if size >= SMALL_INPUT or files > FEW_FILES:
                 return False
     return True
@@ -145,7 +162,9 @@ def _is_untold(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], JobFailed))
 
 
-def _name_unknown_task(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+def _name_unknown_task(
+    kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+) -> None:
     if isinstance(error, TaskClassException):
         say(" ".join(str(error).replace(":\n", ": ").replace("\n", ", ").split())[:300], error=True)
     else:

@@ -11,11 +11,15 @@ from pathlib import Path
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.paths import absolute
 from luigi_mapreduce.hashing import digest, file_digest
-from luigi_mapreduce.kernels import contract
-from luigi_mapreduce.kernels.contract import Contract
-from luigi_mapreduce.kernels.programs import LOCALE_VARIABLES, MACHINE_VARIABLES, POSITION_VARIABLE
+from luigi_mapreduce.kernels.streaming import contract
+from luigi_mapreduce.kernels.streaming.contract import Contract
+from luigi_mapreduce.kernels.streaming.programs import (
+    LOCALE_VARIABLES,
+    MACHINE_VARIABLES,
+    POSITION_VARIABLE,
+)
+from luigi_mapreduce.storage.listing import absolute
 
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 # In a line for a shell, what follows one of these is a program.
@@ -25,7 +29,7 @@ REDIRECTION = re.compile(r">\s*[^\s|&;<>()]+")
 
 
 @dataclass(frozen=True)
-class Command:
+class CommandLine:
     """A command as it runs in a task's folder."""
 
     words: list[str]
@@ -35,7 +39,9 @@ class Command:
     """The other files that it names, which stay where they are."""
 
     @classmethod
-    def of(cls, text: str, listed: Mapping[str, str], search_path: str | None = None) -> "Command":
+    def of(
+        cls, text: str, listed: Mapping[str, str], search_path: str | None = None
+    ) -> "CommandLine":
         """`listed` are the files that it gets in any case."""
         words, files, installed = shlex.split(text), dict(listed), set()
         for at, word in enumerate(words):
@@ -59,9 +65,22 @@ class Command:
         names = {name for word in words for name in PATH_LIKE.findall(word)}
         # Scripts name programs on their first line.
         names.update(name for path in files.values() for name in _interpreter(path))
-        on_path = (shutil.which(name, path=search_path) for name in names if os.path.isabs(name) or os.sep not in name)
-        installed |= {path for path in on_path if path and os.path.isabs(path) and os.path.basename(path) not in files}
-        written = {name for word in words for each in REDIRECTION.findall(word) for name in PATH_LIKE.findall(each)}
+        on_path = (
+            shutil.which(name, path=search_path)
+            for name in names
+            if os.path.isabs(name) or os.sep not in name
+        )
+        installed |= {
+            path
+            for path in on_path
+            if path and os.path.isabs(path) and os.path.basename(path) not in files
+        }
+        written = {
+            name
+            for word in words
+            for each in REDIRECTION.findall(word)
+            for name in PATH_LIKE.findall(each)
+        }
         command = cls(words, files, sorted(installed - written))
         command._check_line_ends()
         return command
@@ -69,7 +88,9 @@ class Command:
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
         """Whether the pattern is in the command, or in a file that it gets or names."""
         paths = (*self.files.values(), *self.installed)
-        return bool(pattern.search(os.fsencode(" ".join(self.words)))) or any(_holds(path, pattern) for path in paths)
+        return bool(pattern.search(os.fsencode(" ".join(self.words)))) or any(
+            _holds(path, pattern) for path in paths
+        )
 
     def _check_line_ends(self) -> None:
         """A CR breaks a #! line and a shell script, in a pipe without even an exit code. Python does not mind it."""
@@ -78,9 +99,13 @@ class Command:
             lines += map(_shell_words, self.words[2:])
         for words in lines:
             for before, word in zip(["", *words], words, strict=False):
-                path = self.files.get(os.path.normpath(word), word if word in self.installed else "")
+                path = self.files.get(
+                    os.path.normpath(word), word if word in self.installed else ""
+                )
                 first = _first_line(path)
-                is_run = os.path.basename(before) in SHELLS or (before in BEFORE_PROGRAM and first.startswith(b"#!"))
+                is_run = os.path.basename(before) in SHELLS or (
+                    before in BEFORE_PROGRAM and first.startswith(b"#!")
+                )
                 if is_run and first.endswith(b"\r\n"):
                     raise RunError(
                         f"The script {os.path.basename(path)} has Windows line ends (CRLF), so it cannot run. "
@@ -98,10 +123,16 @@ class Environment:
 
     @classmethod
     def of(
-        cls, properties: Mapping[str, str], reducers: int | None, cmdenv: dict[str, str], of_map: Iterable[Command]
+        cls,
+        properties: Mapping[str, str],
+        reducers: int | None,
+        cmdenv: dict[str, str],
+        of_map: Iterable[CommandLine],
     ) -> "Environment":
         """`reducers` is --partitions, and `of_map` is what runs in a map task."""
-        properties = contract.with_new_names(properties) | ({contract.REDUCERS: str(reducers)} if reducers else {})
+        properties = contract.with_new_names(properties) | (
+            {contract.REDUCERS: str(reducers)} if reducers else {}
+        )
         locale = {name: os.environ[name] for name in LOCALE_VARIABLES if name in os.environ}
         return cls(
             Contract.of(properties),
@@ -111,10 +142,12 @@ class Environment:
         )
 
 
-def outside_state(commands: list[Command]) -> dict[str, str]:
+def outside_state(commands: list[CommandLine]) -> dict[str, str]:
     """The hash of each variable of the caller's that the commands get, and of each installed file that they name."""
     names = (*LOCALE_VARIABLES, *(MACHINE_VARIABLES if commands else ()))
-    variables = {f"${name}": digest(os.fsencode(os.environ[name])) for name in names if name in os.environ}
+    variables = {
+        f"${name}": digest(os.fsencode(os.environ[name])) for name in names if name in os.environ
+    }
     return variables | {path: _digest(path) for command in commands for path in command.installed}
 
 
@@ -134,7 +167,9 @@ def add_file(files: dict[str, str], path: str, name: str = "") -> str:
     path = absolute(path)
     name = name or os.path.basename(path)
     if files.setdefault(name, path) != path:
-        raise RunError(f"Two files are called {name}. List one under another name, as in path#other.")
+        raise RunError(
+            f"Two files are called {name}. List one under another name, as in path#other."
+        )
     return name
 
 

@@ -33,12 +33,20 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
 
     job = Option(str, "", "The job's name. Its own options may follow.")
     input_path = Paths("Also --input. Each day's input, with {date} or, say, {date:%%Y/%%m/%%d}.")
-    output_path = Option(os.path.expanduser, "", "Also --output. Each day's output folder. Default: out/<Job>/{date}.")
-    date = Option[datetime.date | None](_date, None, "The day, or the first of a range. Default: yesterday.")
+    output_path = Option(
+        os.path.expanduser,
+        "",
+        "Also --output. Each day's output folder. Default: out/<Job>/{date}.",
+    )
+    date = Option[datetime.date | None](
+        _date, None, "The day, or the first of a range. Default: yesterday."
+    )
     date.positional = True  # RangeDaily gives a task its day by position.
     until = Option[datetime.date | None](_date, None, "The last day of a range.")
     days = Option[int | None](whole_number(1), None, "Run this many days, ending with --date.")
-    options: Any = luigi.DictParameter(default={}, positional=False, description="The job's options, as JSON.")
+    options: Any = luigi.DictParameter(
+        default={}, positional=False, description="The job's options, as JSON."
+    )
 
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
@@ -53,7 +61,10 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
                 added = [(name, each) for name, each in job.get_params() if name not in dict(own)]
                 # One that the job requires may come from --options instead.
                 optional = luigi.Parameter(default="", positional=False)
-                return own + [(n, each if each.has_task_value(job.task_family, n) else optional) for n, each in added]
+                return own + [
+                    (n, each if each.has_task_value(job.task_family, n) else optional)
+                    for n, each in added
+                ]
         return own
 
     @classmethod
@@ -102,7 +113,10 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
                 if value != (parameters[name].task_value(self.job, name) if has_default else ""):
                     options[name] = value
         try:
-            return {name: parameters[name].parse(x) if isinstance(x, str) else x for name, x in options.items()}
+            return {
+                name: parameters[name].parse(x) if isinstance(x, str) else x
+                for name, x in options.items()
+            }
         except ValueError as error:
             raise ParameterException(f"An option of {self.job} has a bad value: {error}.") from None
 
@@ -119,7 +133,9 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
         options = self._job_options(parameters)
         output = self.output_path or f"out/{self.job}/{{date}}"
         if len({_fill(output, date) for date in dates}) < len(dates):
-            raise ParameterException("--output must hold {date}, or the days would overwrite each other.")
+            raise ParameterException(
+                "--output must hold {date}, or the days would overwrite each other."
+            )
         if job.sample and not self.input_path:
             raise ParameterException("Give --input, as in 'in/{date}'.")
 
@@ -142,11 +158,15 @@ def _job_class(name: str) -> type[Job]:
     with suppress(TaskClassException):
         if issubclass(job := Register.get_task_cls(name), Job):
             return job  # type: ignore[no-any-return]
-    raise ParameterException(f"--job {name!r}: give a job such as WordCount, or your own with its --module.")
+    raise ParameterException(
+        f"--job {name!r}: give a job such as WordCount, or your own with its --module."
+    )
 
 
 def _fill(template: str, date: datetime.date) -> str:
     try:
         return template.format(date=date)
     except (KeyError, IndexError, ValueError, AttributeError):
-        raise ParameterException(f"{template!r} may hold only {{date}}; double any other brace.") from None
+        raise ParameterException(
+            f"{template!r} may hold only {{date}}; double any other brace."
+        ) from None

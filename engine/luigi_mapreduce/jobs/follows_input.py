@@ -9,8 +9,8 @@ from luigi.task import flatten
 
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.targets import path_of
-from luigi_mapreduce.store import remote
-from luigi_mapreduce.store.commit import committed
+from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.commit import committed
 
 RECORDS = Path("out", "_follows.run")
 
@@ -25,7 +25,11 @@ class FollowsInput:
     def complete(self: Any) -> bool:
         """Whether the outputs are there, and were made from the inputs as they are now."""
         targets = flatten(self.output())
-        if not (targets and all(task.complete() for task in self.deps()) and all(each.exists() for each in targets)):
+        if not (
+            targets
+            and all(task.complete() for task in self.deps())
+            and all(each.exists() for each in targets)
+        ):
             return False
         inputs, outputs = _paths(self.input()), _paths(targets)
         if record := _record(inputs, outputs):
@@ -54,11 +58,18 @@ def _record(inputs: list[str], outputs: list[str]) -> Path | None:
     """The file that keeps the inputs' versions, if times will not do."""
     if not any(map(remote.is_url, (*inputs, *outputs))):
         return None
-    return RECORDS / digest([path if remote.is_url(path) else os.path.abspath(path) for path in outputs])
+    return RECORDS / digest(
+        [path if remote.is_url(path) else os.path.abspath(path) for path in outputs]
+    )
 
 
 def _versions(paths: list[str]) -> str:
-    return digest([remote.listing(path) if remote.is_url(path) else (path, _last_change(path)) for path in paths])
+    return digest(
+        [
+            remote.listing(path) if remote.is_url(path) else (path, _last_change(path))
+            for path in paths
+        ]
+    )
 
 
 def _last_change(path: str) -> int:

@@ -52,7 +52,7 @@ class FrameTask(Job):
 
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         """What runs this job's methods in the stages."""
-        from luigi_mapreduce.kernels.frame import FrameKernel  # Late: only a run needs it.
+        from luigi_mapreduce.kernels.frame.kernel import FrameKernel  # Late: only a run needs it.
 
         return FrameKernel(self, TypedRows() if typed_rows else self.input_format, budget)
 

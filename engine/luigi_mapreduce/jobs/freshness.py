@@ -89,7 +89,10 @@ def rivals(job: Any, here: Command) -> list[str]:
     """The other tasks of this command that would write the same result."""
     writers = here.notes.writers.setdefault(places.output(job).location, {})
     own = digest(
-        job.task_family, repr({name: each for name, each in places.identity(job).items() if name != "output_path"})
+        job.task_family,
+        repr({name: each for name, each in places.identity(job).items() if name != "output_path"}),
     )
-    writers[own] = f"{job.task_family}({', '.join(f'{n}={v}' for n, v in places.shown_identity(job).items())})"
+    writers[own] = (
+        f"{job.task_family}({', '.join(f'{n}={v}' for n, v in places.shown_identity(job).items())})"
+    )
     return [name for key, name in writers.items() if key != own]

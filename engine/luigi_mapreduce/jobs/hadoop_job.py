@@ -10,10 +10,16 @@ from luigi_mapreduce.jobs.record_job import MapReduceTask
 
 
 class _RecordJobByDefault(Register):
-    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any) -> Any:
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any
+    ) -> Any:
         has_kind = any(getattr(base, "kernel", Job.kernel) is not Job.kernel for base in bases)
         return super().__new__(
-            cls, name, bases if has_kind or Job in bases else (*bases, MapReduceTask), members, **options
+            cls,
+            name,
+            bases if has_kind or Job in bases else (*bases, MapReduceTask),
+            members,
+            **options,
         )
 
 
@@ -25,4 +31,6 @@ class HadoopJobTask(Job, metaclass=_RecordJobByDefault):
 
     _is_base = True
 
-    backend = Option(one_of("local", "hadoop"), "hadoop", "Where to map and reduce: local or hadoop.")
+    backend = Option(
+        one_of("local", "hadoop"), "hadoop", "Where to map and reduce: local or hadoop."
+    )

@@ -21,32 +21,44 @@ from luigi_mapreduce.dag import command
 from luigi_mapreduce.dag.command import NewInEachCommand
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.formats.base import Lines
-from luigi_mapreduce.formats.schema import Columns
+from luigi_mapreduce.formats.write.result_types import Columns
 from luigi_mapreduce.jobs import command_line, freshness, places, scheduling
 from luigi_mapreduce.jobs import options as read
 from luigi_mapreduce.jobs.options import Option, Paths, byte_size, flag, one_of, whole_number
 from luigi_mapreduce.jobs.targets import path_of, target_at
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.store.chart import Chart
-from luigi_mapreduce.store.output import EXPORTS
+from luigi_mapreduce.storage.chart import Chart
+from luigi_mapreduce.storage.output import EXPORTS
 
 
 class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     """The base of MapReduceTask, FrameTask and StreamingJob."""
 
     input_path = Paths("Also --input. A file, a folder, a glob or a URL. Give it again for more.")
-    output_path = Option(os.path.expanduser, "", "Also --output. The folder for the result. Default: out/<Job>.")
-    format = Option(one_of("tsv", *EXPORTS), "", f"Also write the result as one of {', '.join(EXPORTS)}.")
+    output_path = Option(
+        os.path.expanduser, "", "Also --output. The folder for the result. Default: out/<Job>."
+    )
+    format = Option(
+        one_of("tsv", *EXPORTS), "", f"Also write the result as one of {', '.join(EXPORTS)}."
+    )
 
     encoding = Option(read.encoding, "", "The input's encoding. Default: detected.")
     delimiter = Option(read.delimiter, "", "What separates a table's cells. Default: detected.")
-    sheet = Option(str, "", "A workbook's sheet, by name or position from 1; or several, separated by commas.")
+    sheet = Option(
+        str, "", "A workbook's sheet, by name or position from 1; or several, separated by commas."
+    )
     skip_rows = Option(whole_number(0), 0, "Lines to skip at the top of each file.")
-    max_bad_records = Option(whole_number(0), 0, "Bad records to let through, and list in rejected.tsv.")
+    max_bad_records = Option(
+        whole_number(0), 0, "Bad records to let through, and list in rejected.tsv."
+    )
 
-    split_size = Option[int | None](byte_size(1), None, "Input for each map task, in bytes or as in 64MB.")
+    split_size = Option[int | None](
+        byte_size(1), None, "Input for each map task, in bytes or as in 64MB."
+    )
     partitions = Option[int | None](whole_number(1), None, "The number of reduce tasks.")
-    cores = Option[int | None](whole_number(1), None, "The most cores that this job may use at once.")
+    cores = Option[int | None](
+        whole_number(1), None, "The most cores that this job may use at once."
+    )
     memory = Option(byte_size(KB), GB, "The budget of each process, as in 512MB.")
 
     force = flag("Redo everything, once.")
@@ -54,7 +66,9 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     trace = flag("Follow the first records through the stages.")
     trace_key = Option(str, "", "Follow one key through the stages.")
 
-    backend = Option(one_of("local", "hadoop"), "", "Where to map and reduce: local or hadoop. Default: local.")
+    backend = Option(
+        one_of("local", "hadoop"), "", "Where to map and reduce: local or hadoop. Default: local."
+    )
     queue = Option(str, "", "The Hadoop queue.")
     hadoop_properties = Option(read.properties, "", "Hadoop's -D properties, as in 'a.b=1 c.d=2'.")
     node_python = Option(str, "", "Python on the Hadoop nodes. Default: python3.X of this version.")
@@ -135,7 +149,9 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
         """As Luigi's, which `@requires` uses. Another task gets neither this one's output nor its way of showing it."""
         if (cls or type(self)) is not type(self) or changes.keys() - {*self.common_options()}:
             given = dict((cls or self).get_params())
-            changes = {name: each for name, each in places.ROOT_ONLY.items() if name in given} | changes
+            changes = {
+                name: each for name, each in places.ROOT_ONLY.items() if name in given
+            } | changes
         return super().clone(cls, **changes)
 
     # What a kind of job defines or uses.
@@ -163,7 +179,9 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     def feeders(self) -> list[Any]:
         """The tasks whose output is the input. `--input` takes their place, unless it is passed on to them."""
         is_replaced = (
-            self.input_path and "input_path" in self.common_options() and not places.passes_on(self, "input_path")
+            self.input_path
+            and "input_path" in self.common_options()
+            and not places.passes_on(self, "input_path")
         )
         return [] if is_replaced else flatten(self.requires_hadoop())
 
@@ -173,7 +191,9 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
 
     def properties(self) -> dict[str, str]:
         """The job's Hadoop properties."""
-        pairs = (each.partition("=") for each in (*self.jobconfs(), *shlex.split(self.hadoop_properties)))
+        pairs = (
+            each.partition("=") for each in (*self.jobconfs(), *shlex.split(self.hadoop_properties))
+        )
         return {name: value for name, _, value in pairs}
 
     def cluster_properties(self) -> dict[str, str]:
@@ -184,14 +204,18 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
         """A second copy within one task. It shares only those attributes that are large."""
         job = copy.copy(self)
         kept = {*self._shared_attributes, "_parcel", "_side_file_places", "_upstream_results"}
-        vars(job).update(copy.deepcopy({n: v for n, v in vars(self).items() if n not in kept}, {id(self): job}))
+        vars(job).update(
+            copy.deepcopy({n: v for n, v in vars(self).items() if n not in kept}, {id(self): job})
+        )
         return job
 
     @classmethod
     def common_options(cls) -> list[str]:
         """The options of every job, less any that this one defines for itself."""
         return [
-            name for name, each in vars(Job).items() if isinstance(each, luigi.Parameter) and getattr(cls, name) is each
+            name
+            for name, each in vars(Job).items()
+            if isinstance(each, luigi.Parameter) and getattr(cls, name) is each
         ]
 
     # What Luigi calls.
@@ -202,13 +226,17 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if not inspect.isgeneratorfunction(self.run):
-            raise ParameterException(f"{type(self).__name__}.run must do `yield from super().run()`, or no stage runs.")
+            raise ParameterException(
+                f"{type(self).__name__}.run must do `yield from super().run()`, or no stage runs."
+            )
         super().__init__(*args, **kwargs)
 
     @classmethod
     def get_task_family(cls) -> str:
         """Our base classes leave their names free for the user's tasks."""
-        return f"mapreduce.{cls.__name__}" if vars(cls).get("_is_base") else super().get_task_family()
+        return (
+            f"mapreduce.{cls.__name__}" if vars(cls).get("_is_base") else super().get_task_family()
+        )
 
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
@@ -224,7 +252,10 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     def deps(self) -> list[luigi.Task]:
         """All that the job reads."""
         upstream = [] if self.dry_run else places.upstream(self)
-        return [each.pinned(self._pinned_command) if isinstance(each, Job) else each for each in upstream]
+        return [
+            each.pinned(self._pinned_command) if isinstance(each, Job) else each
+            for each in upstream
+        ]
 
     def complete(self) -> bool:
         """Whether the result is there, and is not stale."""

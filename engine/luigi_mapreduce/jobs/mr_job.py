@@ -14,14 +14,14 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import ALWAYS_SHOWN, Counters, summed
 from luigi_mapreduce.dag import command
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.hadoop.paths import needs_hadoop
 from luigi_mapreduce.jobs import places
 from luigi_mapreduce.jobs.options import Option, whole_number
 from luigi_mapreduce.jobs.streaming_job import ContractJob
-from luigi_mapreduce.store.output import COUNTERS
+from luigi_mapreduce.runners.hadoop.client.paths import needs_hadoop
+from luigi_mapreduce.storage.output import COUNTERS
 
 if TYPE_CHECKING:
-    from luigi_mapreduce.jobs.mrjob_plan import Plan
+    from luigi_mapreduce.jobs.mrjob_plan import ScriptPlan
     from luigi_mapreduce.kernels.base import Kernel
 
 STEPS = "_steps"
@@ -35,7 +35,7 @@ def _arguments(text: str) -> str:
 
 
 @lru_cache
-def _plan_in(_command: object, _folder: str, script: str, arguments: str) -> "Plan":
+def _plan_in(_command: object, _folder: str, script: str, arguments: str) -> "ScriptPlan":
     """A script may be slow to load, so it is asked once in each command."""
     from luigi_mapreduce.jobs.mrjob_plan import read_plan
 
@@ -46,7 +46,9 @@ class MrJob(ContractJob):
     """Runs an mrjob script, unchanged."""
 
     script = Option(os.path.expanduser, "", "The file that defines the MRJob and runs it.")
-    script_args = Option(_arguments, "", "The script's own arguments, as in --script-args='--min-df 1'.")
+    script_args = Option(
+        _arguments, "", "The script's own arguments, as in --script-args='--min-df 1'."
+    )
     step = Option[int | None](whole_number(1), None, "Stop after this step. Default: the last.")
 
     def feeders(self) -> list[Any]:
@@ -63,7 +65,7 @@ class MrJob(ContractJob):
 
     def init_local(self) -> None:
         """Settle this step's filters and their environment."""
-        from luigi_mapreduce.jobs.commands import Command, Environment
+        from luigi_mapreduce.jobs.commands import CommandLine, Environment
 
         plan = self._read()
         self._index = self._number(plan) - 1
@@ -71,15 +73,21 @@ class MrJob(ContractJob):
         self._plan, self._step = replace(plan, steps=[], libraries=[]), step
         self._map_commands = step.commands(plan.files, self._cmdenv().get("PATH"))
         self._reduce_command = self._map_commands.pop("reducer", None)
-        self._earlier_folder = places.output(self._earlier(self._index)).folder if self._index else None
+        self._earlier_folder = (
+            places.output(self._earlier(self._index)).folder if self._index else None
+        )
         if plan.java_formats and self.backend == "hadoop":
-            raise RunError(f"MrJob cannot use the Java class {plan.java_formats[0]}. It reads and writes lines.")
-        of_map = [Command([], plan.files, []), *self._map_commands.values()]
-        self._environment = Environment.of(self.properties(), self.partitions, self._cmdenv(), of_map)
+            raise RunError(
+                f"MrJob cannot use the Java class {plan.java_formats[0]}. It reads and writes lines."
+            )
+        of_map = [CommandLine([], plan.files, []), *self._map_commands.values()]
+        self._environment = Environment.of(
+            self.properties(), self.partitions, self._cmdenv(), of_map
+        )
 
     def properties(self) -> dict[str, str]:
         """The script's jobconf for this step, under --hadoop-properties."""
-        from luigi_mapreduce.kernels.contract import with_new_names
+        from luigi_mapreduce.kernels.streaming.contract import with_new_names
 
         plan = self._read()
         return plan.steps[self._number(plan) - 1].properties | with_new_names(super().properties())
@@ -104,21 +112,24 @@ class MrJob(ContractJob):
         if not self._earlier_folder:
             return Counters()
         groups = json.loads((self._earlier_folder / COUNTERS).read_bytes())
-        return summed([{group: counts for group, counts in groups.items() if group not in STEPS_OWN_GROUPS}])
+        return summed(
+            [{group: counts for group, counts in groups.items() if group not in STEPS_OWN_GROUPS}]
+        )
 
     def notes(self, counters: Counters) -> list[str]:
         """A word on each Java class that the script names."""
         ignored = [
-            f"The Java class {name} was ignored, as mrjob's local runner does." for name in self._plan.java_formats
+            f"The Java class {name} was ignored, as mrjob's local runner does."
+            for name in self._plan.java_formats
         ]
         return [*super().notes(counters), *ignored]
 
     def kernel(self, typed_rows: bool, budget: Budget) -> "Kernel":
         """Runs this step."""
-        from luigi_mapreduce.kernels.contract import Contract
-        from luigi_mapreduce.kernels.mrjob_step import MrJobKernel, Script, ScriptFilter
-        from luigi_mapreduce.kernels.programs import Filter, Program, Workspace
-        from luigi_mapreduce.kernels.streaming import Filters
+        from luigi_mapreduce.kernels.mrjob.step import MrJobKernel, Script, ScriptFilter
+        from luigi_mapreduce.kernels.streaming.contract import Contract
+        from luigi_mapreduce.kernels.streaming.kernel import Filters
+        from luigi_mapreduce.kernels.streaming.programs import Filter, Program, Workspace
 
         plan, step, environment = self._plan, self._step, self._environment
 
@@ -126,16 +137,22 @@ class MrJob(ContractJob):
             return Workspace(self._here(files), environment.variables, self._here(plan.archives))
 
         def filter_for(role: str) -> Filter | None:
-            if role not in step.filters or (role == "reducer" and environment.contract.reducers == 0):
+            if role not in step.filters or (
+                role == "reducer" and environment.contract.reducers == 0
+            ):
                 return None
             program = None
             if own := self._command(role):
                 # A pre-filter such as grep exits with 1 when it lets nothing through.
-                highest = max(environment.contract.highest_exit_code, "pre_filter" in step.filters[role])
+                highest = max(
+                    environment.contract.highest_exit_code, "pre_filter" in step.filters[role]
+                )
                 program = Program(role, own.words, workspace(own.files), highest)
             if "command" in step.filters[role]:
                 return program
-            return ScriptFilter(role, script, budget, program, step.opens_files and role == "mapper")
+            return ScriptFilter(
+                role, script, budget, program, step.opens_files and role == "mapper"
+            )
 
         # Here the script runs where it is. On a node it runs from the task's folder, beside its files.
         name = os.path.basename(self.script)
@@ -145,14 +162,20 @@ class MrJob(ContractJob):
         asked = replace(environment.contract, mappers=None, least_split=0)
         is_free = step.reduces_each_key_alone and asked == Contract.of({})
         return MrJobKernel(
-            filters, environment.contract, environment.knows_positions, budget, self._index, plan.sorts_values, is_free
+            filters,
+            environment.contract,
+            environment.knows_positions,
+            budget,
+            self._index,
+            plan.sorts_values,
+            is_free,
         )
 
-    def _read(self) -> "Plan":
+    def _read(self) -> "ScriptPlan":
         here = command.current()
         return _plan_in(here.id if here else object(), os.getcwd(), self.script, self.script_args)
 
-    def _number(self, plan: "Plan") -> int:
+    def _number(self, plan: "ScriptPlan") -> int:
         if self.step and self.step > len(plan.steps):
             raise RunError(f"--step {self.step}: {self.script} has only {len(plan.steps)}.")
         return self.step or len(plan.steps)

@@ -19,7 +19,7 @@ from luigi.parameter import ParameterException, ParameterVisibility
 from luigi.task import flatten
 
 from luigi_mapreduce.budget import GB, KB, MB
-from luigi_mapreduce.formats.dialect import dialect_for
+from luigi_mapreduce.formats.text.dialect import dialect_for
 
 T = TypeVar("T")
 UNITS = {"": 1, "k": KB, "m": MB, "g": GB}
@@ -28,11 +28,16 @@ UNITS = {"": 1, "k": KB, "m": MB, "g": GB}
 class Option(luigi.Parameter[Any], Generic[T]):
     """`read` turns what was typed into the value, or raises ValueError with what it expects."""
 
-    def __init__(self, read: Callable[[str], T], default: T, description: str, secret: bool = False) -> None:
+    def __init__(
+        self, read: Callable[[str], T], default: T, description: str, secret: bool = False
+    ) -> None:
         shown = "" if default in (None, "", ()) else f" Default: {default}."
         visibility = ParameterVisibility.HIDDEN if secret else ParameterVisibility.PUBLIC
         super().__init__(
-            default=default, description=_help(description + shown), positional=False, visibility=visibility
+            default=default,
+            description=_help(description + shown),
+            positional=False,
+            visibility=visibility,
         )
         self._read, self._unset, self.flag = read, default, ""
 
@@ -60,7 +65,9 @@ class Option(luigi.Parameter[Any], Generic[T]):
 
     def normalize(self, x: Any) -> Any:
         """A value given in Python is checked as if it had been typed."""
-        return self.parse(",".join(map(str, x)) if isinstance(x, list | tuple) else self.serialize(x))
+        return self.parse(
+            ",".join(map(str, x)) if isinstance(x, list | tuple) else self.serialize(x)
+        )
 
 
 class Repeated(Option[Any]):
@@ -82,19 +89,31 @@ class Repeated(Option[Any]):
 
     def normalize(self, x: Any) -> Any:
         """Always a tuple."""
-        values = [f"{name}={value}" for name, value in x.items()] if isinstance(x, Mapping) else flatten(x)
+        values = (
+            [f"{name}={value}" for name, value in x.items()]
+            if isinstance(x, Mapping)
+            else flatten(x)
+        )
         return tuple(Option.parse(self, str(each)) for each in values if str(each))
 
     def _typed_with(self, last: str) -> list[str]:
         """Luigi keeps only the last value of a flag, so the others are read from the command line."""
         parser = CmdlineParser.get_instance()
-        for name in [name for name, value in vars(parser.known_args).items() if value is last] if parser else ():
+        for name in (
+            [name for name, value in vars(parser.known_args).items() if value is last]
+            if parser
+            else ()
+        ):
             if name.endswith(self._name):
                 again = argparse.ArgumentParser(add_help=False)
-                again.add_argument("--" + name.replace("_", "-"), action="append", dest="values", default=[])
+                again.add_argument(
+                    "--" + name.replace("_", "-"), action="append", dest="values", default=[]
+                )
                 values = again.parse_known_args()[0].values
                 if "" in values:
-                    raise ParameterException(f"{self.flag} is empty. Give it a value, or leave it out.")
+                    raise ParameterException(
+                        f"{self.flag} is empty. Give it a value, or leave it out."
+                    )
                 return values if values[-1:] == [last] else []
         return []
 
@@ -114,7 +133,9 @@ class Paths(Repeated):
 def as_whole_values(task: Any, texts: dict[str, Any]) -> dict[str, Any]:
     """Serialised parameters, with each repeated one as a list, which nothing on the command line adds to."""
     single = (
-        name for name, text in texts.items() if isinstance(getattr(task, name, None), Repeated) and text[:2] != '["'
+        name
+        for name, text in texts.items()
+        if isinstance(getattr(task, name, None), Repeated) and text[:2] != '["'
     )
     return texts | {name: json.dumps([texts[name]], ensure_ascii=False) for name in single}
 
@@ -140,7 +161,9 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
 
     def read(text: str) -> int:
         if not text.isdecimal() or int(text) < least or (most is not None and int(text) > most):
-            raise ValueError(f"give a whole number from {least}" + (f" to {most}" if most else " up"))
+            raise ValueError(
+                f"give a whole number from {least}" + (f" to {most}" if most else " up")
+            )
         return int(text)
 
     return read
@@ -152,7 +175,9 @@ def byte_size(least: int) -> Callable[[str], int]:
     def read(text: str) -> int:
         match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]?)i?b?", text.strip().lower())
         if not match or (size := int(float(match[1]) * UNITS[match[2]])) < least:
-            raise ValueError(f"give a size such as 64MB, of at least {least:,} byte{'s' * (least > 1)}")
+            raise ValueError(
+                f"give a size such as 64MB, of at least {least:,} byte{'s' * (least > 1)}"
+            )
         return size
 
     return read

@@ -18,16 +18,16 @@ from luigi_mapreduce.dag import command
 from luigi_mapreduce.dag.assignment import Assignment
 from luigi_mapreduce.dag.command import Command, Root
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.paths import absolute
-from luigi_mapreduce.formats.schema import declared_types
-from luigi_mapreduce.hadoop.paths import goes_to_hadoop, needs_hadoop
+from luigi_mapreduce.formats.base import ReadOptions
+from luigi_mapreduce.formats.write.result_types import declared_types
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.options import Option
 from luigi_mapreduce.jobs.targets import output_of, path_of
+from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop, needs_hadoop
 from luigi_mapreduce.stages.pipeline import Settings
-from luigi_mapreduce.store import remote
-from luigi_mapreduce.store.output import EXPORTS, Output
+from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.listing import absolute
+from luigi_mapreduce.storage.output import EXPORTS, Output
 
 ROOT_ONLY = {"output_path": "", "format": "", "dry_run": False, "trace": False, "trace_key": ""}
 """Options that a job does not pass on to those that it requires, with the values that these get."""
@@ -48,7 +48,11 @@ def identity(job: Any) -> dict[str, str]:
 def _is_default(parameter: Any, family: str, name: str, value: Any) -> bool:
     """A date never is: a default of today names another day tomorrow, which must not take this one's folder."""
     is_date = isinstance(value, datetime.date | DateInterval)
-    return not is_date and parameter.has_task_value(family, name) and parameter.task_value(family, name) == value
+    return (
+        not is_date
+        and parameter.has_task_value(family, name)
+        and parameter.task_value(family, name) == value
+    )
 
 
 def _identity(job: Any) -> dict[str, str]:
@@ -64,7 +68,9 @@ def _identity(job: Any) -> dict[str, str]:
 
 def shown_identity(job: Any) -> dict[str, str]:
     """The same, less any that may be a secret."""
-    return {name: remote.masked(text) for name, text in identity(job).items() if _is_shown(job, name)}
+    return {
+        name: remote.masked(text) for name, text in identity(job).items() if _is_shown(job, name)
+    }
 
 
 def default_result(job: Any) -> str:
@@ -114,12 +120,16 @@ def assignment(job: Any) -> Assignment:
     results = {_typed_rows(task): absolute(task.result_path()) for task in feeders if is_typed}
     sources = list(results) or _sources(job, feeders)
     if len(set(sources)) < len(set(feeders)) and all(flatten(task.output()) for task in feeders):
-        raise RunError("Two tasks that it requires write to one place. Give each an output_path of its own.")
+        raise RunError(
+            "Two tasks that it requires write to one place. Give each an output_path of its own."
+        )
     alone = assignment_alone(job, "", output(job))
     # How to read the raw input is for the job that reads it.
-    hints = alone.settings.hints._asdict()
-    hints = {
-        name: each for name, each in hints.items() if not (each and feeders and (is_typed or passes_on(job, name)))
+    read_options = alone.settings.read_options._asdict()
+    read_options = {
+        name: each
+        for name, each in read_options.items()
+        if not (each and feeders and (is_typed or passes_on(job, name)))
     }
     return replace(
         alone,
@@ -127,9 +137,11 @@ def assignment(job: Any) -> Assignment:
         upstream_results=results,
         side_files=[*alone.side_files, *map(path_of, flatten(job.input_local()))],
         remote=_remote(job, sources),
-        settings=alone.settings._replace(hints=Hints(**hints)),
+        settings=alone.settings._replace(read_options=ReadOptions(**read_options)),
         keeps_typed_rows=job._feeds_typed_rows,
-        is_in_pipeline=bool(feeders) or job.result_path() != default_result(job) or not _is_root(job),
+        is_in_pipeline=bool(feeders)
+        or job.result_path() != default_result(job)
+        or not _is_root(job),
     )
 
 
@@ -137,8 +149,11 @@ def assignment_alone(job: Any, source: str, to: Output) -> Assignment:
     """A job's work apart from any pipeline or cluster."""
     declared_types(job.columns)
     extra = [each if isinstance(each, tuple | list) else (each, "") for each in job.extra_files()]
-    extra = [(path_of(path) if isinstance(path, luigi.Target) else os.fspath(path), name) for path, name in extra]
-    hints = Hints(job.encoding, job.delimiter, job.sheet, job.skip_rows)
+    extra = [
+        (path_of(path) if isinstance(path, luigi.Target) else os.fspath(path), name)
+        for path, name in extra
+    ]
+    read_options = ReadOptions(job.encoding, job.delimiter, job.sheet, job.skip_rows)
     return Assignment(
         name=job.task_family,
         sources=[source],
@@ -148,7 +163,7 @@ def assignment_alone(job: Any, source: str, to: Output) -> Assignment:
         output=to,
         remote=None,
         options=_options(job),
-        settings=Settings(hints, job.split_size, job.partitions, job.max_bad_records),
+        settings=Settings(read_options, job.split_size, job.partitions, job.max_bad_records),
         memory=job.memory,
         export=job.format if job.format in EXPORTS else None,
         keeps_typed_rows=True,
@@ -162,7 +177,10 @@ def _root(job: Any) -> Root:
 
 def _is_root(job: Any) -> bool:
     """The root has no identity yet while it is being made."""
-    return _root(job).family == job.task_family and _root(job).identity in ("", digest(repr(identity(job))))
+    return _root(job).family == job.task_family and _root(job).identity in (
+        "",
+        digest(repr(identity(job))),
+    )
 
 
 def _folder_name(job: Any) -> str:
@@ -171,7 +189,9 @@ def _folder_name(job: Any) -> str:
     if _is_root(job) or not (given or _root(job).family == family):
         return family
     words = "-".join(os.path.basename(text.rstrip("/")) for text in shown_identity(job).values())
-    return "-".join(filter(None, [family, re.sub(r"\W+", "-", words)[:40].strip("-"), digest(repr(given))[:10]]))
+    return "-".join(
+        filter(None, [family, re.sub(r"\W+", "-", words)[:40].strip("-"), digest(repr(given))[:10]])
+    )
 
 
 def _sources(job: Any, feeders: list[Any]) -> list[str]:
@@ -192,7 +212,11 @@ def _takes_typed_rows(job: Any, feeders: list[Any]) -> bool:
 
 def _typed_rows(job: Any) -> str:
     result = job.result_path()
-    return f"{result.rstrip('/')}/_rows" if _is_on_cluster(job, result) else str(output(job).typed_rows)
+    return (
+        f"{result.rstrip('/')}/_rows"
+        if _is_on_cluster(job, result)
+        else str(output(job).typed_rows)
+    )
 
 
 def _is_on_cluster(job: Any, path: str) -> bool:
@@ -219,9 +243,14 @@ def _run_options(job: Any) -> set[str]:
 def _options(job: Any) -> dict[str, str]:
     """What the result depends on. A value that may be a secret stands here as its hash."""
     left_out = _run_options(job) | {"input_path", "output_path"}.intersection(job.common_options())
-    texts = {name: each.serialize(getattr(job, name)) for name, each in job.get_params() if name not in left_out}
+    texts = {
+        name: each.serialize(getattr(job, name))
+        for name, each in job.get_params()
+        if name not in left_out
+    }
     return {
-        name: text if _is_shown(job, name) or not text else digest(os.fsencode(text)) for name, text in texts.items()
+        name: text if _is_shown(job, name) or not text else digest(os.fsencode(text))
+        for name, text in texts.items()
     }
 
 
@@ -230,6 +259,12 @@ def _is_shown(job: Any, name: str) -> bool:
     # Text that the user did not give came from a setting or a default, and perhaps from a variable.
     is_setting = get_config().has_option(job.task_family, name) and name not in job.common_options()
     is_setting |= (
-        not isinstance(parameter, Option) and isinstance(getattr(job, name), str) and name not in identity(job)
+        not isinstance(parameter, Option)
+        and isinstance(getattr(job, name), str)
+        and name not in identity(job)
     )
-    return parameter.visibility == ParameterVisibility.PUBLIC and parameter.significant and not is_setting
+    return (
+        parameter.visibility == ParameterVisibility.PUBLIC
+        and parameter.significant
+        and not is_setting
+    )

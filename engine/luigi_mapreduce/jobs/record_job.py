@@ -48,10 +48,14 @@ class MapReduceTask(JobTaskMethods, Job):
     def init_reducer(self) -> None:
         """Runs at the start of each reduce task."""
 
-    def incr_counter(self, group: str, name: str | int, count: int | None = None, threshold: int = 0) -> None:
+    def incr_counter(
+        self, group: str, name: str | int, count: int | None = None, threshold: int = 0
+    ) -> None:
         """Add to a counter: `incr_counter(group, name, count)`, or `incr_counter(name, count)`."""
         if count is None:
-            group, name, count = (self.task_family, group, name) if isinstance(name, int) else (group, name, 1)
+            group, name, count = (
+                (self.task_family, group, name) if isinstance(name, int) else (group, name, 1)
+            )
         self._counters[str(group), str(name)] += int(count)
 
     def wants_typed_rows(self) -> bool:
@@ -66,13 +70,18 @@ class MapReduceTask(JobTaskMethods, Job):
     def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
         """What runs this job's methods in the stages."""
 
-        from luigi_mapreduce.kernels.record import MapOnlyKernel, RecordKernel  # Late: only a run needs them.
+        from luigi_mapreduce.kernels.record.kernel import (  # Late: only a run needs them.
+            MapOnlyKernel,
+            RecordKernel,
+        )
 
-        check_not_mrjob(self, MapReduceTask, mapper_gets_lines=not (typed_rows or callable(self.reader)))
+        check_not_mrjob(
+            self, MapReduceTask, mapper_gets_lines=not (typed_rows or callable(self.reader))
+        )
         passes_rows_on = typed_rows and type(self).mapper is MapReduceTask.mapper
         kind = RecordKernel if callable(self.reducer) else MapOnlyKernel
         if self.has_own_writer:
-            from luigi_mapreduce.kernels.writer import WriterKernel
+            from luigi_mapreduce.kernels.record.writer import WriterKernel
 
             kind = WriterKernel
         return kind(self, TypedRows() if typed_rows else self.input_format, budget, passes_rows_on)

@@ -11,8 +11,8 @@ from luigi_mapreduce.dag.isolation import ATTEMPTS
 from luigi_mapreduce.dag.run import Run
 from luigi_mapreduce.dag.stages import Merge
 from luigi_mapreduce.errors import JobFailed, RunError, explain
-from luigi_mapreduce.formats.paths import shown
 from luigi_mapreduce.jobs import freshness, places
+from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.views.terminal import say
 
 # For a worker that is run without its `with` block, and so cannot be told from the next.
@@ -24,7 +24,10 @@ def next_stages(job: Any) -> Merge | None:
     processes.follow_luigi()
     here = job._pinned_command or command.current() or _UNKNOWN_COMMAND
     try:
-        with command.acting_for(job._pinned_command), chdir(here.folder if job._pinned_command else "."):
+        with (
+            command.acting_for(job._pinned_command),
+            chdir(here.folder if job._pinned_command else "."),
+        ):
             files = _next_run(job, here)
     except JobFailed:
         raise
@@ -32,7 +35,11 @@ def next_stages(job: Any) -> Merge | None:
         say(f"{job.task_family} failed: {explain(error)}", error=True)
         raise JobFailed(explain(error)) from None
     # A job that has begun comes before the next, so that two commands never each hold what the other waits for.
-    terms = {"priority": job.priority + 0.5, "worker_timeout": job.worker_timeout, "needs": job.process_resources()}
+    terms = {
+        "priority": job.priority + 0.5,
+        "worker_timeout": job.worker_timeout,
+        "needs": job.process_resources(),
+    }
     return files and Merge(folder=str(files.path), threads=job.cores or 0, **terms)
 
 
@@ -42,7 +49,9 @@ def _next_run(job: Any, here: Command) -> RunFolder | None:
         return None
     assignment = places.assignment(job)
     if rivals := freshness.rivals(job, here):
-        raise RunError(f"{rivals[0]} writes to {assignment.result} too. Give each task an output of its own.")
+        raise RunError(
+            f"{rivals[0]} writes to {assignment.result} too. Give each task an output of its own."
+        )
     if earlier := RunFolder.all_in(assignment.output.work, here.id):
         files = _go_on_from(earlier[0], job, assignment, here)
     else:
@@ -57,7 +66,9 @@ def _next_run(job: Any, here: Command) -> RunFolder | None:
     return files
 
 
-def _go_on_from(files: RunFolder, job: Any, assignment: Assignment, here: Command) -> RunFolder | None:
+def _go_on_from(
+    files: RunFolder, job: Any, assignment: Assignment, here: Command
+) -> RunFolder | None:
     if not files.is_over():
         return files
     outcome, job._prepared = files.outcome(), None
@@ -70,7 +81,9 @@ def _go_on_from(files: RunFolder, job: Any, assignment: Assignment, here: Comman
     if not outcome.input_changed:
         raise JobFailed(outcome.complaint)
     if files.attempt == ATTEMPTS:
-        raise RunError(f"{outcome.complaint} That happened {ATTEMPTS} times: run again when it is written.")
+        raise RunError(
+            f"{outcome.complaint} That happened {ATTEMPTS} times: run again when it is written."
+        )
     say(f"{outcome.complaint} Starting over.", error=True)
     return _start(job, assignment, here, files.attempt + 1)
 
@@ -81,7 +94,9 @@ def _start(job: Any, assignment: Assignment, here: Command, attempt: int) -> Run
 
     def stand_aside(holder: str) -> None:
         say(f"Waiting for {holder}, which is writing to {shown(output.folder)}.", error=True)
-        if job.process_resources() and job.decrease_running_resources:  # The holder's stages may need them.
+        if (
+            job.process_resources() and job.decrease_running_resources
+        ):  # The holder's stages may need them.
             job.decrease_running_resources(job.process_resources())
 
     wait_for_output(output.work, stand_aside)

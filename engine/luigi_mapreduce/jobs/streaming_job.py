@@ -11,10 +11,13 @@ from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.options import Option, Repeated, whole_number
 
 if TYPE_CHECKING:
-    from luigi_mapreduce.jobs.commands import Command, Environment
+    from luigi_mapreduce.jobs.commands import CommandLine, Environment
     from luigi_mapreduce.kernels.base import Kernel
 
-IDENTITIES = ("org.apache.hadoop.mapred.lib.IdentityMapper", "org.apache.hadoop.mapred.lib.IdentityReducer")
+IDENTITIES = (
+    "org.apache.hadoop.mapred.lib.IdentityMapper",
+    "org.apache.hadoop.mapred.lib.IdentityReducer",
+)
 
 
 def _command(text: str) -> str:
@@ -36,35 +39,46 @@ def _variable(text: str) -> str:
 class ContractJob(Job):
     """The base of the jobs that keep Hadoop Streaming's contract themselves, so that it holds on both backends."""
 
-    cmdenv = Repeated(_variable, "NAME=VALUE, for the programs' environment. It may be given many times.", secret=True)
+    cmdenv = Repeated(
+        _variable,
+        "NAME=VALUE, for the programs' environment. It may be given many times.",
+        secret=True,
+    )
 
     _is_base = True
     _environment: "Environment"
-    _map_commands: "dict[str, Command]"
-    _reduce_command: "Command | None"
+    _map_commands: "dict[str, CommandLine]"
+    _reduce_command: "CommandLine | None"
 
     def outside_state(self, of_map: bool) -> dict[str, str]:
         """The programs that stay where they are, and the caller's variables."""
         from luigi_mapreduce.jobs.commands import outside_state
 
-        return outside_state([*self._map_commands.values(), *filter(None, [None if of_map else self._reduce_command])])
+        return outside_state(
+            [
+                *self._map_commands.values(),
+                *filter(None, [None if of_map else self._reduce_command]),
+            ]
+        )
 
     def cluster_properties(self) -> dict[str, str]:
         """Not those that the kernel honours, since Hadoop would apply them to our own lines."""
-        from luigi_mapreduce.kernels import contract
+        from luigi_mapreduce.kernels.streaming import contract
 
         return contract.for_cluster(self.properties())
 
     def notes(self, counters: Counters) -> list[str]:
         """A word on a comparator that was only half asked for."""
-        from luigi_mapreduce.kernels import contract
+        from luigi_mapreduce.kernels.streaming import contract
 
         given = contract.with_new_names(self.properties())
         if contract.COMPARATOR_OPTIONS in given and contract.COMPARATOR not in given:
-            return [f"As in Hadoop, {contract.COMPARATOR_OPTIONS} does nothing without {contract.COMPARATOR}."]
+            return [
+                f"As in Hadoop, {contract.COMPARATOR_OPTIONS} does nothing without {contract.COMPARATOR}."
+            ]
         return []
 
-    def _command(self, role: str) -> "Command | None":
+    def _command(self, role: str) -> "CommandLine | None":
         return self._reduce_command if role == "reducer" else self._map_commands.get(role)
 
     def _cmdenv(self) -> dict[str, str]:
@@ -80,10 +94,18 @@ class StreamingJob(ContractJob):
 
     mapper = Option(_command, "cat", "The mapper's command, as in 'python3 mapper.py'.")
     combiner = Option(_command, "", "The combiner's command.")
-    reducer = Option(_command, "", "The reducer's command. Without one, the mapper's lines are the result.")
-    files = Option(str, "", "Other files that the programs open or import, separated by commas; path#name renames one.")
+    reducer = Option(
+        _command, "", "The reducer's command. Without one, the mapper's lines are the result."
+    )
+    files = Option(
+        str,
+        "",
+        "Other files that the programs open or import, separated by commas; path#name renames one.",
+    )
     key_fields = Option(whole_number(1), 1, "How many tab-separated fields of a line are its key.")
-    partition_fields = Option[int | None](whole_number(1), None, "How many of those choose its reducer. Default: all.")
+    partition_fields = Option[int | None](
+        whole_number(1), None, "How many of those choose its reducer. Default: all."
+    )
 
     def init_local(self) -> None:
         """Settle the commands and their environment."""
@@ -92,34 +114,46 @@ class StreamingJob(ContractJob):
         commands = self._commands()
         self._reduce_command = commands.pop("reducer", None)
         self._map_commands, self._has_reducer = commands, self._reduce_command is not None
-        self._environment = Environment.of(self._all_properties(), self.partitions, self._cmdenv(), commands.values())
+        self._environment = Environment.of(
+            self._all_properties(), self.partitions, self._cmdenv(), commands.values()
+        )
 
     def extra_files(self) -> list[str]:
         """The files that are listed, and those that a command names."""
-        return sorted({path for command in self._commands().values() for path in command.files.values()})
+        return sorted(
+            {path for command in self._commands().values() for path in command.files.values()}
+        )
 
     def reducer_only(self) -> set[str]:
         """The reducer's command, and the files that no other names."""
         files = {role: set(command.files.values()) for role, command in self._commands().items()}
-        return {"reducer", "_reduce_command", *files.pop("reducer", set()).difference(*files.values())}
+        return {
+            "reducer",
+            "_reduce_command",
+            *files.pop("reducer", set()).difference(*files.values()),
+        }
 
     def kernel(self, typed_rows: bool, budget: Budget) -> "Kernel":
         """Runs the commands."""
-        from luigi_mapreduce.kernels.programs import Program, Workspace
-        from luigi_mapreduce.kernels.streaming import Filters, StreamingKernel
+        from luigi_mapreduce.kernels.streaming.kernel import Filters, StreamingKernel
+        from luigi_mapreduce.kernels.streaming.programs import Program, Workspace
 
         def program(role: str) -> Program | None:
             if not (command := self._command(role)):
                 return None
             workspace = Workspace(self._here(command.files), self._environment.variables)
-            return Program(role, command.words, workspace, self._environment.contract.highest_exit_code)
+            return Program(
+                role, command.words, workspace, self._environment.contract.highest_exit_code
+            )
 
         filters = Filters(*map(program, Filters._fields))
-        return StreamingKernel(filters, self._environment.contract, self._environment.knows_positions, budget)
+        return StreamingKernel(
+            filters, self._environment.contract, self._environment.knows_positions, budget
+        )
 
     def _all_properties(self) -> dict[str, str]:
         """With those that our own flags stand for."""
-        from luigi_mapreduce.kernels import contract
+        from luigi_mapreduce.kernels.streaming import contract
 
         properties = dict(self.properties())
         if self.key_fields > 1:
@@ -130,10 +164,10 @@ class StreamingJob(ContractJob):
             properties[contract.PARTITIONER_OPTIONS] = f"-k1,{self.partition_fields}"
         return properties
 
-    def _commands(self) -> dict[str, "Command"]:
+    def _commands(self) -> dict[str, "CommandLine"]:
         """Each program that runs, by its role."""
-        from luigi_mapreduce.jobs.commands import Command, named_files
-        from luigi_mapreduce.kernels import contract
+        from luigi_mapreduce.jobs.commands import CommandLine, named_files
+        from luigi_mapreduce.kernels.streaming import contract
 
         texts = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
         asked = contract.Contract.of(self._all_properties())
@@ -142,4 +176,8 @@ class StreamingJob(ContractJob):
         elif not self.reducer and (self.combiner or asked.reducers or asked.comparator):
             texts["reducer"] = "cat"  # Hadoop's identity reducer, since the job asks for a shuffle.
         listed = named_files(filter(None, map(str.strip, self.files.split(","))))
-        return {role: Command.of(text, listed, self._cmdenv().get("PATH")) for role, text in texts.items() if text}
+        return {
+            role: CommandLine.of(text, listed, self._cmdenv().get("PATH"))
+            for role, text in texts.items()
+            if text
+        }

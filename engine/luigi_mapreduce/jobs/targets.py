@@ -11,9 +11,9 @@ from typing import IO, Any
 import luigi
 
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.export import file_type
-from luigi_mapreduce.store import remote
-from luigi_mapreduce.store.output import FileType, Output
+from luigi_mapreduce.formats.write.export import file_type
+from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.output import FileType, Output
 
 
 class UrlTarget(luigi.Target):
@@ -64,7 +64,9 @@ def target_at(path: str) -> luigi.Target:
 
 def path_of(target: Any = None) -> str:
     """A target's local path or URL."""
-    kinds = {kind.__name__ for kind in type(target).__mro__}  # By name, since their modules are slow to import.
+    kinds = {
+        kind.__name__ for kind in type(target).__mro__
+    }  # By name, since their modules are slow to import.
     if "HdfsTarget" in kinds:
         if not (remote.is_url(target.path) or target.path.startswith("/")):
             raise RunError(f"Give the HDFS path {target.path} in full, from hdfs:// or from /.")
@@ -74,10 +76,14 @@ def path_of(target: Any = None) -> str:
         if "S3Target" in kinds:
             _check_endpoint(target)
         return remote.normal(path) if path.startswith("file:") else str(path)
-    raise RunError(f"A job reads and writes a LocalTarget, S3Target, UrlTarget or HdfsTarget, not {target!r}.")
+    raise RunError(
+        f"A job reads and writes a LocalTarget, S3Target, UrlTarget or HdfsTarget, not {target!r}."
+    )
 
 
-def output_of(target: Any, is_default: bool, form: str = "", partition_by: Sequence[str] = ()) -> Output:
+def output_of(
+    target: Any, is_default: bool, form: str = "", partition_by: Sequence[str] = ()
+) -> Output:
     """Where and how a job with this `output()` writes. `is_default` says that it is result.tsv in a folder of ours."""
     location = remote.normal(path_of(target))
     url = location.rstrip("/") if remote.is_url(location) else ""
@@ -87,7 +93,9 @@ def output_of(target: Any, is_default: bool, form: str = "", partition_by: Seque
     columns = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by)
     if is_default:
         return Output(path.parent, path, FileType(), columns, url)
-    kind = _with_format(file_type(location, (columns and form) or "tsv"), getattr(target, "format", None))
+    kind = _with_format(
+        file_type(location, (columns and form) or "tsv"), getattr(target, "format", None)
+    )
     # Beside a job's own target, the underscore keeps these files out of any job that reads the folder.
     return Output(path.with_name(f"_{path.name}.run"), path, kind, columns, url)
 
@@ -97,19 +105,29 @@ def _with_format(kind: FileType, given: Any) -> FileType:
     formats = luigi.format
     for each in given.args if isinstance(given, formats.ChainFormat) else [given]:
         if isinstance(each, formats.GzipFormat | formats.Bzip2Format):
-            kind = kind._replace(compression="gz" if isinstance(each, formats.GzipFormat) else "bz2")
+            kind = kind._replace(
+                compression="gz" if isinstance(each, formats.GzipFormat) else "bz2"
+            )
         elif isinstance(each, formats.TextFormat):
-            kind = kind._replace(encoding=codecs.lookup(each.kwargs.get("encoding") or "utf-8").name)
+            kind = kind._replace(
+                encoding=codecs.lookup(each.kwargs.get("encoding") or "utf-8").name
+            )
         elif not (each is None or isinstance(each, formats.NopFormat | formats.NewlineFormat)):
-            raise RunError(f"A job cannot write output() as {type(each).__name__}. Use Gzip, Bzip2 or a TextFormat.")
+            raise RunError(
+                f"A job cannot write output() as {type(each).__name__}. Use Gzip, Bzip2 or a TextFormat."
+            )
     return kind
 
 
 def _check_endpoint(target: Any) -> None:
     """We go by the AWS settings, and must not look for a target on another server than Luigi does."""
-    own = getattr(target.fs, "_options", {}).get("endpoint_url")  # Its public client takes 0.1 s to make.
+    own = getattr(target.fs, "_options", {}).get(
+        "endpoint_url"
+    )  # Its public client takes 0.1 s to make.
     wanted = own or luigi.configuration.get_config().get("s3", "endpoint_url", None)
-    if wanted and remote.file_system(remote.normal(target.path))[0].s3.meta.endpoint_url.rstrip("/") != wanted.rstrip(
+    if wanted and remote.file_system(remote.normal(target.path))[0].s3.meta.endpoint_url.rstrip(
         "/"
-    ):
-        raise RunError(f"{target.path} has an endpoint of its own. Give it to the job too: AWS_ENDPOINT_URL={wanted}")
+    ) != wanted.rstrip("/"):
+        raise RunError(
+            f"{target.path} has an endpoint of its own. Give it to the job too: AWS_ENDPOINT_URL={wanted}"
+        )

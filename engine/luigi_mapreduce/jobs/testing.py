@@ -13,15 +13,15 @@ from luigi_mapreduce.dag.command import Command
 from luigi_mapreduce.dag.prepare import prepare
 from luigi_mapreduce.dag.publish import publish
 from luigi_mapreduce.dag.run import Run
-from luigi_mapreduce.formats.rows import typed_rows
+from luigi_mapreduce.formats.write.rows import typed_rows
 from luigi_mapreduce.jobs import places
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.stages.pipeline import Fingerprints
-from luigi_mapreduce.store.output import Output
+from luigi_mapreduce.storage.output import Output
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunJobResult:
     """What `run_job` gives."""
 
     rows: list[tuple[Any, ...]]
@@ -30,21 +30,27 @@ class Outcome:
     """The content of result.tsv."""
 
 
-def run_job(job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[str]]) -> Outcome:
+def run_job(
+    job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[str]]
+) -> RunJobResult:
     """Run the five stages in this process, on lines or on `{file name: lines}`. A failure raises RunError."""
     job = job() if isinstance(job, type) else job
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for name, content in (lines if isinstance(lines, Mapping) else {"input.txt": lines}).items():
+        for name, content in (
+            lines if isinstance(lines, Mapping) else {"input.txt": lines}
+        ).items():
             (path := folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
             content = [content] if isinstance(content, str) else content
             path.write_bytes("".join(line.removesuffix("\n") + "\n" for line in content).encode())
         output = Output(folder / "out", folder / "out" / "result.tsv")
         counters = _run(job, str(folder / "in"), output)
         rows = [
-            row for line in output.typed_rows.read_bytes().splitlines() for row in typed_rows(frames.from_line(line))
+            row
+            for line in output.typed_rows.read_bytes().splitlines()
+            for row in typed_rows(frames.from_line(line))
         ]
-        return Outcome(
+        return RunJobResult(
             rows,
             counters,
             output.result.read_bytes().decode(errors="surrogateescape"),

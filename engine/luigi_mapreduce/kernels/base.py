@@ -10,24 +10,24 @@ from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.base import Format
-from luigi_mapreduce.formats.block import Block, Tally
+from luigi_mapreduce.formats.block import Block, MapContext
 
-HEAVY_KEYS = 5
+HOT_KEYS = 5
 BUCKETS = 64
 """Fixed, so that map output holds whatever the number of partitions: each is a range of buckets."""
 
 
-class Load:
+class ReduceContext:
     """What a reduce counts, with the keys that had the most values."""
 
     def __init__(self, counters: Counters | None = None) -> None:
         self.counters = Counters() if counters is None else counters
-        self.heavy_keys: list[tuple[str, int]] = []
+        self.hot_keys: list[tuple[str, int]] = []
 
     def weigh(self, keys: Iterable[tuple[str, int]]) -> None:
         """Note some keys, each with its number of values."""
         shortened = ((key[:100], count) for key, count in keys)
-        self.heavy_keys = nlargest(HEAVY_KEYS, [*self.heavy_keys, *shortened], key=lambda pair: pair[1])
+        self.hot_keys = nlargest(HOT_KEYS, [*self.hot_keys, *shortened], key=lambda pair: pair[1])
 
 
 class Kernel(ABC):
@@ -71,8 +71,14 @@ class Kernel(ABC):
     def bucket(self, buckets: int) -> pl.Expr:
         """Each pair's bucket: a range of its key's hash."""
         keys = self.group_by
-        hashed = (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1) if keys else pl.lit(0, pl.UInt64)
-        return ((hashed // 2**32 * buckets) // 2**32).cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
+        hashed = (
+            (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
+            if keys
+            else pl.lit(0, pl.UInt64)
+        )
+        return ((hashed // 2**32 * buckets) // 2**32).cast(
+            pl.UInt8 if buckets <= 256 else pl.UInt32
+        )
 
     def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
         """The pairs of each bucket that has any, in their order."""
@@ -85,23 +91,23 @@ class Kernel(ABC):
         return {bucket: parts[bucket,] for (bucket,) in sorted(parts)}
 
     @abstractmethod
-    def map(self, blocks: Iterable[Block], tally: Tally) -> Iterator[pl.DataFrame]:
+    def map(self, blocks: Iterable[Block], context: MapContext) -> Iterator[pl.DataFrame]:
         """Map and combine."""
 
-    def regroup(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+    def group_by_key(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
         """From pairs as the maps hand them on, to pairs as they are sorted, shown and reduced."""
         return pairs
 
-    def shrink(self, pairs: pl.DataFrame) -> pl.DataFrame:
+    def combine(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Make some pairs fewer, if the job can."""
         return pairs
 
-    def shrunk(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
-        """`shrink` for a stream of frames, as many at once as memory allows."""
+    def combine_stream(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+        """`combine` for a stream of frames, as many at once as memory allows."""
         return pairs
 
     @abstractmethod
-    def reduce(self, pairs: Iterable[pl.DataFrame], load: Load) -> Iterator[pl.DataFrame]:
+    def reduce(self, pairs: Iterable[pl.DataFrame], load: ReduceContext) -> Iterator[pl.DataFrame]:
         """From pairs in shuffle order to result rows in any order."""
 
     def finish(self, rows: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import xxhash
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.cache.reads import differs
+from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.counters import summed
 from luigi_mapreduce.kernels.base import BUCKETS, Kernel
 from luigi_mapreduce.stages.map import SCHEMAS, add_rejections, bucketed, rejections_in
 from luigi_mapreduce.stages.shuffle import pairs_of
 from luigi_mapreduce.stages.split import power_of_two
-from luigi_mapreduce.store.reads import differs
-from luigi_mapreduce.store.work import Store, Writer
 
 FEW_SPLITS, TASKS_A_CORE, SMALL_BATCH = 32, 4, 4
 
@@ -43,13 +43,19 @@ def combine(kernel: Kernel, store: Store, maps: list[str], writer: Writer) -> No
     """
     entries = list(map(store.entry, maps))
     reads = {key: found for entry in entries for key, found in entry.reads.items()}
-    reads_agree = not any(differs(found, reads[key]) for entry in entries for key, found in entry.reads.items())
+    reads_agree = not any(
+        differs(found, reads[key]) for entry in entries for key, found in entry.reads.items()
+    )
     schemas = dict.fromkeys(data for name in maps for data in store.read(name, [SCHEMAS]))
     has_floats = any("Float" in repr(frames.decode(data).dtypes) for data in schemas)
     if has_floats or not reads_agree or sum(map(store.size, maps)) > 2 * kernel.budget.groups:
         return
-    if parts := list(kernel.regroup(frame for name in maps for frame in pairs_of(kernel, store, name, range(BUCKETS)))):
-        pairs = kernel.shrink(frames.joined(parts))
+    if parts := list(
+        kernel.group_by_key(
+            frame for name in maps for frame in pairs_of(kernel, store, name, range(BUCKETS))
+        )
+    ):
+        pairs = kernel.combine(frames.joined(parts))
         for data in schemas | {frames.encode(pairs.clear()): None}:
             writer.add(data, SCHEMAS)
         for bucket, part in bucketed(kernel, pairs, BUCKETS):

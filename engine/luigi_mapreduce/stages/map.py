@@ -8,13 +8,20 @@ import msgspec
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.counters import REJECTED, summed
 from luigi_mapreduce.errors import RecordError, RunError, excerpt
-from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, Block, Rejection, Tally, TooManyRejected, too_many_rejected
+from luigi_mapreduce.formats.block import (
+    SHOWN_REJECTIONS,
+    Block,
+    MapContext,
+    Rejection,
+    TooManyRejected,
+    too_many_rejected,
+)
 from luigi_mapreduce.kernels.base import BUCKETS, Kernel
-from luigi_mapreduce.stages.plan import PlanReader
-from luigi_mapreduce.store.record import RejectedRecord
-from luigi_mapreduce.store.work import Store, Writer
+from luigi_mapreduce.stages.splits import SplitReader
+from luigi_mapreduce.storage.record import RejectedRecord
 
 # Beside the buckets: the rejected records, and an empty frame for each schema that the pairs have.
 REJECTIONS, SCHEMAS = -1, -2
@@ -28,7 +35,12 @@ class MapFailed(Exception):
 
 
 def map_split(
-    kernel: Kernel, reader: PlanReader, split: int, allowance: int, writer: Writer, advance: Callable[[float], None]
+    kernel: Kernel,
+    reader: SplitReader,
+    split: int,
+    bad_record_limit: int,
+    writer: Writer,
+    advance: Callable[[float], None],
 ) -> None:
     """Map one split into its target."""
 
@@ -42,15 +54,23 @@ def map_split(
 
     reject = partial(add_rejections, writer)
     try:
-        for bucket, pairs in map_blocks(kernel, blocks(), BUCKETS, Tally(writer.counters, allowance), reject):
+        for bucket, pairs in map_blocks(
+            kernel, blocks(), BUCKETS, MapContext(writer.counters, bad_record_limit), reject
+        ):
             if pairs.height or bucket == 0:
                 writer.add(frames.encode(pairs), bucket if pairs.height else SCHEMAS)
     except MapFailed as error:
-        raise failure(error.method, map(partial(_located, reader, split), error.records), allowance) from error
+        raise failure(
+            error.method, map(partial(_located, reader, split), error.records), bad_record_limit
+        ) from error
 
 
 def map_blocks(
-    kernel: Kernel, blocks: Iterable[Block], buckets: int, tally: Tally, reject: Callable[[list[Rejection]], None]
+    kernel: Kernel,
+    blocks: Iterable[Block],
+    buckets: int,
+    context: MapContext,
+    reject: Callable[[list[Rejection]], None],
 ) -> Iterator[tuple[int, pl.DataFrame]]:
     """Pairs with their bucket, here or on a Hadoop node. Bad records go to `reject`, or raise MapFailed.
 
@@ -58,32 +78,40 @@ def map_blocks(
     """
     schemas: list[pl.Schema] = []
     try:
-        for pairs in kernel.map(map(lambda block: block.screen(tally), blocks), tally):  # noqa: C417 - holds no block
+        for pairs in kernel.map(map(lambda block: block.screen(context), blocks), context):  # noqa: C417 - holds no block
             if kernel.types_vary and pairs.schema not in schemas:
                 schemas.append(pairs.schema)
                 yield from zip(range(buckets), repeat(pairs.clear()))
             yield from bucketed(kernel, pairs, buckets)
             del pairs
-            if tally.rejections:
-                reject(tally.take_rejections())
+            if context.rejections:
+                reject(context.take_rejections())
     except RecordError as error:
-        raise MapFailed(error.method, [Rejection(error.place, error.detail, error.text[:1000])]) from error
+        raise MapFailed(
+            error.method, [Rejection(error.place, error.detail, error.text[:1000])]
+        ) from error
     except TooManyRejected:
-        raise MapFailed("", tally.examples) from None
-    if tally.rejections:
-        reject(tally.take_rejections())
+        raise MapFailed("", context.examples) from None
+    if context.rejections:
+        reject(context.take_rejections())
 
 
-def failure(method: str, records: Iterable[RejectedRecord], allowance: int) -> RunError:
+def failure(method: str, records: Iterable[RejectedRecord], bad_record_limit: int) -> RunError:
     """What to tell of a MapFailed, once its records have a file and a line."""
     first = list(islice(records, SHOWN_REJECTIONS))
     if method:
         (record,) = first
-        return RunError(f"{method} failed on {record.file}:{record.line}: {excerpt(record.text)}\n{record.reason}")
-    return too_many_rejected([f"{r.file}:{r.line}: {r.reason}: {excerpt(r.text)}" for r in first], allowance)
+        return RunError(
+            f"{method} failed on {record.file}:{record.line}: {excerpt(record.text)}\n{record.reason}"
+        )
+    return too_many_rejected(
+        [f"{r.file}:{r.line}: {r.reason}: {excerpt(r.text)}" for r in first], bad_record_limit
+    )
 
 
-def bucketed(kernel: Kernel, pairs: pl.DataFrame, buckets: int) -> Iterator[tuple[int, pl.DataFrame]]:
+def bucketed(
+    kernel: Kernel, pairs: pl.DataFrame, buckets: int
+) -> Iterator[tuple[int, pl.DataFrame]]:
     """The pairs of each bucket, in frames small enough to store."""
     for bucket, whole in kernel.partition(pairs, buckets).items():
         yield from ((bucket, part) for part in frames.slices(whole, 4 * kernel.budget.frame))
@@ -94,7 +122,9 @@ def add_rejections(writer: Writer, rejections: list[Rejection], split: int = 0) 
     writer.add(msgspec.msgpack.encode((split, rejections)), REJECTIONS)
 
 
-def rejections_in(store: Store, maps: Iterable[tuple[int, str]]) -> Iterator[tuple[int, list[Rejection]]]:
+def rejections_in(
+    store: Store, maps: Iterable[tuple[int, str]]
+) -> Iterator[tuple[int, list[Rejection]]]:
     """The bad records of some maps, by split. Each map comes with the number of its first."""
     for first, name in maps:
         for data in store.read(name, [REJECTIONS]):
@@ -102,18 +132,20 @@ def rejections_in(store: Store, maps: Iterable[tuple[int, str]]) -> Iterator[tup
             yield first + split, rejections
 
 
-def rejected_records(reader: PlanReader, maps: list[tuple[int, str]]) -> Iterator[RejectedRecord]:
+def rejected_records(reader: SplitReader, maps: list[tuple[int, str]]) -> Iterator[RejectedRecord]:
     """Those of all the maps, in input order."""
     for split, rejections in rejections_in(reader.store, maps):
         yield from map(partial(_located, reader, split), rejections)
 
 
-def check_allowance(reader: PlanReader, maps: list[tuple[int, str]], allowance: int) -> None:
+def check_bad_record_limit(
+    reader: SplitReader, maps: list[tuple[int, str]], bad_record_limit: int
+) -> None:
     """The allowance for bad records is for the whole job, so it is checked again when every map is in."""
-    if summed(reader.store.entry(name).counters for _, name in maps)[REJECTED] > allowance:
-        raise failure("", rejected_records(reader, maps), allowance)
+    if summed(reader.store.entry(name).counters for _, name in maps)[REJECTED] > bad_record_limit:
+        raise failure("", rejected_records(reader, maps), bad_record_limit)
 
 
-def _located(reader: PlanReader, split: int, rejection: Rejection) -> RejectedRecord:
+def _located(reader: SplitReader, split: int, rejection: Rejection) -> RejectedRecord:
     file, line = reader.locate(split, rejection.place)
     return RejectedRecord(file, str(line), rejection.reason, rejection.text)

@@ -9,15 +9,15 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from luigi_mapreduce import counters as names
+from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.counters import summed
-from luigi_mapreduce.formats.base import Hints
-from luigi_mapreduce.formats.paths import InputFile
+from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.stages import batch, merge, reduce, shuffle, split
 from luigi_mapreduce.stages import map as mapping
-from luigi_mapreduce.stages.plan import Plan, PlanReader
-from luigi_mapreduce.store.work import Store, Writer
+from luigi_mapreduce.stages.splits import InputSplits, SplitReader
+from luigi_mapreduce.storage.listing import InputFile
 
 Advance = Callable[[float], None]
 """Takes the share of a task that is done."""
@@ -38,7 +38,7 @@ class Fingerprints(NamedTuple):
 class Settings(NamedTuple):
     """The options that steer the stages."""
 
-    hints: Hints
+    read_options: ReadOptions
     split_size: int | None
     partitions: int | None
     max_bad_records: int
@@ -46,7 +46,7 @@ class Settings(NamedTuple):
     """Those of the command's machine. An assistant with more must still make the same partitions."""
 
 
-class Step(NamedTuple):
+class Task(NamedTuple):
     """One task of a stage, with the bytes that it has to get through."""
 
     stage: str
@@ -67,54 +67,69 @@ class Pipeline:
     recording: Callable[[], AbstractContextManager[dict[str, str]]] = lambda: nullcontext({})
     """Wraps each task, and gives what the job's code read in it, or before it in this process."""
 
-    def rounds(self) -> Iterator[list[Step]]:
+    def rounds(self) -> Iterator[list[Task]]:
         """The steps in order. Ask for the next round only when the one before is done."""
         yield [self.split_step]
         yield self.map_steps
-        mapping.check_allowance(self.reader, self._mapped_from, self.settings.max_bad_records)
+        mapping.check_bad_record_limit(
+            self.reader, self._mapped_from, self.settings.max_bad_records
+        )
         share = sum(map(self.store.size, self.mapped)) // len(self.shuffles)
         yield [
-            Step(stage, number, name, share)
+            Task(stage, number, name, share)
             for stage, targets in (("shuffle", self.shuffles), ("reduce", self.reduces))
             for number, name in enumerate(targets)
         ]
 
-    def is_done(self, step: Step) -> bool:
+    def is_done(self, step: Task) -> bool:
         """Whether the step's target can be reused."""
         if step.stage == "reduce" and self.store.is_outdated(self.shuffles[step.number]):
             return False
         return self.store.holds(step.target) and all(map(self.store.holds, self._outputs(step)))
 
-    def execute(self, step: Step, advance: Advance = lambda _: None) -> None:
+    def execute(self, step: Task, advance: Advance = lambda _: None) -> None:
         """Do one step, and commit its target."""
         within, started = self._within(step), time.time()
         for number, each in enumerate(within):
             if not self.is_done(each):
-                self._commit(each, partial(_advance_within, advance, number, len(within)), time.time())
+                self._commit(
+                    each, partial(_advance_within, advance, number, len(within)), time.time()
+                )
         self._commit(step, advance, started)
 
-    def _commit(self, step: Step, advance: Advance, started: float) -> None:
+    def _commit(self, step: Task, advance: Advance, started: float) -> None:
         with self.store.writing(step.target) as writer:
             writer.entry.started = started
             with self.recording() as reads:
                 self.write(step, writer, advance)
             writer.entry.reads = reads | writer.entry.reads
 
-    def write(self, step: Step, writer: Writer, advance: Advance) -> None:
+    def write(self, step: Task, writer: Writer, advance: Advance) -> None:
         """Call the step's stage."""
         kernel, number = self.kernel, step.number
         match step.stage:
             case "split":
-                split.split(self.inputs, self.cutting, self.store, writer, advance)
+                split.split(self.inputs, self.split_options, self.store, writer, advance)
             case "map" if within := self._within(step):
                 batch.combine(kernel, self.store, [each.target for each in within], writer)
             case "map":
                 split_number = self.batches[number].start
-                mapping.map_split(kernel, self.reader, split_number, self.settings.max_bad_records, writer, advance)
+                mapping.map_split(
+                    kernel,
+                    self.reader,
+                    split_number,
+                    self.settings.max_bad_records,
+                    writer,
+                    advance,
+                )
             case "batched map":
-                mapping.map_split(kernel, self.reader, number, self.settings.max_bad_records, writer, advance)
+                mapping.map_split(
+                    kernel, self.reader, number, self.settings.max_bad_records, writer, advance
+                )
             case "shuffle":
-                shuffle.shuffle(kernel, self.store, self.mapped, self.partitions[number], writer, advance)
+                shuffle.shuffle(
+                    kernel, self.store, self.mapped, self.partitions[number], writer, advance
+                )
             case "reduce":
                 reduce.reduce(kernel, self.store, self.shuffles[number], writer, advance)
 
@@ -132,20 +147,27 @@ class Pipeline:
         """The targets that the result is made from. Each of the finished steps' counters and reads is in one."""
         return [name for steps in self.rounds() for step in steps for name in self._outputs(step)]
 
-    def work(self) -> merge.Work:
+    def work(self) -> merge.JobResult:
         """What Merge needs of the finished steps."""
         store, plan = self.store, self.plan
         steps = [step for steps in self.rounds() for step in steps]
-        counters = summed(store.entry(name).counters for step in steps for name in self._outputs(step))
+        counters = summed(
+            store.entry(name).counters for step in steps for name in self._outputs(step)
+        )
         counters[names.BYTES_READ] = sum(file.stamp.size for file in plan.files)
-        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = len(self.batches), len(self.reduces)
-        return merge.Work(
+        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = (
+            len(self.batches),
+            len(self.reduces),
+        )
+        return merge.JobResult(
             counters,
-            merge.describe_inputs(self.kernel, ((file.path, file.stamp.size, file.reading) for file in plan.files)),
+            merge.describe_inputs(
+                self.kernel, ((file.path, file.stamp.size, file.reading) for file in plan.files)
+            ),
             [merge.task_record(store, step.stage, step.number, step.target) for step in steps],
             mapping.rejected_records(self.reader, self._mapped_from),
             [partial(store.frames, name) for name in self.reduces],
-            [key for name in self.reduces for key in store.entry(name).heavy_keys],
+            [key for name in self.reduces for key in store.entry(name).hot_keys],
             layouts=[file.reading.layout for file in plan.files],
         )
 
@@ -155,34 +177,43 @@ class Pipeline:
         return sum(file.stamp.size for file in self.inputs)
 
     @cached_property
-    def cutting(self) -> split.Cutting:
+    def split_options(self) -> split.SplitOptions:
         """How Split reads and cuts the input."""
         size = self.settings.split_size or self.kernel.split_size(self.input_size)
-        return split.Cutting(
-            self.kernel.form, self.fingerprints.map, self.settings.hints, size, self.kernel.budget.block
+        return split.SplitOptions(
+            self.kernel.form,
+            self.fingerprints.map,
+            self.settings.read_options,
+            size,
+            self.kernel.budget.block,
         )
 
     @cached_property
-    def split_step(self) -> Step:
+    def split_step(self) -> Task:
         """The one step of the first round."""
-        return Step("split", 0, split.target(self.inputs, self.cutting), self.input_size)
+        return Task("split", 0, split.target(self.inputs, self.split_options), self.input_size)
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> InputSplits:
         """What Split stored."""
         return split.load(self.store, self.split_step.target)
 
     @cached_property
-    def reader(self) -> PlanReader:
+    def reader(self) -> SplitReader:
         """Reads the plan's splits."""
-        return PlanReader(self.plan, self.store, self.kernel)
+        return SplitReader(self.plan, self.store, self.kernel)
 
     @cached_property
     def maps(self) -> list[str]:
         """Each split's pairs, named by its content and the code that maps it."""
-        memory = self.kernel.budget.memory  # It sets how much is combined at once, and so the counters.
+        memory = (
+            self.kernel.budget.memory
+        )  # It sets how much is combined at once, and so the counters.
         splits = range(len(self.plan.splits))
-        return ["map-" + digest(self.fingerprints.map, memory, self.reader.identity(each)) for each in splits]
+        return [
+            "map-" + digest(self.fingerprints.map, memory, self.reader.identity(each))
+            for each in splits
+        ]
 
     @cached_property
     def batches(self) -> list[range]:
@@ -190,13 +221,13 @@ class Pipeline:
         return list(batch.batches(self.kernel, self.maps, self.settings.cores))
 
     @cached_property
-    def map_steps(self) -> list[Step]:
+    def map_steps(self) -> list[Task]:
         """The steps of the second round."""
         steps = []
         for number, splits in enumerate(self.batches):
             maps = self.maps[splits.start : splits.stop]
             target = maps[0] if len(maps) == 1 else "map-" + digest(maps)
-            steps.append(Step("map", number, target, sum(map(self.plan.size, splits))))
+            steps.append(Task("map", number, target, sum(map(self.plan.size, splits))))
         return steps
 
     @cached_property
@@ -208,17 +239,19 @@ class Pipeline:
     def _mapped_from(self) -> list[tuple[int, str]]:
         """The same, each with the number of its first split."""
         steps = zip(self.map_steps, self.batches, strict=True)
-        return [each for step, splits in steps for each in enumerate(self._outputs(step), splits.start)]
+        return [
+            each for step, splits in steps for each in enumerate(self._outputs(step), splits.start)
+        ]
 
-    def _outputs(self, step: Step) -> list[str]:
+    def _outputs(self, step: Task) -> list[str]:
         """A finished step's target or, if it is a batch that stored nothing, those of its splits."""
         within = [each.target for each in self._within(step)]
         return within if within and not self.store.size(step.target) else [step.target]
 
-    def _within(self, step: Step) -> list[Step]:
+    def _within(self, step: Task) -> list[Task]:
         """The maps that a step does first, if it is a batch of several."""
         splits = self.batches[step.number] if step.stage == "map" else range(0)
-        return [Step("batched map", each, self.maps[each], 0) for each in splits if len(splits) > 1]
+        return [Task("batched map", each, self.maps[each], 0) for each in splits if len(splits) > 1]
 
     @cached_property
     def partitions(self) -> list[range]:

@@ -1,4 +1,4 @@
-"""Split: read the input once, to settle how each file is read and to cut it into hashed pieces.
+"""Split: read the input once, to settle how each file is read and to cut it into hashed chunks.
 
 Where a cut falls depends on the input alone, never on an earlier run, so a rerun counts as a clean run does.
 """
@@ -13,16 +13,16 @@ import msgspec
 import xxhash
 
 from luigi_mapreduce.budget import MB
-from luigi_mapreduce.formats.base import Format, Hints
-from luigi_mapreduce.formats.paths import InputFile, folder_columns
-from luigi_mapreduce.formats.pieces import Cutter, Piece, PlannedFile, changed, opened
+from luigi_mapreduce.cache.work import Store, Writer
+from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.chunks import Chunk, PlannedFile, Splitter, changed, opened
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.stages.plan import Plan, Split, keep_copy
-from luigi_mapreduce.store.remote import is_url
-from luigi_mapreduce.store.stamps import settle, stamp
-from luigi_mapreduce.store.work import Store, Writer
+from luigi_mapreduce.stages.splits import InputSplits, Split, keep_copy
+from luigi_mapreduce.storage.listing import InputFile, folder_columns
+from luigi_mapreduce.storage.remote import is_url
+from luigi_mapreduce.storage.stamps import settle, stamp
 
-# Luigi's scheduler is quadratic, so pieces and files are packed once there would be more splits than these.
+# Luigi's scheduler is quadratic, so chunks and files are packed once there would be more splits than these.
 MOST_SPLITS = 256
 MOST_FILE_SPLITS = 32
 LARGE_FILE = 8 * MB
@@ -30,97 +30,129 @@ LARGE_FILE = 8 * MB
 Advance = Callable[[float], None]
 
 
-class Cutting(NamedTuple):
+class SplitOptions(NamedTuple):
     """How the input is read and cut. `fingerprint` is that of the job's code, which gives the format."""
 
     form: Format
     fingerprint: str
-    hints: Hints
+    read_options: ReadOptions
     split_size: int
     block_size: int
 
     @property
-    def piece_size(self) -> int:
+    def chunk_size(self) -> int:
         """A split's size, or the largest equal share of it that fits a block."""
         return self.split_size // -(-self.split_size // self.block_size)
 
     @property
     def digest(self) -> str:
-        """Equal for two cuttings that give a file the same pieces."""
-        return digest(self.fingerprint, self.hints, self.piece_size, min(self.split_size, self.block_size))
+        """Equal for two cuttings that give a file the same chunks."""
+        return digest(
+            self.fingerprint,
+            self.read_options,
+            self.chunk_size,
+            min(self.split_size, self.block_size),
+        )
 
 
-def target(inputs: list[InputFile], cutting: Cutting) -> str:
+def target(inputs: list[InputFile], split_options: SplitOptions) -> str:
     """The plan's name in the store."""
-    return "split-" + digest(cutting.digest, cutting.split_size, inputs)
+    return "split-" + digest(split_options.digest, split_options.split_size, inputs)
 
 
-def load(store: Store, name: str) -> Plan:
+def load(store: Store, name: str) -> InputSplits:
     """A stored plan."""
-    return msgspec.msgpack.decode(b"".join(store.read(name)), type=Plan)
+    return msgspec.msgpack.decode(b"".join(store.read(name)), type=InputSplits)
 
 
-def split(inputs: list[InputFile], cutting: Cutting, store: Store, writer: Writer, advance: Advance) -> None:
+def split(
+    inputs: list[InputFile],
+    split_options: SplitOptions,
+    store: Store,
+    writer: Writer,
+    advance: Advance,
+) -> None:
     """Plan the splits, and store the plan."""
-    writer.add(msgspec.msgpack.encode(make_plan(inputs, cutting, store, advance, keep_copies=True)))
+    writer.add(
+        msgspec.msgpack.encode(make_plan(inputs, split_options, store, advance, keep_copies=True))
+    )
 
 
-def make_plan(inputs: list[InputFile], cutting: Cutting, store: Store, advance: Advance, keep_copies: bool) -> Plan:
+def make_plan(
+    inputs: list[InputFile],
+    split_options: SplitOptions,
+    store: Store,
+    advance: Advance,
+    keep_copies: bool,
+) -> InputSplits:
     """Only the files that no earlier plan has as they are now are read."""
     local = [file for file in inputs if not is_url(file.path)]
     settle(file.stamp for file in local)
-    known = {InputFile(file.path, file.stamp): file for file in _earlier_files(store, cutting)}
+    known = {
+        InputFile(file.path, file.stamp): file for file in _earlier_files(store, split_options)
+    }
     new = [file for file in inputs if file not in known]
-    cutter = Cutter(cutting.form, cutting.hints, cutting.piece_size, min(cutting.split_size, cutting.block_size))
+    splitter = Splitter(
+        split_options.form,
+        split_options.read_options,
+        split_options.chunk_size,
+        min(split_options.split_size, split_options.block_size),
+    )
     folders = folder_columns(file.path for file in inputs)
     total, done = sum(file.stamp.size for file in new) or 1, 0
 
-    def keep(piece: Piece, parts: Sequence[bytes]) -> None:
+    def keep(chunk: Chunk, parts: Sequence[bytes]) -> None:
         if keep_copies:
-            keep_copy(store, piece, parts)
+            keep_copy(store, chunk, parts)
         advance((done + stream.tell()) / total)
 
     for file, stream in zip(new, opened(new), strict=True):
         with stream:
-            known[file] = cutter.cut(file, stream, folders[file.path], keep)
+            known[file] = splitter.cut(file, stream, folders[file.path], keep)
         done += file.stamp.size
         advance(done / total)
     for file in local:  # An object's version is checked with each read.
         if stamp(file.path) != file.stamp:
             raise changed(file.path)
     files = [known[file] for file in inputs]
-    return Plan(cutting.digest, cutting.hints, cutting.piece_size, files, list(_pack(files, cutting)) or [[]])
+    return InputSplits(
+        split_options.digest,
+        split_options.read_options,
+        split_options.chunk_size,
+        files,
+        list(_pack(files, split_options)) or [[]],
+    )
 
 
-def _earlier_files(store: Store, cutting: Cutting) -> Iterator[PlannedFile]:
+def _earlier_files(store: Store, split_options: SplitOptions) -> Iterator[PlannedFile]:
     for name in filter(store.holds, store.names("split")):
         with suppress(msgspec.DecodeError):  # Another version's.
             plan = load(store, name)
-            yield from plan.files if plan.cut_by == cutting.digest else ()
+            yield from plan.files if plan.cut_by == split_options.digest else ()
 
 
-def _pack(files: list[PlannedFile], cutting: Cutting) -> Iterator[Split]:
+def _pack(files: list[PlannedFile], split_options: SplitOptions) -> Iterator[Split]:
     """A split ends when it is full, or at a file whose name draws the lot, so a new file disturbs only its own.
 
     A large file shares a split with no other.
     """
-    total = sum(piece.size for file in files for piece in file.pieces)
-    aim = cutting.split_size * power_of_two(total / (MOST_SPLITS * cutting.split_size))
-    full = max(aim * 3 // 4, aim - cutting.piece_size // 2)
+    total = sum(chunk.size for file in files for chunk in file.chunks)
+    aim = split_options.split_size * power_of_two(total / (MOST_SPLITS * split_options.split_size))
+    full = max(aim * 3 // 4, aim - split_options.chunk_size // 2)
     large = min(full // 2, LARGE_FILE * power_of_two(total / (MOST_SPLITS * LARGE_FILE)))
     files_in_split = power_of_two(len(files) / MOST_FILE_SPLITS)
     held: Split = []
     size = 0
     for file_index, file in enumerate(files):
         draws_lot = xxhash.xxh3_64_intdigest(os.fsencode(file.path)) % files_in_split == 0
-        stands_alone = sum(piece.size for piece in file.pieces) >= large
+        stands_alone = sum(chunk.size for chunk in file.chunks) >= large
         if stands_alone and held:
             yield held
             held, size = [], 0
-        for index, piece in enumerate(file.pieces):
+        for index, chunk in enumerate(file.chunks):
             held.append((file_index, index))
-            size += piece.size
-            if size >= full or ((draws_lot or stands_alone) and index == len(file.pieces) - 1):
+            size += chunk.size
+            if size >= full or ((draws_lot or stands_alone) and index == len(file.chunks) - 1):
                 yield held
                 held, size = [], 0
     if held:

@@ -2,19 +2,23 @@
 
 from luigi_mapreduce.stages import split
 from luigi_mapreduce.stages.pipeline import Pipeline
-from luigi_mapreduce.store.record import STAGES
+from luigi_mapreduce.storage.record import STAGES
 from luigi_mapreduce.views.terminal import aligned
 
 
 def dry_run(pipeline: Pipeline) -> list[str]:
     """A line for each stage, as far as the stored work shows what it would do."""
-    outlook = dict.fromkeys(STAGES, "would run for each partition whose input changes") | {"merge": "would run"}
+    outlook = dict.fromkeys(STAGES, "would run for each partition whose input changes") | {
+        "merge": "would run"
+    }
     rounds = pipeline.rounds()
     (first,) = next(rounds)
     outlook["split"] = "would be reused"
     if not pipeline.is_done(first):
         outlook["split"] = "would run"
-        pipeline.plan = split.make_plan(pipeline.inputs, pipeline.cutting, pipeline.store, lambda _: None, False)
+        pipeline.plan = split.make_plan(
+            pipeline.inputs, pipeline.split_options, pipeline.store, lambda _: None, False
+        )
     for steps in rounds:
         for stage in {step.stage for step in steps}:
             done = [pipeline.is_done(step) for step in steps if step.stage == stage]

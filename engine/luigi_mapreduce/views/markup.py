@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import TypeAlias
 
-from luigi_mapreduce.formats.paths import shown
+from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.views.terminal import count, printable
 
 NUMBER = re.compile(r"[-+]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?")
@@ -33,8 +33,12 @@ def tag(selector: str, *content: Content, **attributes: str) -> Html:
     """
     name, *classes = selector.split(".")
     attributes |= {"class": " ".join(classes)} if classes else {}
-    pairs = "".join(f' {key.replace("_", "-")}="{escape(cut(value))}"' for key, value in attributes.items())
-    return Html(f"<{name}{pairs}>" + ("" if name in ("meta", "wbr") else f"{_markup(content)}</{name}>"))
+    pairs = "".join(
+        f' {key.replace("_", "-")}="{escape(cut(value))}"' for key, value in attributes.items()
+    )
+    return Html(
+        f"<{name}{pairs}>" + ("" if name in ("meta", "wbr") else f"{_markup(content)}</{name}>")
+    )
 
 
 def _markup(content: Content) -> str:
@@ -61,7 +65,11 @@ def bar_chart(bars: Sequence[tuple[str, float]], label: Callable[[float], str]) 
         return tag("i.negative" if value < 0 else "i", style=place)
 
     rows = (
-        [tag("span", cut(name, LONGEST_LABEL)), tag("div", bar(value)), tag("span.value", label(value))]
+        [
+            tag("span", cut(name, LONGEST_LABEL)),
+            tag("div", bar(value)),
+            tag("span.value", label(value)),
+        ]
         for (name, _), value in zip(bars, values, strict=False)
     )
     return tag("div.bars", rows), more(len(bars) - SHOWN_BARS, "bar")
@@ -69,17 +77,29 @@ def bar_chart(bars: Sequence[tuple[str, float]], label: Callable[[float], str]) 
 
 def card_grid(grid: Sequence[tuple[str, list[tuple[str, bool]]]]) -> Content:
     def row(label: str, cells: list[tuple[str, bool]]) -> Content:
-        cards = (tag("span" if is_set else "s", cut(name, LONGEST_CARD)) for name, is_set in cells[:SHOWN_CARDS])
-        return tag("b", cut(label, LONGEST_LABEL)), tag("div", cards, "…" * (len(cells) > SHOWN_CARDS))
+        cards = (
+            tag("span" if is_set else "s", cut(name, LONGEST_CARD))
+            for name, is_set in cells[:SHOWN_CARDS]
+        )
+        return tag("b", cut(label, LONGEST_LABEL)), tag(
+            "div", cards, "…" * (len(cells) > SHOWN_CARDS)
+        )
 
     rows = (row(*each) for each in grid[:SHOWN_LINES])
-    return tag("div.grid", rows), more(len(grid) - SHOWN_LINES, "row"), aside("A dashed outline is a gap.")
+    return (
+        tag("div.grid", rows),
+        more(len(grid) - SHOWN_LINES, "row"),
+        aside("A dashed outline is a gap."),
+    )
 
 
 def table(columns: list[str], rows: list[list[str]]) -> Html:
     width = max(len(columns), *map(len, rows))
     header, *body = ([*row, *[""] * (width - len(row))] for row in (columns, *rows))
-    kinds = [".value" * all(map(NUMBER.fullmatch, filter(None, column))) for column in zip(*body, strict=True)]
+    kinds = [
+        ".value" * all(map(NUMBER.fullmatch, filter(None, column)))
+        for column in zip(*body, strict=True)
+    ]
 
     def line(cell: str, row: list[str]) -> Html:
         # The last column wraps, and often holds a list with no spaces to wrap at.
@@ -87,7 +107,9 @@ def table(columns: list[str], rows: list[list[str]]) -> Html:
         texts: list[Content] = [*row[:-1], [first, *((",", tag("wbr"), item) for item in items)]]
         return tag("tr", (tag(cell + kind, text) for kind, text in zip(kinds, texts, strict=True)))
 
-    whole = tag("table", tag("thead", line("th", header)), tag("tbody", (line("td", row) for row in body)))
+    whole = tag(
+        "table", tag("thead", line("th", header)), tag("tbody", (line("td", row) for row in body))
+    )
     return tag("div.scroll", whole)
 
 
@@ -109,7 +131,11 @@ def aside(*content: Content) -> Html:
 
 
 def more(number: int, noun: str, file: str = "") -> Html | None:
-    return aside(f"… and {count(number, f'more {noun}')}", file and f" in {file}") if number > 0 else None
+    return (
+        aside(f"… and {count(number, f'more {noun}')}", file and f" in {file}")
+        if number > 0
+        else None
+    )
 
 
 def axis(*labels: str) -> Html:

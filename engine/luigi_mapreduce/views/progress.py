@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
-from luigi_mapreduce.stages.pipeline import Advance, Step
-from luigi_mapreduce.store.record import STAGES
+from luigi_mapreduce.stages.pipeline import Advance, Task
+from luigi_mapreduce.storage.record import STAGES
 from luigi_mapreduce.views.terminal import count, say, size
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Board:
         self._folder = folder
         self._stages: Stages = {}
 
-    def begin(self, steps: Sequence[Step], pending: Collection[Step]) -> None:
+    def begin(self, steps: Sequence[Task], pending: Collection[Task]) -> None:
         """Enter the steps of a round. Those that are not pending are reused."""
         for stage in {step.stage for step in steps}:
             own = [step for step in steps if step.stage == stage]
@@ -81,7 +81,7 @@ class Board:
             (self._folder / f"tasks-{stage}").write_bytes(msgspec.json.encode(tasks))
 
     @contextmanager
-    def task(self, step: Step) -> Iterator[Advance]:
+    def task(self, step: Task) -> Iterator[Advance]:
         """Gives what takes the share of a task that is done. Only its end makes it whole."""
 
         def write(percent: int) -> None:
@@ -98,7 +98,9 @@ class Board:
                 if stage not in self._stages:
                     tasks = msgspec.json.decode((self._folder / f"tasks-{stage}").read_bytes())
                     self._stages[stage] = StageProgress(*tasks)
-                self._stages[stage].update([each / 100 for each in (self._folder / f"progress-{stage}").read_bytes()])
+                self._stages[stage].update(
+                    [each / 100 for each in (self._folder / f"progress-{stage}").read_bytes()]
+                )
         return self._stages
 
 
@@ -127,7 +129,9 @@ class Visualiser:
     def close(self, stages: Stages) -> None:
         """The visualiser takes a message as HTML."""
         if self._reporters:
-            done = sum(each.done / each.total for each in stages.values()) / (3 if "hadoop" in stages else len(STAGES))
+            done = sum(each.done / each.total for each in stages.values()) / (
+                3 if "hadoop" in stages else len(STAGES)
+            )
             lines = (html.escape(f"{name}: {stage.describe()}") for name, stage in stages.items())
             self._reporters["set_progress_percentage"](int(100 * done))
             self._reporters["set_status_message"]("<br>".join(lines))
@@ -180,16 +184,29 @@ class Bars:
             # What workers print must not pass through this process's console.
             console = Console(file=sys.stderr)
             self._live = Live(
-                console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+                console=console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
             )
             self._live.start()
         table = Table.grid(
-            Column(width=7), Column(), Column(width=4, justify="right"), Column(no_wrap=True), padding=(0, 1)
+            Column(width=7),
+            Column(),
+            Column(width=4, justify="right"),
+            Column(no_wrap=True),
+            padding=(0, 1),
         )
         for name in ("split", "hadoop", "merge") if "hadoop" in stages else STAGES:
             stage = stages.get(name)
             share = stage.done / stage.total if stage else 0
-            table.add_row(name, ProgressBar(1, share, width=18), f"{share:.0%}", stage.describe() if stage else "")
+            table.add_row(
+                name,
+                ProgressBar(1, share, width=18),
+                f"{share:.0%}",
+                stage.describe() if stage else "",
+            )
         self._live.update(table, refresh=True)
 
     def close(self, stages: Stages) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from luigi_mapreduce import counters as names
 from luigi_mapreduce.counters import Counters, summed
-from luigi_mapreduce.store.chart import Chart
-from luigi_mapreduce.store.output import COUNTERS, REJECTED, RUN
-from luigi_mapreduce.store.record import InputRecord, ResultRecord, RunRecord, TaskRecord
+from luigi_mapreduce.storage.chart import Chart
+from luigi_mapreduce.storage.output import COUNTERS, REJECTED, RUN
+from luigi_mapreduce.storage.record import InputRecord, ResultRecord, RunRecord, TaskRecord
 from luigi_mapreduce.views.markup import (
     LONGEST_LABEL,
     SHOWN_COLUMNS,
@@ -67,7 +67,12 @@ def render(record: RunRecord) -> str:
         side_by_side(_partitions(record.tasks), _heavy_keys(record.heavy_keys, counters)),
         side_by_side(_counters(record), _options(record.options)),
     )
-    body = tag("body", _header(record, counters), main, tag("footer", f"{record.generator} {record.version}"))
+    body = tag(
+        "body",
+        _header(record, counters),
+        main,
+        tag("footer", f"{record.generator} {record.version}"),
+    )
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
@@ -94,9 +99,14 @@ def _header(record: RunRecord, counters: Counters) -> Html:
 
 
 def _result(result: ResultRecord, notes: list[str]) -> Html:
-    rows = [[cut(cell, LONGEST_LABEL) for cell in row[:SHOWN_COLUMNS]] for row in result.first_rows[:SHOWN_LINES]]
+    rows = [
+        [cut(cell, LONGEST_LABEL) for cell in row[:SHOWN_COLUMNS]]
+        for row in result.first_rows[:SHOWN_LINES]
+    ]
     columns = [cut(name, LONGEST_LABEL) for name in result.columns[:SHOWN_COLUMNS]]
-    extent = f"The first {len(rows)} of " * (0 < len(rows) < result.rows) + count(result.rows, "row")
+    extent = f"The first {len(rows)} of " * (0 < len(rows) < result.rows) + count(
+        result.rows, "row"
+    )
     return section(
         "Result",
         aside(f"{extent} in ", file_path(result.path)),
@@ -110,7 +120,10 @@ def _result(result: ResultRecord, notes: list[str]) -> Html:
 def _chart(chart: Chart | None) -> Html | None:
     if not chart or not (chart.bars or chart.grid):
         return None
-    return section(str(chart.title), bar_chart(chart.bars, figure_text) if chart.bars else card_grid(chart.grid))
+    return section(
+        str(chart.title),
+        bar_chart(chart.bars, figure_text) if chart.bars else card_grid(chart.grid),
+    )
 
 
 def _inputs(inputs: list[InputRecord]) -> Html:
@@ -119,12 +132,18 @@ def _inputs(inputs: list[InputRecord]) -> Html:
         return tag(
             "div.reading",
             tag("div", tag("ul", files), more(each.files - len(files), "file")),
-            tag("div", tag("p", each.read_as), aside(f"{count(each.files, 'file')}, {size(each.size)}")),
+            tag(
+                "div",
+                tag("p", each.read_as),
+                aside(f"{count(each.files, 'file')}, {size(each.size)}"),
+            ),
         )
 
     return section(
         "Input",
-        map(reading, inputs[:SHOWN_READINGS]) if inputs else tag("p.empty", "No files were read here."),
+        map(reading, inputs[:SHOWN_READINGS])
+        if inputs
+        else tag("p.empty", "No files were read here."),
         more(sum(each.files for each in inputs[SHOWN_READINGS:]), "file"),
     )
 
@@ -134,7 +153,11 @@ def _rejected(record: RunRecord, total: int) -> Html | None:
         return None
     return section(
         "Rejected records",
-        aside(f"{count(max(total, len(first)), 'record')} left out of the result. See ", file_path(REJECTED), "."),
+        aside(
+            f"{count(max(total, len(first)), 'record')} left out of the result. See ",
+            file_path(REJECTED),
+            ".",
+        ),
         (
             tag(
                 "div.rejected",
@@ -150,19 +173,24 @@ def _rejected(record: RunRecord, total: int) -> Html | None:
 def _stages(record: RunRecord) -> Html:
     def node(stage: str, tasks: list[TaskRecord]) -> Html:
         reused = sum(task.reused for task in tasks)
-        tally = {"ran": len(tasks) - reused, "reused": reused}
+        context = {"ran": len(tasks) - reused, "reused": reused}
         return tag(
             f"li.{stage}",
             tag("h3", stage.title()),
             aside(STAGE_ROLES[stage]),
-            tag("p.tally", ", ".join(f"{number:,} {fate}" for fate, number in tally.items() if number)),
+            tag(
+                "p.tally",
+                ", ".join(f"{number:,} {fate}" for fate, number in context.items() if number),
+            ),
             tag(
                 "div.tasks.many" if len(tasks) > 40 else "div.tasks",
                 (tag("i.reused" if task.reused else "i") for task in tasks[:SHOWN_TASKS]),
             ),
         )
 
-    reuse = "Hollow tasks were reused: an earlier run did them with the same input, code and options."
+    reuse = (
+        "Hollow tasks were reused: an earlier run did them with the same input, code and options."
+    )
     return section(
         "Stages",
         tag("ol.dag", (node(*each) for each in _by_stage(record.tasks).items())),
@@ -172,12 +200,18 @@ def _stages(record: RunRecord) -> Html:
 
 
 def _timeline(record: RunRecord) -> Html:
-    ran = sorted((task for task in record.tasks if not task.reused), key=lambda task: -(task.seconds or 0))
+    ran = sorted(
+        (task for task in record.tasks if not task.reused), key=lambda task: -(task.seconds or 0)
+    )
     end = max(record.seconds, 0.001, *(_span(task)[1] for task in ran))
 
     def bar(task: TaskRecord) -> Html:
         start, stop = _span(task)
-        return tag("i", style=placed(start, stop, end), title=f"{task.stage} {task.index}: {duration(stop - start)}")
+        return tag(
+            "i",
+            style=placed(start, stop, end),
+            title=f"{task.stage} {task.index}: {duration(stop - start)}",
+        )
 
     def track(stage: str, tasks: list[TaskRecord]) -> Html:
         spans = list(map(_span, tasks))
@@ -185,12 +219,17 @@ def _timeline(record: RunRecord) -> Html:
             f"div.track.{stage}",
             tag("span", stage.title()),
             tag("div.lanes", (tag("div", map(bar, lane)) for lane in _lanes(tasks))),
-            tag("span.value", duration(max(stop for _, stop in spans) - min(start for start, _ in spans))),
+            tag(
+                "span.value",
+                duration(max(stop for _, stop in spans) - min(start for start, _ in spans)),
+            ),
         )
 
     return section(
         "Timeline",
-        aside(f"The longest task was {ran[0].stage} {ran[0].index}, at {duration(ran[0].seconds or 0)}.")
+        aside(
+            f"The longest task was {ran[0].stage} {ran[0].index}, at {duration(ran[0].seconds or 0)}."
+        )
         if ran
         else None,
         (track(*each) for each in _by_stage(ran[:SHOWN_TASKS]).items()),
@@ -200,7 +239,11 @@ def _timeline(record: RunRecord) -> Html:
 
 
 def _by_stage(tasks: Sequence[TaskRecord]) -> dict[str, list[TaskRecord]]:
-    return {stage: found for stage in STAGE_ROLES if (found := [task for task in tasks if task.stage == stage])}
+    return {
+        stage: found
+        for stage in STAGE_ROLES
+        if (found := [task for task in tasks if task.stage == stage])
+    }
 
 
 def _span(task: TaskRecord) -> tuple[float, float]:
@@ -214,7 +257,9 @@ def _lanes(tasks: list[TaskRecord]) -> list[list[TaskRecord]]:
     ends: dict[int, float] = {}
     for task in sorted(tasks, key=_span):
         start, stop = _span(task)
-        free = next((lane for lane, end in ends.items() if end <= start + 0.001), len(ends))  # Times are rounded.
+        free = next(
+            (lane for lane, end in ends.items() if end <= start + 0.001), len(ends)
+        )  # Times are rounded.
         lanes.setdefault(free, []).append(task)
         ends[free] = stop
     return list(lanes.values())
@@ -256,9 +301,15 @@ def _counters(record: RunRecord) -> Html:
     def lines() -> Iterator[Html]:
         for group, counters in groups:
             yield tag("dt", cut(group, LONGEST_LABEL))
-            yield from (tag("dd", f"{cut(name, LONGEST_LABEL)}=", tag("b", str(number))) for name, number in counters)
+            yield from (
+                tag("dd", f"{cut(name, LONGEST_LABEL)}=", tag("b", str(number)))
+                for name, number in counters
+            )
 
-    groups = [(group, [*each.items()][:SHOWN_COUNTERS]) for group, each in [*record.counters.items()][:SHOWN_GROUPS]]
+    groups = [
+        (group, [*each.items()][:SHOWN_COUNTERS])
+        for group, each in [*record.counters.items()][:SHOWN_GROUPS]
+    ]
     total = sum(map(len, record.counters.values()))
     return section(
         "Counters",
@@ -269,6 +320,9 @@ def _counters(record: RunRecord) -> Html:
 
 def _options(options: dict[str, str]) -> Html | None:
     given = [(f"--{name.replace('_', '-')}", value) for name, value in options.items() if value]
-    rows = ([tag("dt", cut(name, LONGEST_LABEL)), tag("dd", value)] for name, value in given[:SHOWN_OPTIONS])
+    rows = (
+        [tag("dt", cut(name, LONGEST_LABEL)), tag("dd", value)]
+        for name, value in given[:SHOWN_OPTIONS]
+    )
     rest = more(len(given) - SHOWN_OPTIONS, "option", RUN)
     return section("Options", tag("dl.options", rows), rest) if given else None

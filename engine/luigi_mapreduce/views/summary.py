@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from luigi_mapreduce import counters as names
 from luigi_mapreduce.counters import summed
-from luigi_mapreduce.formats.paths import shown
-from luigi_mapreduce.store.output import REJECTED, REPORT, Output
-from luigi_mapreduce.store.record import InputRecord, RunRecord
+from luigi_mapreduce.storage.listing import shown
+from luigi_mapreduce.storage.output import REJECTED, REPORT, Output
+from luigi_mapreduce.storage.record import InputRecord, RunRecord
 from luigi_mapreduce.views.terminal import aligned, count, size
 
 SHOWN_ROWS, SHOWN_READINGS = 10, 5
@@ -23,7 +23,9 @@ def summary(record: RunRecord, output: Output) -> Iterator[str]:
     if result.first_rows:
         yield ""
         yield from aligned([result.columns, *result.first_rows[:SHOWN_ROWS]])
-        yield from [f"  … and {result.rows - SHOWN_ROWS:,} more"] if result.rows > SHOWN_ROWS else ()
+        yield from (
+            [f"  … and {result.rows - SHOWN_ROWS:,} more"] if result.rows > SHOWN_ROWS else ()
+        )
     yield ""
     yield from record.notes
     yield (
@@ -31,7 +33,9 @@ def summary(record: RunRecord, output: Output) -> Iterator[str]:
         f"reduce {counters[names.REDUCE_GROUPS]:,} keys in, {counters[names.REDUCE_OUTPUT]:,} rows out."
     )
     ran = ", ".join(f"{stage.ran} {name}" for name, stage in record.stages.items() if stage.ran)
-    reused = ", ".join(f"{stage.reused} {name}" for name, stage in record.stages.items() if stage.reused)
+    reused = ", ".join(
+        f"{stage.reused} {name}" for name, stage in record.stages.items() if stage.reused
+    )
     where = f" on Hadoop ({record.application})" if record.application else ""
     yield f"Ran {ran} in {record.seconds:.1f} s{where}" + (f"; reused {reused}." if reused else ".")
     if counters[names.REJECTED]:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 # Control characters but for LF, and the marks that reorder or break a line.
-UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNPRINTABLE = re.compile(
+    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 WIDEST_CELL = 60
 
 
@@ -31,7 +33,10 @@ def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
         return cell if cell_len(cell) <= WIDEST_CELL else set_cell_size(cell, WIDEST_CELL - 1) + "…"
 
     cells = [list(map(fitted, row)) for row in rows]
-    widths = [max(cell_len(row[at]) for row in cells if at < len(row)) for at in range(max(map(len, cells), default=0))]
+    widths = [
+        max(cell_len(row[at]) for row in cells if at < len(row))
+        for at in range(max(map(len, cells), default=0))
+    ]
     return [(indent + "  ".join(map(set_cell_size, row, widths))).rstrip() for row in cells]
 
 

@@ -8,13 +8,13 @@ import polars as pl
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.base import TypedRows
-from luigi_mapreduce.formats.block import Tally
-from luigi_mapreduce.formats.paths import shown
-from luigi_mapreduce.formats.rows import text_of
-from luigi_mapreduce.kernels.base import BUCKETS, Load
+from luigi_mapreduce.formats.block import MapContext
+from luigi_mapreduce.formats.write.rows import text_of
+from luigi_mapreduce.kernels.base import BUCKETS, ReduceContext
 from luigi_mapreduce.stages.pipeline import Pipeline
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
+from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.views.terminal import count, size
 
 SPLITS, RECORDS_A_SPLIT, RECORDS_A_KEY, KEYS, ITEMS = 3, 3, 20, 3, 6
@@ -48,16 +48,22 @@ class Trace:
             yield from self._reduction(key)
 
     def _split(self, split: int, limit: int) -> Iterator[str]:
-        files = list(dict.fromkeys(shown(file.path) for file, _ in self.pipeline.plan.pieces(split)))
+        files = list(
+            dict.fromkeys(shown(file.path) for file, _ in self.pipeline.plan.chunks(split))
+        )
         yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.pipeline.plan.size(split))})"
         records = (
             (block, line, pairs)
             for block in self.reader.blocks(split)
-            for line, pairs in self.kernel.trace(block.screen(Tally()), self.key)
+            for line, pairs in self.kernel.trace(block.screen(MapContext()), self.key)
         )
         seen: list[str] = []
         for block, line, pairs in islice(records, limit):
-            text = "a row from upstream" if isinstance(self.kernel.form, TypedRows) else excerpt(block.text(line), 80)
+            text = (
+                "a row from upstream"
+                if isinstance(self.kernel.form, TypedRows)
+                else excerpt(block.text(line), 80)
+            )
             mapped = _some(f"({key}, {value})" for key, value in pairs) or "nothing"
             yield f"  map      {self.reader.where(split, block.place(line))}  {text}  ->  {mapped}"
             seen += [key for key, _ in pairs]
@@ -71,19 +77,30 @@ class Trace:
         def gathered() -> Iterator[pl.DataFrame]:
             return (pairs for split in self.splits for pairs in self._pairs(split, key))
 
-        if (split := next((split for split in self.splits if any(map(len, self._pairs(split, key)))), None)) is None:
+        if (
+            split := next(
+                (split for split in self.splits if any(map(len, self._pairs(split, key)))), None
+            )
+        ) is None:
             return
         yield f"\nKey {key}"
         if self._is_stored:
-            held = [any(map(len, self._pairs(split, key, buckets))) for buckets in self.pipeline.partitions]
+            held = [
+                any(map(len, self._pairs(split, key, buckets)))
+                for buckets in self.pipeline.partitions
+            ]
             number = held.index(True) + 1
             yield f"  shuffle  partition {number} of {len(self.pipeline.partitions)}"
         yield f"  values   {self._values(gathered())}"
-        rows = result_rows(self.kernel, in_order(self.kernel, gathered(), Counters()), Load())
+        rows = result_rows(
+            self.kernel, in_order(self.kernel, gathered(), Counters()), ReduceContext()
+        )
         lines = (
             line
             for frame in rows
-            for line in text_of(frame.head(ITEMS + 1)).decode(errors="backslashreplace").split("\n")[:-1]
+            for line in text_of(frame.head(ITEMS + 1))
+            .decode(errors="backslashreplace")
+            .split("\n")[:-1]
         )
         yield f"  reduce   {_some(line[:200].replace(chr(9), '  ') for line in lines) or 'no row'}"
 
@@ -91,13 +108,23 @@ class Trace:
     def _is_stored(self) -> bool:
         return all(map(self.store.holds, self.pipeline.maps))
 
-    def _pairs(self, split: int, key: str, buckets: range = range(BUCKETS)) -> Iterator[pl.DataFrame]:
+    def _pairs(
+        self, split: int, key: str, buckets: range = range(BUCKETS)
+    ) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
             mapped = self.store.frames(self.pipeline.maps[split], buckets)
         else:
-            mapped = self.kernel.map((block.screen(Tally()) for block in self.reader.blocks(split)), Tally())
-        return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in self.kernel.regroup(mapped)))
+            mapped = self.kernel.map(
+                (block.screen(MapContext()) for block in self.reader.blocks(split)), MapContext()
+            )
+        return filter(
+            len,
+            (
+                pairs.filter(self.kernel.key_text(pairs) == key)
+                for pairs in self.kernel.group_by_key(mapped)
+            ),
+        )
 
     def _values(self, pairs: Iterable[pl.DataFrame]) -> str:
         return _some(f"({value[:120]})" for frame in pairs for _, value in self.kernel.show(frame))

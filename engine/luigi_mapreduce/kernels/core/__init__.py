@@ -17,7 +17,9 @@ def _compiled() -> ModuleType | None:
     except ImportError:
         return None
     sources = b"".join(
-        path.read_bytes() for path in sorted(Path(__file__).parent.iterdir()) if path.suffix in (".pyx", ".pxi")
+        path.read_bytes()
+        for path in sorted(Path(__file__).parent.iterdir())
+        if path.suffix in (".pyx", ".pxi")
     )
     return module if zlib.crc32(sources) == module.SOURCES else None
 
@@ -28,6 +30,15 @@ _built = _compiled()
 IS_COMPILED = _built is not None
 
 if TYPE_CHECKING or not IS_COMPILED:
-    from luigi_mapreduce.kernels.core.plain import Collector, Rows, Sums, Values, order, pack, sum_by_key, unpack
+    from luigi_mapreduce.kernels.core.plain import (
+        Collector,
+        Rows,
+        Sums,
+        Values,
+        order,
+        pack,
+        sum_by_key,
+        unpack,
+    )
 else:
     globals().update({name: getattr(_built, name) for name in __all__})

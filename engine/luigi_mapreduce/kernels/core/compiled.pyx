@@ -21,8 +21,9 @@ from libcpp.vector cimport vector
 import mmap
 from itertools import chain
 
-from luigi_mapreduce.formats import rows, values
-from luigi_mapreduce.kernels import keys
+from luigi_mapreduce.formats.write import rows
+from luigi_mapreduce.formats.write import values
+from luigi_mapreduce.kernels.core import keys
 from luigi_mapreduce.kernels.core import contract
 
 cdef extern from *:

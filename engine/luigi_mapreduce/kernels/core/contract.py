@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from luigi_mapreduce.errors import excerpt
-from luigi_mapreduce.formats.values import Unsupported
+from luigi_mapreduce.formats.write.values import Unsupported
 
 SLOTS = 4096
 """A bucket is a range of slots."""
@@ -47,8 +47,14 @@ def sum_by_key(pairs: pl.DataFrame) -> pl.DataFrame:
 
 def items_of(returned: Any) -> Iterator[Any]:
     """What a job's function yields or returns. One returned row must not pass for a row of each item or letter."""
-    is_one_row = isinstance(returned, tuple) and not all(isinstance(item, tuple | list) for item in returned)
-    if is_one_row or not isinstance(returned, Iterable | None) or isinstance(returned, str | bytes | dict):
+    is_one_row = isinstance(returned, tuple) and not all(
+        isinstance(item, tuple | list) for item in returned
+    )
+    if (
+        is_one_row
+        or not isinstance(returned, Iterable | None)
+        or isinstance(returned, str | bytes | dict)
+    ):
         raise Unsupported(f"It returned {excerpt(returned)}. Write yield in place of return.")
     return iter(() if returned is None else returned)
 

@@ -13,8 +13,8 @@ from typing import Any
 import msgpack
 import polars as pl
 
-from luigi_mapreduce.formats import rows, values
-from luigi_mapreduce.kernels import keys
+from luigi_mapreduce.formats.write import rows, values
+from luigi_mapreduce.kernels.core import keys
 from luigi_mapreduce.kernels.core.contract import (
     BATCH,
     DIGITS,
@@ -48,7 +48,9 @@ class Sink(ABC):
         """Calls that ran to their end."""
         self._unfinished: tuple[Any, Any, Iterator[Any]] | None = None
 
-    def feed(self, calls: Iterator[tuple[Any, Any]], function: Callable[..., Any], spread: bool) -> bool:
+    def feed(
+        self, calls: Iterator[tuple[Any, Any]], function: Callable[..., Any], spread: bool
+    ) -> bool:
         """Call the function on each `(tag, argument)`; with `spread`, an argument is a tuple of them.
 
         Returns False when full: empty the sink and feed it the same iterator again. Raises CallFailed.
@@ -123,17 +125,25 @@ class Collector(Sink):
 
     def groups(self) -> Iterator[tuple[None, tuple[Any, Iterator[Any]]]]:
         """Each run as a call to a combiner."""
-        return ((None, (unpack(self._key(run)), Values([bytes(run.values)]))) for run in self._grouped())
+        return (
+            (None, (unpack(self._key(run)), Values([bytes(run.values)]))) for run in self._grouped()
+        )
 
     def columns(self) -> tuple[list[bytes], list[bytes], list[int]]:
         """The packed key, the packed values and the count of each run."""
         runs = self._grouped()
-        return list(map(self._key, runs)), [bytes(run.values) for run in runs], [run.count for run in runs]
+        return (
+            list(map(self._key, runs)),
+            [bytes(run.values) for run in runs],
+            [run.count for run in runs],
+        )
 
     def sample(self, most: int, fewest_values: int) -> list[tuple[bytes, bytes]]:
         """The packed key and values of the first runs by slot, so that every mapper tends to pick the same keys."""
         runs = (run for run in self._grouped() if run.count >= fewest_values)
-        return [(self._key(run), bytes(run.values)) for run in heapq.nsmallest(most, runs, key=_slot)]
+        return [
+            (self._key(run), bytes(run.values)) for run in heapq.nsmallest(most, runs, key=_slot)
+        ]
 
     def bundles(self) -> Iterator[tuple[int, bytes]]:
         """Each slot in turn with its runs, joined up to about `run_size` bytes, for another collector to absorb."""
@@ -143,7 +153,12 @@ class Collector(Sink):
                 yield slot, bytes(bundle)
                 bundle.clear()
             slot = _slot(run)
-            parts = run.identity, self._originals.get(run.identity, b""), run.count, bytes(run.values)
+            parts = (
+                run.identity,
+                self._originals.get(run.identity, b""),
+                run.count,
+                bytes(run.values),
+            )
             bundle += b"".join(map(values.pack, parts))
         if bundle:
             yield slot, bytes(bundle)
@@ -236,7 +251,9 @@ class Sums:
     def __len__(self) -> int:
         return self._totals.height
 
-    def add(self, block: bytes, separator: bytes, accepts: Callable[[bytes], bool]) -> tuple[int, int] | None:
+    def add(
+        self, block: bytes, separator: bytes, accepts: Callable[[bytes], bool]
+    ) -> tuple[int, int] | None:
         """Add a block's words or, with a separator, its lines of a key and a number. Returns its lines and pairs.
 
         Adds nothing, and returns None, unless the whole block is clean and `accepts` its new keys, given a line each.
@@ -261,7 +278,11 @@ class Sums:
 
 def _words(lines: pl.Series) -> pl.DataFrame:
     words = lines.str.replace_all("[\t\r\f]", " ").str.split(" ").explode()
-    return words.filter(words != "").to_frame().with_columns(sum=pl.lit(0, pl.Int64), count=pl.lit(1, pl.Int64))
+    return (
+        words.filter(words != "")
+        .to_frame()
+        .with_columns(sum=pl.lit(0, pl.Int64), count=pl.lit(1, pl.Int64))
+    )
 
 
 def _numbered(lines: pl.Series, separator: str) -> pl.DataFrame | None:

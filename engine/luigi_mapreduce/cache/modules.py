@@ -1,0 +1,146 @@
+"""Whose code is whose: the user's, a library's or ours."""
+
+import ast
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from pathlib import Path
+from types import ModuleType
+
+import polars as pl
+
+from luigi_mapreduce.hashing import digest, file_digest
+from luigi_mapreduce.storage.stamps import stamp
+from luigi_mapreduce.version import __version__
+
+PACKAGE = Path(__file__).parents[1]
+OURS = f"{PACKAGE}{os.sep}"
+# The last is where a Hadoop node has them.
+INSTALLED = tuple(
+    f"{os.sep}{name}{os.sep}"
+    for name in ("site-packages", "dist-packages", "luigi-mapreduce-libraries")
+)
+STANDARD = (
+    f"{os.path.dirname(os.__file__)}{os.sep}",
+    f"{sysconfig.get_path('stdlib')}{os.sep}",
+    "<frozen ",
+)
+
+
+def product() -> str:
+    """A hash of our own code, and of the versions that shape stored work."""
+    return digest(__version__, pl.__version__, sys.version_info[:2], _sources_digest(PACKAGE))
+
+
+class UserCode:
+    """All code that is not installed, and the packages in which some classes are defined."""
+
+    def __init__(self, classes: Iterable[type]) -> None:
+        tops = [sys.modules.get(each.__module__.partition(".")[0]) for each in classes]
+        files = [getattr(top, "__file__", None) or os.devnull for top in tops]
+        self._homes = tuple(file.removesuffix("__init__.py") for file in files)
+        self.has_file = cache(self._has_file)
+
+    def has_module(self, name: str) -> bool:
+        """A module that is gone, or has no file and is not built in, is a notebook's or the like."""
+        module = vars(sys.modules[name]) if sys.modules.get(name) else {}
+        if place := module.get("__file__") or next(iter(module.get("__path__", ())), None):
+            return self.has_file(place)
+        top = name.partition(".")[0]
+        return top not in sys.stdlib_module_names and (top == name or self.has_module(top))
+
+    def imported_by(self, names: Iterable[str]) -> tuple[dict[str, str], set[str]]:
+        """The user's modules, by file, and the libraries that importing some modules may import."""
+        files: dict[str, str] = {}
+        libraries: set[str] = set()
+        waiting = list(names)
+        while waiting:
+            if not (name := waiting.pop()) or name in files or name not in sys.modules:
+                continue
+            if not self.has_module(name):
+                libraries.add(name.partition(".")[0])
+            elif (
+                str(file := getattr(sys.modules[name], "__file__", "")).endswith(".py")
+                and name != "__main__"
+            ):
+                files[name] = file
+                nodes = ast.walk(ast.parse(Path(file).read_bytes()))
+                waiting += [
+                    name.rpartition(".")[0],
+                    *imports_in(nodes, sys.modules[name].__package__),
+                ]
+        return files, libraries - sys.stdlib_module_names
+
+    def _has_file(self, path: str) -> bool:
+        if path.startswith(OURS):
+            return False
+        is_library = any(part in path for part in INSTALLED) or path.startswith(STANDARD)
+        return not is_library or path.startswith(self._homes)
+
+
+def source_digest(module: str) -> str:
+    """A hash of the files of a package that has `FINGERPRINT = "source"`, for any module in it. Otherwise nothing.
+
+    By that a package says that it holds no state but what its source gives, which spares hashing all that it defines.
+    """
+    while module:
+        if vars(package := sys.modules.get(module) or sys).get("FINGERPRINT") == "source":
+            return _sources_digest(Path(package.__file__ or "").parent)
+        module = module.rpartition(".")[0]
+    return ""
+
+
+@cache
+def _sources_digest(folder: Path) -> str:
+    sources = sorted(os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
+    return digest([file_digest(path) for path in sources if path.endswith((".py", ".pyx", ".pxi"))])
+
+
+def imports_in(nodes: Iterable[ast.AST], package: str | None) -> Iterator[str]:
+    """The names that some statements of a module in `package` may import as modules."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def is_library_class(kind: type) -> bool:
+    """Whether a base class is ours, Luigi's or Python's."""
+    return kind.__module__.partition(".")[0] in (
+        "luigi_mapreduce",
+        "luigi",
+        "builtins",
+        "typing",
+        "abc",
+    )
+
+
+def imported_packages() -> Iterator[str]:
+    """The installed top-level packages that this process has imported."""
+    for name in [name for name in sys.modules.keys() - sys.stdlib_module_names if "." not in name]:
+        module = sys.modules[name]
+        file = (isinstance(module, ModuleType) and vars(module).get("__file__")) or ""
+        if any(part in file for part in INSTALLED) and name == module.__name__ != "__main__":
+            yield name
+
+
+def file_of(name: str) -> str | None:
+    """Where a top-level module is, found without importing it."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None)
+    spec = PathFinder.find_spec(name)
+    return spec.origin if spec else None
+
+
+def release_of(package: str) -> str:
+    """Differs between releases of an installed package, since installing one rewrites its files."""
+    found = stamp(file_of(package) or os.devnull + "/none")
+    return digest(found and (found.size, found.modified))

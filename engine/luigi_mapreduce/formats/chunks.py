@@ -1,0 +1,358 @@
+"""Cutting any file into hashed chunks, and turning chunks into blocks. Text is cut at record ends and a typed file at
+row groups; nothing above this module knows which.
+"""
+
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import IO, cast
+
+import msgspec
+import polars as pl
+import xxhash
+from msgspec.structs import replace
+
+from luigi_mapreduce import frames
+from luigi_mapreduce.budget import KB, MB
+from luigi_mapreduce.errors import InputChanged, Place, RunError
+from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.block import Block, MapContext, Part, Schema
+from luigi_mapreduce.formats.columnar.parquet import RowGroup
+from luigi_mapreduce.formats.columnar.typed_file import (
+    TYPED_BLOCKS,
+    TypedBlock,
+    TypedFile,
+    size_as_text,
+)
+from luigi_mapreduce.formats.source import OpenedFile, Reading
+from luigi_mapreduce.formats.text.containers import PARQUET, TYPED, buffers, container_of
+from luigi_mapreduce.formats.text.decoding import RAW, Unreadable
+from luigi_mapreduce.formats.text.records import count_line_ends
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.listing import FolderColumn, InputFile, current_stamp, shown
+from luigi_mapreduce.storage.remote import RemoteFile
+from luigi_mapreduce.storage.stamps import Stamp, stamp_of
+
+WHOLE_FILE = "whole file"
+# What is fetched of an object before its turn comes: its ends, or all of a small text.
+ENDS, SMALL_OBJECT = 32 * KB, 4 * MB
+
+Folders = Sequence[FolderColumn]
+
+
+class Chunk(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Whole records. `offset` is a byte of the file, or a row of a typed one; unpacked text has none, but a copy."""
+
+    offset: int | None
+    size: int
+    digest: str
+    # Lines, or rows. They are counted here unless it is cheap to do so later, when a bad record needs its place.
+    lines: int | None = None
+
+    @property
+    def copy(self) -> str:
+        """The name of its unpacked text in the store."""
+        return f"text-{self.digest}"
+
+
+class PlannedFile(msgspec.Struct, array_like=True, gc=False):
+    """An input file, cut."""
+
+    path: str
+    stamp: Stamp
+    reading: Reading
+    chunks: list[Chunk]
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its chunks are bytes, which may be joined to those of other files."""
+        return self.reading.container not in (*TYPED, WHOLE_FILE)
+
+
+Keep = Callable[[Chunk, Sequence[bytes]], None]
+
+
+class RawBlock(Block):
+    """Bytes for a program that takes them in any encoding."""
+
+    def screen(self, context: MapContext) -> Block:
+        """No bytes are bad."""
+        return self
+
+    def text(self, line: int, count: int = 1) -> str:
+        """Some lines for a message, with escapes for what is not UTF-8."""
+        return b"\n".join(self.data.split(b"\n", line + count)[line : line + count]).decode(
+            errors="backslashreplace"
+        )
+
+
+def changed(path: str) -> InputChanged:
+    """The error for a file that is no longer as it was listed."""
+    return InputChanged(f"{shown(path)} changed while it was being read.")
+
+
+def open_input(file: InputFile) -> IO[bytes]:
+    """A file or an object, to be read as it was listed."""
+    if remote.is_url(file.path):
+        return cast(IO[bytes], RemoteFile(file.path, file.stamp))
+    try:
+        return open(file.path, "rb", buffering=0)
+    except FileNotFoundError:
+        raise InputChanged(f"{shown(file.path)} went away while it was being read.") from None
+    except OSError as error:
+        raise RunError(f"Cannot read {shown(file.path)}: {error.strerror}.") from None
+
+
+def opened(files: Sequence[InputFile]) -> Iterator[IO[bytes]]:
+    """Each file in turn. While one is cut, the first bytes of the next few objects are on their way."""
+
+    def with_ends(file: InputFile) -> IO[bytes]:
+        if isinstance(stream := open_input(file), RemoteFile):
+            size = file.stamp.size
+            stream.hold([(0, size if size < 4 * ENDS else ENDS)])
+            if size >= 4 * ENDS:
+                is_small_text = size <= SMALL_OBJECT and _container(stream) != PARQUET
+                stream.hold([(ENDS, size - ENDS) if is_small_text else (size - ENDS, ENDS)])
+        return stream
+
+    return (remote.in_parallel if any(remote.is_url(file.path) for file in files) else map)(
+        with_ends, files
+    )
+
+
+class Splitter:
+    """Cuts one job's files. Text chunks are of `chunk_size`, and runs of row groups of at least `run_size`."""
+
+    def __init__(
+        self, form: Format, read_options: ReadOptions, chunk_size: int, run_size: int
+    ) -> None:
+        self.form, self.read_options = form, form.read_options(read_options)
+        self._chunk_size, self._run_size = chunk_size, run_size
+
+    def cut(self, file: InputFile, stream: IO[bytes], folders: Folders, keep: Keep) -> PlannedFile:
+        """Settle how a file is read, and cut it. `keep` gets each chunk, with its text if that has been unpacked."""
+        name = shown(file.path)
+        if self.form.is_whole_file:
+            whole = Chunk(0, file.stamp.size, _version(file, stream), 1)
+            return PlannedFile(*file, Reading(WHOLE_FILE, "", None, 0), [whole])
+        if (container := _container(stream)) in TYPED:
+            with closing(TypedFile(stream, name, container, folders)) as typed:
+                reading = Reading(container, "", self.form.sniff_frame(typed.scan(), name), 0)
+                return PlannedFile(*file, reading, list(self._typed_chunks(file, stream, typed)))
+        source, chunks = OpenedFile.open(stream, name, self.form, self.read_options), []
+        try:
+            source.sniff(name)
+            while source.has_more():
+                chunk, parts = self._text_chunk(source, stream)
+                keep(chunk, parts)
+                chunks.append(chunk)
+            source.finish(name)
+        except Unreadable as error:
+            if current_stamp(file.path) != file.stamp:
+                raise changed(file.path) from None
+            raise _unreadable(error, stream, name, self.form, self.read_options) from None
+        reading = source.reading()
+        return PlannedFile(
+            *file,
+            replace(reading, encoding="") if self.read_options.encoding == RAW else reading,
+            chunks,
+        )
+
+    def _text_chunk(self, source: OpenedFile, stream: IO[bytes]) -> tuple[Chunk, list[bytes]]:
+        start, state = source.records.position, xxhash.xxh3_128()
+        in_place = lines = 0
+        parts = []
+        for part in source.chunk(self._chunk_size):
+            state.update(part)
+            if source.is_verbatim:
+                in_place += len(part)
+                lines += count_line_ends([part]) if isinstance(stream, RemoteFile) else 0
+            else:
+                parts.append(part)
+        size = source.records.position - start
+        if source.is_verbatim:
+            return Chunk(start + source.text.mark_size, size, state.hexdigest(), lines or None), []
+        if in_place:  # The file started as ASCII, and proved to be in another encoding part of the way through.
+            position = stream.tell()
+            stream.seek(start)
+            parts.insert(0, stream.read(in_place))
+            stream.seek(position)
+            state = xxhash.xxh3_128(
+                b"".join(parts)
+            )  # A copy is named by what it holds, even if the file has changed.
+        return Chunk(None, size, state.hexdigest(), count_line_ends(parts)), parts
+
+    def _typed_chunks(
+        self, file: InputFile, stream: IO[bytes], typed: TypedFile
+    ) -> Iterator[Chunk]:
+        # A local row group is known by its bytes, so it outlives a copy of its file or a change to another group.
+        by_bytes = typed.container == PARQUET and not isinstance(stream, RemoteFile)
+        version = "" if by_bytes else _version(file, stream)
+        for groups in _runs(typed.groups, self._run_size):
+            first, rows = groups[0].first, sum(group.rows for group in groups)
+            content = _hashes(stream, groups) if by_bytes else (version, first)
+            yield Chunk(
+                first,
+                sum(map(size_as_text, groups)),
+                digest(content, rows, str(typed.schema)),
+                rows,
+            )
+
+    def text_block(
+        self, parts: Sequence[bytes], layout: Schema | None, path: str, first: int, folders: Folders
+    ) -> Block:
+        """Chunks of text, of which the first has this index in its split."""
+        kind = RawBlock if self.read_options.encoding == RAW else Block
+        return kind(parts, layout, path, first, {each.name: each.text for each in folders})
+
+    def blocks(
+        self, file: PlannedFile, chunks: Sequence[Chunk], first: int, folders: Folders, limit: int
+    ) -> Iterator[Block]:
+        """Chunks of a file that is not text, as blocks of about `limit` bytes."""
+        if file.reading.container == WHOLE_FILE:
+            yield from _whole_file(file, first)
+            return
+        with open_input(InputFile(file.path, file.stamp)) as stream:
+            if (
+                not isinstance(stream, RemoteFile)
+                and stamp_of(os.fstat(stream.fileno())) != file.stamp
+            ):
+                raise changed(file.path)
+            with closing(
+                TypedFile(stream, shown(file.path), file.reading.container, folders)
+            ) as typed:
+                for index, chunk in enumerate(chunks, first):
+                    rows = range(chunk.offset or 0, (chunk.offset or 0) + (chunk.lines or 0))
+                    yield from typed.blocks(
+                        rows, TYPED_BLOCKS * limit, file.reading.layout, file.path, index
+                    )
+
+
+def read_in_place(file: PlannedFile, chunk: Chunk) -> bytes:
+    """The bytes where a chunk of text was. The caller checks them against its digest."""
+    assert chunk.offset is not None
+    if remote.is_url(file.path):
+        return remote.read_all(file.path, chunk.offset, chunk.size, file.stamp)
+    with open_input(InputFile(file.path, file.stamp)) as stream:
+        stream.seek(chunk.offset)
+        return stream.read(chunk.size)
+
+
+class _PackedBlock(msgspec.Struct, array_like=True):
+    kind: str
+    parts: Sequence[bytes]
+    layout: Schema | None
+    file: str
+    start: Place
+    folders: dict[str, str | None]
+    part: Part
+
+
+def pack_block(block: Block) -> bytes:
+    """A block as bytes, for a process that cannot reach its file."""
+    parts, start = block.parts, Place(block.first_chunk, 0)
+    if isinstance(block, TypedBlock):
+        parts, start = (
+            [block.scan().collect().write_ipc(None, compression="lz4").getvalue()],
+            block.start,
+        )
+    kind = type(block).__name__
+    return msgspec.msgpack.encode(
+        _PackedBlock(kind, parts, block.layout, block.file, start, dict(block.folders), block.part)
+    )
+
+
+def unpack_block(data: bytes) -> Block:
+    """The block that `pack_block` was given."""
+    packed = msgspec.msgpack.decode(data, type=_PackedBlock)
+    if packed.kind == TypedBlock.__name__:
+        rows = pl.read_ipc(io.BytesIO(packed.parts[0]))
+        facts = (
+            rows.schema,
+            rows.height,
+            packed.layout,
+            packed.file,
+            packed.start,
+            frames.size(rows),
+        )
+        block: Block = TypedBlock(lambda names: rows[list(names)], *facts)
+    else:
+        kind = RawBlock if packed.kind == RawBlock.__name__ else Block
+        block = kind(packed.parts, packed.layout, packed.file, packed.start.chunk, packed.folders)
+    block.part = packed.part
+    return block
+
+
+def _container(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    return container_of(stream.read(16))
+
+
+def _version(file: InputFile, stream: IO[bytes]) -> str:
+    """A hash of a file's bytes or, since that would mean a download, of an object's URL and ETag."""
+    if isinstance(stream, RemoteFile):
+        return digest(file.path, file.stamp)
+    state = xxhash.xxh3_128()
+    stream.seek(0)
+    for buffer in buffers(stream):
+        state.update(buffer)
+    return state.hexdigest()
+
+
+def _runs(groups: Sequence[RowGroup], size: int) -> Iterator[list[RowGroup]]:
+    """Runs of about `size`. A short end goes with the run before it, since it is not worth a task."""
+    held: list[RowGroup] = []
+    total, left = 0, sum(map(size_as_text, groups))
+    for group in groups:
+        held.append(group)
+        total, left = total + size_as_text(group), left - size_as_text(group)
+        if not left or (total >= size and left >= size / 2):
+            yield held
+            held, total = [], 0
+
+
+def _hashes(stream: IO[bytes], groups: Sequence[RowGroup]) -> list[str]:
+    """Of each group's bytes. Split is one task, so threads are what keeps the other cores at work."""
+
+    def of_group(group: RowGroup) -> str:
+        state = xxhash.xxh3_128()
+        for _, start, size, _ in group.column_chunks:
+            for at in range(start, start + size, 256 * KB):
+                state.update(os.pread(stream.fileno(), min(256 * KB, start + size - at), at))
+        return state.hexdigest()
+
+    is_large = sum(buffer.size for group in groups for buffer in group.column_chunks) > SMALL_OBJECT
+    return list((remote.in_parallel if is_large else map)(of_group, groups))
+
+
+def _whole_file(file: PlannedFile, index: int) -> Iterator[Block]:
+    block = RawBlock([f"{file.chunks[0].digest}\n".encode()], None, file.path, index)
+    with tempfile.TemporaryDirectory() as scratch:
+        block.local_path = (
+            remote.fetch(file.path, Path(scratch)) if remote.is_url(file.path) else file.path
+        )
+        yield block
+    if current_stamp(file.path) != file.stamp:
+        raise changed(file.path)
+
+
+def _unreadable(
+    error: Unreadable, stream: IO[bytes], name: str, form: Format, read_options: ReadOptions
+) -> RunError:
+    """The error, with its line."""
+
+    def readable(buffers: Iterable[bytes]) -> Iterator[bytes]:
+        left = error.position
+        with suppress(Unreadable):
+            for buffer in buffers:
+                yield buffer[:left]
+                if left is not None and (left := left - len(buffer)) <= 0:
+                    return
+
+    return RunError(
+        f"{name}:{count_line_ends(readable(OpenedFile.open(stream, name, form, read_options).text)) + 1}: {error}"
+    )

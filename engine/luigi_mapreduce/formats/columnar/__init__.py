@@ -1,0 +1,1 @@
+"""Files with types of their own, such as Parquet."""

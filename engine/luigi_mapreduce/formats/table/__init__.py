@@ -1,0 +1,1 @@
+"""Tables of text, and workbooks: finding their columns and reading their cells."""

@@ -1,0 +1,1 @@
+"""Text files: unpacking, decoding, and cutting at record ends."""

@@ -1,0 +1,47 @@
+"""What a file's bytes are packed in, and unpacking them."""
+
+import re
+from collections.abc import Iterator
+from typing import IO, Literal
+
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.errors import RunError
+
+CHUNK = MB
+MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\x00)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[P-_]\x2a\x4d\x18)|(?P<workbook>PK\x03\x04|\xd0\xcf\x11\xe0)"
+    rb"|(?P<Parquet>PAR1[\x00-\x08\x0e-\x1f])|(?P<Arrow>ARROW1\0\0)|(?P<Arrow_stream>\xff{4}(?s:...)\0)|(?P<Avro>Obj\x01)"
+)
+TYPED = PARQUET, ARROW, ARROW_STREAM, AVRO = "Parquet", "Arrow", "Arrow stream", "Avro"
+XOPEN_FORMATS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
+    "gzip": "gz",
+    "bzip2": "bz2",
+    "xz": "xz",
+    "zstd": "zst",
+}
+
+
+def container_of(head: bytes) -> str:
+    """A compression, workbook, or one of TYPED; nothing for a plain file. Names lie, so the content decides."""
+    match = MAGIC.match(head)
+    return ((match and match.lastgroup) or "").replace("_", " ")
+
+
+def buffers(file: IO[bytes]) -> Iterator[bytes]:
+    """The rest of a file, a megabyte at a time."""
+    return iter(lambda: file.read(CHUNK), b"")
+
+
+def decompressed(file: IO[bytes], container: str, name: str) -> Iterator[bytes]:
+    """The content of a compressed file, in buffers."""
+    from xopen import xopen
+
+    try:
+        yield from buffers(xopen(file, "rb", threads=0, format=XOPEN_FORMATS[container]))
+    except RunError:  # From a remote file, and no fault of its bytes.
+        raise
+    except Exception as error:  # Each decompressor has an error class of its own.
+        raise RunError(
+            f"{name} is a truncated or damaged {container} file ({error}). Copy it again."
+        ) from None

@@ -1,0 +1,1 @@
+"""Result rows, and writing them as files."""

@@ -1,0 +1,160 @@
+"""A frame of result rows, as text and as typed values.
+
+A frame job's rows are its columns, but for those whose name starts with `_`. A record job's are Python tuples,
+packed in ROW beside their TEXT and their SHAPE. A Streaming job has only TEXT.
+
+A row's shape has a byte for each item: the number of fields that it takes, or NONE. A None is written as one empty
+field, until the shapes of the whole result show that it needs more, or none.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import zip_longest
+from typing import Any
+
+import polars as pl
+
+from luigi_mapreduce.errors import excerpt
+from luigi_mapreduce.formats.write import tsv, values
+
+TEXT, ROW, SHAPE = "_row text", "_row packed", "_row shape"
+BYTES = "_row bytes"
+"""Beside TEXT, in a frame with a line that is not UTF-8."""
+NONE_WIDTHS = "_row none widths"
+"""Once they are settled: for each item, the number of fields that a None takes there."""
+RESERVED = (TEXT, ROW, SHAPE, BYTES, NONE_WIDTHS)
+NONE = 255
+COLUMN_TYPES = frozenset({str, bytes, bool, Decimal, date, datetime, time, timedelta})
+
+
+def written(row: Any) -> tuple[bytes, bytes, bytes]:
+    """The TEXT, ROW and SHAPE of what a record job yielded. A bare value is a row of one field."""
+    items = tuple(row) if isinstance(row, tuple | list) else (row,)
+    if row is None or not items:
+        raise values.Unsupported(
+            f"It must yield rows such as (key, value), but gave {excerpt(row)}."
+        )
+    parts = list(map(tsv.spread, items))
+    shape = bytes(
+        NONE if item is None else min(len(part), NONE - 1)
+        for item, part in zip(items, parts, strict=True)
+    )
+    return tsv.line([each for part in parts for each in part]).encode(), values.pack(items), shape
+
+
+def shapes(frames: Iterable[pl.DataFrame]) -> set[str]:
+    """The different shapes among some rows, in hexadecimal."""
+    return {
+        shape.hex() for frame in frames if SHAPE in frame.columns for shape in frame[SHAPE].unique()
+    }
+
+
+def none_widths(seen: Collection[str], named: int) -> dict[int, int]:
+    """For each item that is None in some row, the fields that a None takes there, so that it moves no other.
+
+    A key or a value that is None in every row takes none, unless it is among the `named` first columns.
+    """
+    rows = [bytes.fromhex(shape) for shape in seen]
+    widths = {}
+    for at in {at for row in rows for at, width in enumerate(row) if width == NONE}:
+        others = {row[at] for row in rows if at < len(row)} - {NONE}
+        widths[at] = max(1, *others) if len(others) == 1 else 1
+    if any(sum(1 if width == NONE else width for width in row) > named for row in rows):
+        if all(len(row) > 1 and row[0] == NONE for row in rows):
+            widths[0] = 0
+        elif all(len(row) == 2 and row[1] == NONE for row in rows):
+            widths[1] = 0
+    return widths
+
+
+def with_none_widths(frame: pl.DataFrame, widths: dict[int, int]) -> pl.DataFrame:
+    """A record job's rows, with each None as wide as `none_widths` says."""
+    if set(widths.values()) <= {1}:
+        return frame
+    frame = frame.with_columns(
+        pl.lit(bytes(widths.get(at, 1) for at in range(max(widths) + 1))).alias(NONE_WIDTHS)
+    )
+    if max(widths.values()) > 1:
+        return frame.with_columns(pl.Series(TEXT, map(tsv.line, fields(frame)), pl.String))
+    text = pl.col(TEXT).str
+    return frame.with_columns(
+        text.strip_prefix("\t") if widths.get(0) == 0 else text.strip_suffix("\t")
+    )
+
+
+def visible(frame: pl.DataFrame) -> pl.DataFrame:
+    """The columns of a frame job that are written."""
+    return frame.select(frame[name] for name in frame.columns if not name.startswith("_"))
+
+
+def text_of(frame: pl.DataFrame) -> bytes:
+    """The rows as they stand in result.tsv."""
+    if BYTES in frame.columns:
+        return b"".join(
+            line + b"\n" for line in frame[BYTES].fill_null(frame[TEXT].cast(pl.Binary))
+        )
+    if TEXT in frame.columns:
+        return tsv.unescaped_bytes(frame.select(TEXT))
+    return tsv.frame_bytes(visible(frame))
+
+
+def typed_rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """Each row as the job gave it."""
+    if ROW in frame.columns:
+        return map(values.unpack, frame[ROW])
+    if TEXT in frame.columns:
+        return (tuple(line.split("\t")) for line in frame[TEXT])
+    return visible(frame).iter_rows()
+
+
+def fields(frame: pl.DataFrame) -> Iterator[Sequence[Any]]:
+    """Each row's typed fields, in the places that they have in result.tsv."""
+    if ROW not in frame.columns:
+        yield from typed_rows(frame)
+        return
+    # A frame that holds no None may have been joined to one that does.
+    widths: Any = (frame[NONE_WIDTHS].max() if NONE_WIDTHS in frame.columns else None) or b""
+    nones = {at: [None] * width for at, width in enumerate(widths)}
+    for row in typed_rows(frame):
+        yield [
+            each
+            for at, item in enumerate(row)
+            for each in (nones.get(at, [None]) if item is None else tsv.spread(item))
+        ]
+
+
+def typed_frame(frame: pl.DataFrame) -> pl.DataFrame:
+    """A column for each field of result.tsv. Where a field's type varies from row to row, it is text."""
+    if TEXT not in frame.columns:
+        return visible(frame)
+    columns = list(zip_longest(*fields(frame))) or [(), ()]
+    return pl.DataFrame(
+        _column(name, column)
+        for name, column in zip(field_names(len(columns)), columns, strict=True)
+    )
+
+
+def field_names(count: int) -> list[str]:
+    """What columns are called when the job does not name them."""
+    return (
+        ["key", "value"][:count]
+        if count <= 2
+        else [f"field_{number + 1}" for number in range(count)]
+    )
+
+
+def _column(name: str, column: Sequence[Any]) -> pl.Series:
+    kinds = {type(value) for value in column if value is not None}
+    limit = 2**53 if float in kinds else 2**63
+    if kinds <= {int, float} and all(
+        type(value) is not int or abs(value) < limit for value in column
+    ):
+        return pl.Series(
+            name, column, pl.Float64 if float in kinds else pl.Int64 if kinds else pl.Null
+        )
+    if len(kinds) == 1 and kinds <= COLUMN_TYPES:
+        return pl.Series(name, column)
+    return pl.Series(
+        name, [None if value is None else tsv.field(value) for value in column], pl.String
+    )

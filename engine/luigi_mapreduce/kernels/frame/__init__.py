@@ -1,0 +1,1 @@
+"""Frame jobs, written as Polars queries."""

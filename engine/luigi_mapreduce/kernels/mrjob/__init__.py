@@ -1,0 +1,1 @@
+"""mrjob scripts, whose steps run as Streaming jobs."""

@@ -1,0 +1,1 @@
+"""Record jobs, written as plain Python generators."""

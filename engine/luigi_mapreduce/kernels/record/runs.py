@@ -1,0 +1,195 @@
+"""How a record job's pairs travel. A run is a key with some of its values, packed one after another.
+
+From a map they go as bundles: a row holds the runs of all the keys in one hash slot, so nothing is done key by key
+outside the core. The shuffle regroups them into a row for each run, with the key in bytes that sort as it does.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from luigi_mapreduce import counters as names
+from luigi_mapreduce import frames
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.formats.write import tsv
+from luigi_mapreduce.kernels import core
+from luigi_mapreduce.kernels.base import BUCKETS, HOT_KEYS, ReduceContext
+from luigi_mapreduce.kernels.core.contract import SLOTS, slot_of
+
+ORDER = "_order"
+BUNDLES = {"slot": pl.UInt32, "bundle": pl.Binary}
+SAMPLES = {"slot": pl.UInt32, "key": pl.Binary, "values": pl.Binary}
+RUNS = {ORDER: pl.Binary, "key": pl.Binary, "values": pl.Binary, "count": pl.Int64}
+"""A sample for the combiner's check has a count of 0."""
+SAMPLED_KEYS, SAMPLED_VALUES = 16, 32
+CHECKED_KEYS, CHECKED_PARTS = 64, 16
+# As Python objects, values can take this many times their packed bytes.
+UNPACKED = 24
+
+Group = tuple[bytes, tuple[Any, Iterator[bytes]]]
+"""A key's order, then the key and its runs of values."""
+Samples = dict[bytes, list[bytes]]
+"""For a packed key, some of the values that each map had."""
+
+
+def flush(pairs: core.Collector, budget: Budget, counters: Counters) -> Iterator[pl.DataFrame]:
+    """Empty a collector into frames of bundles, a bucket at a time."""
+    counters[names.REDUCE_INPUT] += pairs.pairs()
+    for _, bucket in groupby(pairs.bundles(), lambda bundle: bundle[0] * BUCKETS // SLOTS):
+        slots: list[int] = []
+        bundles: list[bytes] = []
+        size = 0
+        for slot, bundle in bucket:
+            if size >= budget.groups:
+                yield frames.of_columns(BUNDLES, slots, bundles)
+                slots, bundles, size = [], [], 0
+            slots.append(slot)
+            bundles.append(bundle)
+            size += len(bundle)
+        yield frames.of_columns(BUNDLES, slots, bundles)
+    pairs.clear()
+
+
+def sample(pairs: core.Collector, budget: Budget) -> pl.DataFrame:
+    """Some values of a few keys, on which to check the combiner."""
+    picked = []
+    for key, run in dict(pairs.sample(SAMPLED_KEYS, 1) + pairs.sample(SAMPLED_KEYS, 3)).items():
+        values = list(islice(core.Values([run]), SAMPLED_VALUES**2))
+        some = next(_cut(values[:: len(values) // SAMPLED_VALUES + 1], budget.run))
+        picked.append((slot_of(key), key, some))
+    return pl.DataFrame(sorted(picked), SAMPLES, orient="row")
+
+
+def partition(pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
+    """Cut bundles or samples, which come in the order of their slots, into buckets."""
+    parts, start = {}, 0
+    for bucket, count in Counter(
+        slot * buckets // SLOTS for slot in pairs["slot"].to_list()
+    ).items():
+        parts[bucket], start = pairs.slice(start, count), start + count
+    return parts
+
+
+def group_by_key(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.DataFrame]:
+    """From what the maps handed on to RUNS, with each key's values joined."""
+    held = core.Collector(budget.packed, budget.run)
+    sampled = 0
+
+    def taken() -> pl.DataFrame:
+        keys, values, counts = held.columns()
+        held.clear()
+        return frames.of_columns(
+            RUNS, list(map(core.order, map(core.unpack, keys))), keys, values, counts
+        )
+
+    for frame in mapped:
+        if "bundle" in frame.columns:
+            for bundle in frame["bundle"].to_list():
+                held.absorb(bundle)
+            if held.size >= held.limit:
+                yield taken()
+        elif ORDER in frame.columns:
+            yield frame
+        elif sampled < budget.groups:
+            sampled += frames.size(frame)
+            yield frame.select(pl.lit(b"").alias(ORDER), "key", "values", count=pl.lit(0, pl.Int64))
+    if held.size:
+        yield taken()
+
+
+def groups(
+    ordered: Iterable[pl.DataFrame], samples: Samples, load: ReduceContext
+) -> Iterator[Group]:
+    """Each key of a sorted partition, with runs that are read as they are asked for. Samples are put aside."""
+    rows = chain.from_iterable(
+        _weighed((_without_samples(frame, samples) for frame in ordered), load)
+    )
+    values = itemgetter(2)
+    for order, same_key in groupby(rows, itemgetter(0)):
+        _, key, first = next(same_key)
+        yield order, (core.unpack(key), chain([first], map(values, same_key)))  # noqa: B031
+
+
+def sorted_values(runs: Iterable[bytes], budget: Budget, counters: Counters) -> Iterator[Any]:
+    """One key's values, sorted. What does not fit in memory is spilled."""
+    spills: list[frames.Spill] = []
+    held: list[bytes] = []
+    size = 0
+    for run in runs:
+        held.append(run)
+        size += len(run)
+        if size * UNPACKED > budget.objects:
+            values = sorted(core.Values(held))
+            parts = (pl.DataFrame({"values": [part]}) for part in _cut(values, budget.run // 4))
+            spills.append(frames.Spill(parts, budget.spill_folder))
+            counters[names.SPILLED] += len(values)
+            held, size, values = [], 0, []
+    last = sorted(core.Values(held))
+    return (
+        heapq.merge(*(core.Values(map(pl.DataFrame.item, spill)) for spill in spills), last)
+        if spills
+        else iter(last)
+    )
+
+
+def packed(values: Iterable[Any]) -> bytes:
+    """Values as one run."""
+    return b"".join(map(core.pack, values))
+
+
+def key_text(key: Any) -> str:
+    """A key as a person would type it."""
+    return ",".join(map(tsv.field, tsv.spread(key))) if key is not None else "None"
+
+
+def _cut(values: Iterable[Any], size: int) -> Iterator[bytes]:
+    """Values as runs of about `size` bytes."""
+    run = bytearray()
+    for value in values:
+        run += core.pack(value)
+        if len(run) >= size:
+            yield bytes(run)
+            run.clear()
+    if run:
+        yield bytes(run)
+
+
+def _without_samples(frame: pl.DataFrame, samples: Samples) -> pl.DataFrame:
+    if frame.is_empty() or frame["count"][0]:  # They sort first.
+        return frame
+    for key, values in frame.filter(count=0).select("key", "values").iter_rows():
+        if (key in samples or len(samples) < CHECKED_KEYS) and len(
+            samples.setdefault(key, [])
+        ) < CHECKED_PARTS:
+            samples[key].append(values)
+    return frame.filter(pl.col("count") > 0)
+
+
+def _weighed(
+    ordered: Iterable[pl.DataFrame], load: ReduceContext
+) -> Iterator[Iterator[tuple[bytes, bytes, bytes]]]:
+    """Each frame's rows, less the counts, which go to note the heaviest keys. A frame's last key may go on."""
+
+    def weigh(sizes: dict[bytes, int]) -> None:
+        load.counters[names.REDUCE_GROUPS] += len(sizes)
+        heaviest = heapq.nlargest(HOT_KEYS, sizes, key=sizes.__getitem__)
+        load.weigh((key_text(core.unpack(key_of[order])), sizes[order]) for order in heaviest)
+
+    sizes: dict[bytes, int] = {}
+    key_of: dict[bytes, bytes] = {}
+    for frame in filter(len, ordered):
+        orders, keys, values, counts = (column.to_list() for column in frame)
+        key_of.update(zip(orders, keys, strict=True))
+        for order, count in zip(orders, counts, strict=True):
+            sizes[order] = sizes.get(order, 0) + count
+        last, count = sizes.popitem()
+        weigh(sizes)
+        sizes, key_of = {last: count}, {last: key_of[last]}
+        yield zip(orders, keys, values, strict=True)
+    weigh(sizes)

@@ -1,0 +1,1 @@
+"""Hadoop Streaming programs, and the contract that they run under."""

@@ -1,0 +1,1 @@
+"""Where a job's tasks run, behind one interface."""

@@ -1,0 +1,1 @@
+"""The runner that sends a job through Hadoop Streaming."""

@@ -1,0 +1,1 @@
+"""Calling the user's Hadoop commands, and the files on the cluster."""

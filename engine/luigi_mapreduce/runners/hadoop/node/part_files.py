@@ -1,0 +1,80 @@
+"""A reducer's share of a result that stays on the cluster, written to the node's disk."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import cloudpickle
+import polars as pl
+
+from luigi_mapreduce import frames
+from luigi_mapreduce.counters import BYTES_WRITTEN, Counters
+from luigi_mapreduce.formats.text.containers import buffers
+from luigi_mapreduce.formats.write import export
+from luigi_mapreduce.formats.write.rows import text_of
+from luigi_mapreduce.heartbeat import beat
+from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.runners.hadoop.client.result import NEW, TYPED_ROWS
+from luigi_mapreduce.runners.hadoop.wire import Destination
+from luigi_mapreduce.storage.output import FileType
+
+
+def write_result(
+    kernel: Kernel,
+    spill: frames.Spill,
+    to: Destination,
+    reducer: int,
+    scratch: Path,
+    counters: Counters,
+) -> Path:
+    """Write the files, and return the folder that goes into the job's output."""
+    folder, part = scratch / NEW / to.name, f"part-{reducer:05}"
+    folder.mkdir(parents=True)
+
+    def finished() -> Iterator[pl.DataFrame]:
+        for frame in kernel.finish(spill.__iter__):
+            beat()
+            yield frame
+
+    @contextmanager
+    def create(partition: str = "") -> Iterator[IO[bytes]]:
+        path = folder / partition / (part if to.form == "tsv" else f"{part}.{to.form}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            yield file
+        counters[BYTES_WRITTEN] += path.stat().st_size
+        if to.compression and to.form in export.TEXT_FORMS:
+            _compress(path, to.compression)
+
+    columns = cloudpickle.loads(to.columns)
+    if to.partition_by:
+        export.write_partitions(to.form, finished, columns, to.partition_by, kernel.budget, create)
+    elif to.form == "tsv":
+        with create() as file:
+            file.writelines(map(text_of, finished()))
+    elif (
+        next(iter(spill), None) is not None or not kernel.is_vectorised
+    ):  # With no frame, its types are unknown.
+        with create() as file:
+            export.write(to.form, finished, columns, file)
+    if to.keeps_typed_rows:
+        (folder / TYPED_ROWS).mkdir()
+        with (folder / TYPED_ROWS / part).open("wb") as file:
+            file.writelines(map(frames.to_line, filter(len, finished())))
+    for marker in to.markers if reducer == 0 else ():
+        (folder / marker).touch()
+    return scratch / NEW
+
+
+def _compress(path: Path, suffix: str) -> None:
+    with path.open("rb") as plain, open(f"{path}.{suffix}", "wb") as file:
+        if suffix == "deflate":
+            compressor = zlib.compressobj()
+            file.writelines(map(compressor.compress, buffers(plain)))
+            file.write(compressor.flush())
+        else:
+            with export.packed(file, FileType(compression=suffix)) as packed:
+                packed.writelines(buffers(plain))
+    path.unlink()

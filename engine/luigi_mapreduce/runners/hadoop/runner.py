@@ -1,0 +1,294 @@
+"""Map, shuffle and reduce as one Hadoop job. Its target holds the counters and, for a local output, the rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, repeat
+from pathlib import Path
+
+import msgspec
+
+from luigi_mapreduce import counters as names
+from luigi_mapreduce.cache.reads import kind_of
+from luigi_mapreduce.cache.work import Writer
+from luigi_mapreduce.counters import summed
+from luigi_mapreduce.errors import InputChanged, Place, RunError
+from luigi_mapreduce.formats.block import SHOWN_REJECTIONS
+from luigi_mapreduce.formats.chunks import changed
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile, changed_files
+from luigi_mapreduce.runners.hadoop.cluster import Cluster
+from luigi_mapreduce.runners.hadoop.submit.application import ApplicationFailed, Watcher
+from luigi_mapreduce.runners.hadoop.submit.attempt import Note, Submission
+from luigi_mapreduce.runners.hadoop.submit.groups import Kept
+from luigi_mapreduce.runners.hadoop.submit.planner import Planner
+from luigi_mapreduce.runners.hadoop.submit.reports import ApplicationResult, Reports
+from luigi_mapreduce.runners.hadoop.submit.request import JobBundle
+from luigi_mapreduce.runners.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks
+from luigi_mapreduce.stages import map as mapping
+from luigi_mapreduce.stages import merge
+from luigi_mapreduce.stages.pipeline import Advance, Pipeline, Task
+from luigi_mapreduce.storage.record import RejectedRecord, ResultRecord, StageCount
+
+# The target's segments: each partition's rows under its number, and these.
+OUTCOME, REJECTED = -1, -2
+
+
+class SubmitAgain(Exception):
+    """The job that ran is of no use, and the next will be."""
+
+
+@dataclass(kw_only=True)
+class HadoopPipeline(Pipeline):
+    """Split here, then one Hadoop job in place of Map, Shuffle and Reduce."""
+
+    name: str
+    remote: Cluster
+    files: list[ClusterFile]
+    pack: Callable[[], JobBundle]
+    review: Callable[[dict[str, str]], bool]
+    """Takes what the job's code read on the nodes. True means that `pack` now ships what they lacked.
+
+    Otherwise it rewrites the reads so that they can be checked on this machine.
+    """
+    output_options: merge.OutputOptions
+    finish_fingerprint: str
+    """Of all the job's code and options, since a result that stays on the cluster is finished there."""
+    watcher: Watcher
+    partition_by: Sequence[str] = ()
+
+    @cached_property
+    def target(self) -> str:
+        """The Hadoop job's target."""
+        settings, written_as = (
+            self.settings,
+            (self.output_options.export, self.output_options.keeps_typed_rows),
+        )
+        finish = self.remote.output and (self.remote.output, self.finish_fingerprint, written_as)
+        shape = (
+            settings.read_options,
+            settings.split_size,
+            settings.partitions,
+            self.remote.hadoop.properties,
+        )
+        return "hadoop-" + digest(self.fingerprints, self.maps, self.files, shape, finish)
+
+    def rounds(self) -> Iterator[list[Task]]:
+        """Split, then the Hadoop job."""
+        yield [self.split_step]
+        yield [
+            Task("hadoop", 0, self.target, self.input_size + sum(file.size for file in self.files))
+        ]
+
+    def is_done(self, step: Task) -> bool:
+        """A result on the cluster must also be as the job left it."""
+        if not super().is_done(step):
+            return False
+        if (
+            step.stage == "split"
+            or not self.remote.output
+            or self.store.entry(self.target).run_id == self.store.run_id
+        ):
+            return True
+        return self._outcome().output_version == self._output_version
+
+    def execute(self, step: Task, advance: Advance = lambda _: None) -> None:
+        """Pick up the job that an earlier run left, or else submit one."""
+        if step.stage == "split":
+            return super().execute(step, advance)
+        self.store.remove([self.target])
+        with suppress(SubmitAgain):
+            if attempt := self._resume():
+                return self._complete(attempt, is_resumed=True)
+        while True:
+            with suppress(SubmitAgain):
+                return self._complete(self._submit())
+
+    def targets(self) -> set[str]:
+        """What is worth keeping in the store after a success."""
+        return {self.split_step.target, self.target}
+
+    def work(self) -> merge.JobResult:
+        """What Merge needs of the finished job."""
+        store, outcome, entry = self.store, self._outcome(), self.store.entry(self.target)
+        counters = summed([entry.counters])
+        if counters[names.REJECTED] > self.settings.max_bad_records:
+            raise mapping.failure("", self._rejected(), self.settings.max_bad_records)
+        readings = chain.from_iterable(repeat(*run) for run in outcome.readings)
+        inputs = [
+            *((file.path, file.stamp.size, file.reading) for file in self.plan.files),
+            *(
+                (file.path, file.size, next(readings, None) if file.size else None)
+                for file in self.files
+            ),
+        ]
+        counters[names.BYTES_READ] = sum(size for _, size, _ in inputs)
+        tasks = [merge.task_record(store, step.stage, 0, step.target) for (step,) in self.rounds()]
+        stages = {"map": outcome.maps} | dict.fromkeys(
+            ("shuffle", "reduce"), StageCount(outcome.partitions, 0)
+        )
+        if tasks[1].reused:
+            stages = {
+                stage: StageCount(0, count.ran + count.reused) for stage, count in stages.items()
+            }
+        return merge.JobResult(
+            counters,
+            merge.describe_inputs(self.kernel, inputs),
+            tasks,
+            self._rejected(),
+            [partial(store.frames, self.target, [number]) for number in range(outcome.partitions)],
+            entry.hot_keys,
+            outcome.application,
+            stages,
+            ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT])
+            if self.remote.output
+            else None,
+            outcome.output_version,
+            [reading.layout for _, _, reading in inputs if reading],
+        )
+
+    def _resume(self) -> Submission | None:
+        """The finished job of an earlier run, if it was for this target. Any other is cleared away."""
+        if earlier := Submission.left_behind(self.remote.hadoop, self._note, self.watcher):
+            if earlier.note.target == self.target and self.store.reuse and earlier.resume():
+                return earlier
+            earlier.application.kill()
+            earlier.restore()
+            earlier.discard()
+        return None
+
+    def _submit(self) -> Submission:
+        job = self._planner.prepare(self.pack, Kept.load(self._kept_index))
+        output = self.remote.result.path if self.remote.result else ""
+        note = Note(self.target, job.tag, job.folder, output=output, spec=job.spec)
+        attempt = Submission(self.remote.hadoop, note, self._note, self.watcher)
+        try:
+            attempt.run(job.words, job.settings, job.files)
+        except ApplicationFailed as error:
+            if not (failure := error.failure):
+                raise
+            if failure.input_changed:
+                raise InputChanged(failure.message) from None
+            if self.review(failure.reads):
+                raise SubmitAgain from None
+            if failure.remarks:
+                records = map(self._record, failure.remarks)
+                raise mapping.failure(
+                    failure.method, records, self.settings.max_bad_records
+                ) from None
+            raise
+        return attempt
+
+    def _complete(self, attempt: Submission, is_resumed: bool = False) -> None:
+        """Fetch, check and publish a finished job. If Hadoop fails on the way, the job stays for the next run."""
+        spec, result, version = attempt.spec, self.remote.result, ""
+        with self.store.writing(self.target) as writer, ThreadPoolExecutor() as pool:
+            # Each of these starts a JVM.
+            changes = pool.submit(changed_files, self.remote.hadoop, self.files)
+            hadoops_counters = pool.submit(attempt.application.counters)
+            survey = pool.submit(result.survey, attempt.note.tag) if result else None
+            reports, overtaken = self._fetch(attempt, writer), changes.result()
+            try:
+                self._check(reports, overtaken, is_resumed)
+            except (RunError, SubmitAgain):
+                if is_resumed:
+                    attempt.restore()
+                attempt.discard()
+                raise
+            if (
+                result
+                and survey
+                and not (version := result.publish(attempt.note.tag, *survey.result()))
+            ):
+                attempt.discard()
+                raise SubmitAgain
+            # Hadoop's counters of the usual names count the wire's lines. Ours count records, and take their place.
+            writer.counters.update(
+                {k: n for k, n in hadoops_counters.result().items() if k not in names.ALWAYS_SHOWN}
+            )
+            writer.counters.update(reports.counters)
+            writer.entry.reads = reports.reads
+            writer.entry.hot_keys = [key for report in reports.reduces for key in report.hot_keys]
+            writer.add(msgspec.msgpack.encode(reports.outcome(version)), OUTCOME)
+        replaced = Kept.load(self._kept_index).prefix
+        reports.kept().save(self._kept_index)
+        with suppress(RunError):  # The note stays, so the next job tries again.
+            attempt.clear_away(replaced if replaced != spec.keep_at else "")
+
+    def _fetch(self, attempt: Submission, writer: Writer) -> Reports:
+        reports = Reports(attempt.spec)
+        for message in attempt.messages():
+            match message:
+                case Frame(data):
+                    writer.add(data, len(reports.reduces))
+                case Remarks(remarks):
+                    records = list(map(self._record, remarks))
+                    reports.first_rejected += records[
+                        : SHOWN_REJECTIONS - len(reports.first_rejected)
+                    ]
+                    writer.add(msgspec.msgpack.encode(records), REJECTED)
+                case MapReport():
+                    reports.maps[message.group].append(message)
+                case ReduceReport():
+                    reports.reduces.append(message)
+        if not reports.are_all_in():
+            raise RunError(
+                f"Some tasks' output is missing from {attempt.note.folder}. Run the job anew with --force."
+            )
+        return reports
+
+    def _check(self, reports: Reports, overtaken: list[ClusterFile], is_resumed: bool) -> None:
+        """Raise if a job that succeeded must not be published."""
+        if overtaken:
+            raise changed(overtaken[0].path)
+        # `review` takes a variable that differs for the node's own, but an earlier run may have sent it.
+        variables = {
+            key: value for key, value in reports.reads.items() if kind_of(key) == "variable"
+        }
+        if (is_resumed and not self.store.is_unchanged(variables)) or self.review(reports.reads):
+            raise SubmitAgain
+        if reports.counters[names.REJECTED] > self.settings.max_bad_records:
+            raise mapping.failure("", reports.first_rejected, self.settings.max_bad_records)
+        if self.remote.output and not self.kernel.finishes_apart(
+            [report.shapes for report in reports.reduces]
+        ):
+            self._planner.needs_one_reducer = True
+            raise SubmitAgain
+
+    def _record(self, remark: Remark) -> RejectedRecord:
+        if remark.file:
+            place = f"{remark.line + 1}" + (f" after byte {remark.part}" if remark.part else "")
+            return RejectedRecord(remark.file, place, remark.reason, remark.text)
+        file, line = self.reader.locate(
+            self._planner.splits[remark.group], Place(remark.part, remark.line)
+        )
+        return RejectedRecord(file, str(line), remark.reason, remark.text)
+
+    def _rejected(self) -> Iterator[RejectedRecord]:
+        for data in self.store.read(self.target, [REJECTED]):
+            yield from msgspec.msgpack.decode(data, type=list[RejectedRecord])
+
+    def _outcome(self) -> ApplicationResult:
+        return msgspec.msgpack.decode(
+            b"".join(self.store.read(self.target, [OUTCOME])), type=ApplicationResult
+        )
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(
+            self, self.name, self.remote, self.files, self.output_options, self.partition_by
+        )
+
+    @cached_property
+    def _output_version(self) -> str:
+        return self.remote.output_version()
+
+    @property
+    def _note(self) -> Path:
+        return self.store.folder / "submission.json"
+
+    @property
+    def _kept_index(self) -> Path:
+        return self.store.folder / "kept.json"

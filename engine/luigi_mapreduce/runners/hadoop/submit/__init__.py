@@ -1,0 +1,1 @@
+"""Planning, submitting and following one Hadoop job."""

@@ -1,0 +1,107 @@
+"""What the tasks of a finished job reported, added up."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+from itertools import chain
+
+import msgspec
+
+from luigi_mapreduce import counters as names
+from luigi_mapreduce.counters import Counters, summed
+from luigi_mapreduce.formats.source import Reading
+from luigi_mapreduce.runners.hadoop.submit.application import application_of
+from luigi_mapreduce.runners.hadoop.submit.groups import Kept, KeptGroup
+from luigi_mapreduce.runners.hadoop.wire import Group, MapReport, ReduceReport, Spec
+from luigi_mapreduce.storage.record import RejectedRecord, StageCount
+
+
+class ApplicationResult(msgspec.Struct):
+    """What Merge needs to know of a finished job."""
+
+    application: str
+    partitions: int
+    maps: StageCount
+    # How the cluster's files were read, in runs of files that were read alike.
+    readings: list[tuple[Reading, int]]
+    output_version: str
+
+
+class Reports:
+    """Fill it first. The reports of kept groups are those of the job that mapped them."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.maps: dict[str, list[MapReport]] = defaultdict(list)
+        self.reduces: list[ReduceReport] = []
+        self.first_rejected: list[RejectedRecord] = []
+        self._spec = spec
+        self._groups = [group for group in spec.groups if group.files]
+
+    def are_all_in(self) -> bool:
+        """Whether every reducer and every group was heard from."""
+        return len(self.reduces) == self._spec.reducers and all(
+            self.maps[group.name] for group in self._groups
+        )
+
+    @cached_property
+    def counters(self) -> Counters:
+        """Those of all tasks."""
+        counters = summed(report.counters for report in self._all)
+        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = (
+            self._maps.ran,
+            self._spec.reducers,
+        )
+        return counters
+
+    @cached_property
+    def reads(self) -> dict[str, str]:
+        """What the job's code read in any task."""
+        return {key: value for report in self._all for key, value in report.reads.items()}
+
+    def outcome(self, output_version: str) -> ApplicationResult:
+        """What is stored of them beside the counters and the reads."""
+        readings = [
+            run
+            for group in self._groups
+            for report in self.maps[group.name]
+            for run in report.readings
+        ]
+        return ApplicationResult(
+            application_of(self.reduces[0].job),
+            self._spec.reducers,
+            self._maps,
+            readings,
+            output_version,
+        )
+
+    def kept(self) -> Kept:
+        """The index of the map output that the reducers kept, if all did."""
+        if not all(report.kept for report in self.reduces):
+            return Kept(self._spec.keep_at)
+        # `reads` has been rewritten for this machine, and what was added then holds for every task.
+        added = self.reads.keys() - {key for report in self._all for key in report.reads}
+
+        def entry(group: Group) -> KeptGroup:
+            keys = self.reads.keys() & added.union(
+                *(report.reads for report in self.maps[group.name])
+            )
+            return KeptGroup(
+                group.name,
+                group.files[0].path,
+                len(group.files),
+                {key: self.reads[key] for key in keys},
+            )
+
+        return Kept(
+            self._spec.keep_at,
+            [report.kept for report in self.reduces],
+            list(map(entry, self._groups)),
+        )
+
+    @property
+    def _all(self) -> list[MapReport | ReduceReport]:
+        return [*chain.from_iterable(self.maps.values()), *self.reduces]
+
+    @property
+    def _maps(self) -> StageCount:
+        is_kept = Counter(group.is_kept for group in self._groups for _ in self.maps[group.name])
+        return StageCount(ran=is_kept[False], reused=is_kept[True])

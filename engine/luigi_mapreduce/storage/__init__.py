@@ -1,0 +1,1 @@
+"""Listing, opening and committing files: on a disk, or behind a URL."""

@@ -1,0 +1,61 @@
+"""The one way that a file is written: temporary name, flush, fsync, rename, fsync the folder."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+DRAFT_PREFIX = "draft-"
+
+
+class TemporaryFile:
+    """A file on its way to `path`. Until it is committed it lies in `scratch`, on the same file system."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self.path = path
+        self.temporary = scratch / f"{DRAFT_PREFIX}{secrets.token_hex(16)}"
+        self.file = self.temporary.open("xb")
+
+    def write(self, data: bytes) -> None:
+        """Append to the draft."""
+        self.file.write(data)
+
+    def seal(self) -> None:
+        """Get every byte onto the disk, so that a full disk shows before anything is replaced."""
+        if not self.file.closed:
+            self.file.flush()
+            os.fsync(self.file.fileno())
+            self.file.close()
+
+    def commit(self) -> None:
+        """Put the file in its place, for good."""
+        self.seal()
+        os.replace(self.temporary, self.path)
+        sync_folder(self.path.parent)
+
+    def discard(self) -> None:
+        """Delete the draft, unless it was committed."""
+        with suppress(OSError):  # Closing flushes, which fails again on a full disk.
+            self.file.close()
+        self.temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def committed(path: Path) -> Iterator[TemporaryFile]:
+    """Write `path` whole or not at all."""
+    draft = TemporaryFile(path, path.parent)
+    try:
+        yield draft
+        draft.commit()
+    finally:
+        draft.discard()
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename in a folder outlast a crash."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

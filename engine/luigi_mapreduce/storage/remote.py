@@ -1,0 +1,384 @@
+"""Objects behind fsspec URLs: listing them, reading them by range, and writing them.
+
+An object's stamp is its size and a hash of its ETag or version, so a listing alone shows what has changed.
+"""
+
+import io
+import os
+import re
+import shutil
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import xxhash
+
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.errors import InputChanged, RunError, TransientError
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.storage.commit import committed
+from luigi_mapreduce.storage.stamps import Stamp
+
+# One slash counts too, since that is what `Path("s3://bucket")` leaves. `cache::s3://…` is fsspec's chain.
+SCHEME = re.compile(r"((?:[A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*):/")
+S3 = ("s3://", "s3a://")
+# What the file systems call a version, best first, without case or punctuation.
+VERSIONS = (
+    "etag",
+    "generation",
+    "sha",
+    "crc",
+    "mtime",
+    "lastmodified",
+    "modificationtime",
+    "modify",
+    "created",
+)
+REQUESTS_AT_ONCE = 8
+RANGE = 4 * MB
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_connecting = threading.Lock()
+
+
+def is_url(path: object) -> bool:
+    """Whether a path starts with a scheme, known or not."""
+    return isinstance(path, str) and bool(SCHEME.match(path))
+
+
+def normal(text: str) -> str:
+    """A local path with `~` or `file://` resolved, or a URL whose scheme can be used here."""
+    if local := re.match(r"(?i)(?:file|local):(?://(?:localhost)?)?+(?=/)", text):
+        path = text[local.end() :]
+        return (
+            path if os.path.lexists(path) else unquote(path)
+        )  # `Path.as_uri` escapes, and a shell does not.
+    if not (scheme := SCHEME.match(text)):
+        return os.path.expanduser(text)
+    name, rest = scheme[1].lower(), text[scheme.end() :]
+    if name in ("file", "local"):
+        raise RunError(
+            f"{text} is not a full path. Write file:///folder/name, or leave out file://."
+        )
+    if not rest.startswith("/"):
+        raise RunError(
+            f"{masked(text)} has one slash after its scheme. Write {name}://, and keep it out of Path()."
+        )
+    url = f"{name}:/{rest}"
+    for each in name.split("::"):
+        _check_scheme(each, url)
+    return url
+
+
+def masked(url: str) -> str:
+    """A URL without its password or signature, fit for a message or a report."""
+    url = re.sub(r"(://[^/:@]*):[^/@]*@", r"\1:***@", url)
+    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+
+
+def unchained(url: str) -> tuple[str, str]:
+    """A URL up to the end of its path, and the rest of a chain such as `zip://folder::s3://bucket/a.zip`."""
+    end = -1 if url.startswith(S3) or not is_url(url) else url.find("::", url.find(":/"))
+    return (url, "") if end < 0 else (url[:end], url[end:])
+
+
+def local_folder(url: str) -> Path:
+    """Where a job that writes to a URL keeps its work, and builds its result."""
+    parts = filter(None, masked(url).replace("://", "/").split("/"))
+    return Path("out", *(part if part.strip(".") else f"%{part}" for part in parts)).absolute()
+
+
+def listing(url: str, stem: str = "") -> dict[str, Stamp]:
+    """The object at a URL, or else all those below it, in order. An S3 bucket gets listing requests only.
+
+    Given a `stem`, it may leave out the names below the URL that start otherwise.
+    """
+    url = url.rstrip("/")
+    with _requests("list", url):
+        system, path = file_system(url)
+        if url.startswith(S3):
+            found = system.find(path, prefix=stem, detail=True) if stem else _list_s3(system, path)
+        else:
+            try:
+                info = system.info(path)
+                found = {path: info} if info["type"] == "file" else system.find(path, detail=True)
+            except FileNotFoundError:
+                found = {}
+    files = {
+        _url_of(name, url, path): info for name, info in found.items() if not name.endswith("/")
+    }
+    return {
+        each: _stamp(each, files[each]) for each in sorted(files) if files[each]["type"] == "file"
+    }
+
+
+def stamp(url: str) -> Stamp | None:
+    """One object's stamp, or None if it is not there."""
+    with _requests("read", url), suppress(FileNotFoundError):
+        system, path = file_system(url)
+        if (info := system.info(path))["type"] == "file":
+            return _stamp(url, info)
+    return None
+
+
+def read(url: str, start: int, size: int, version: Stamp) -> bytes:
+    """A range of one version of an object. Raises InputChanged if another is there now."""
+    with _requests("read", url):
+        try:
+            data, found = (_get_s3 if url.startswith(S3) else _get)(url, start, size)
+        except OSError:
+            if (found := stamp(url)) == version:
+                raise
+    if found != version:
+        raise InputChanged(f"{masked(url)} changed while it was being read.")
+    return data
+
+
+def read_all(url: str, start: int, size: int, version: Stamp) -> bytes:
+    """As `read`, with a long range fetched in parts side by side."""
+    parts = _requests_for([(start, size)])
+    return b"".join(
+        (in_parallel if size > RANGE else map)(
+            lambda part: read(url, part[0], part[1], version), parts
+        )
+    )
+
+
+def upload(source: Path | bytes, url: str) -> None:
+    """Write an object. A store such as S3 shows it whole or not at all."""
+    with _requests("write", url):
+        system, path = file_system(url)
+        if not url.startswith(S3):  # There this would make a bucket of a mistyped name.
+            system.makedirs(path.rpartition("/")[0], exist_ok=True)
+        if isinstance(source, bytes):
+            system.pipe_file(path, source)
+        else:
+            system.put_file(str(source), path)
+
+
+def remove(url: str) -> None:
+    """Delete one object, if it is there. Its name is never taken for a pattern or a folder."""
+    with _requests("delete", url), suppress(FileNotFoundError):
+        system, path = file_system(url)
+        system.rm_file(path)
+
+
+def fetch(url: str, folder: Path) -> str:
+    """A local copy, under `folder`, of an object or of all below a URL. Only the newest is kept."""
+    url = url.rstrip("/")
+    if not (objects := listing(url)):
+        raise RunError(f"{masked(url)} does not exist.")
+    home = folder / f"fetched-{digest(url)}" / digest(objects)
+    for older in set(home.parent.glob("*")) - {home}:
+        shutil.rmtree(older, ignore_errors=True)
+    top = home / (masked(url).rpartition("/")[2].strip(".") or "file")
+
+    def download(each: str) -> None:
+        below = each.removeprefix(url).split("/")
+        if ".." in below:
+            raise RunError(f"{masked(each)} has no place in a local folder. Rename it.")
+        if not (path := top.joinpath(*below)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with committed(path) as draft, RemoteFile(each, objects[each]) as file:
+                while chunk := file.read(RANGE):
+                    draft.write(chunk)
+
+    list(in_parallel(download, objects))
+    return str(top)
+
+
+def in_parallel(request: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """`map` with a few requests under way at once, and no more answers held than that."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    items = iter(items)
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        pending = deque(pool.submit(request, item) for item in islice(items, REQUESTS_AT_ONCE))
+        while pending:
+            answer = pending.popleft().result()
+            pending.extend(pool.submit(request, item) for item in islice(items, 1))
+            yield answer
+
+
+class RemoteFile(io.RawIOBase):
+    """One version of an object, as a file. It raises InputChanged rather than give a byte of another version."""
+
+    def __init__(self, url: str, version: Stamp) -> None:
+        self.url, self.version = url, version
+        self._position = 0
+        self._held: dict[int, bytes] = {}
+        self._ahead = range(0)
+
+    def hold(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Fetch ranges, each a start and a size, that are about to be read."""
+        self._held |= dict(self.read_ranges(ranges))
+
+    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, bytes]]:
+        """Parts that cover the ranges, each with its start, fetched side by side."""
+
+        def part(span: tuple[int, int]) -> tuple[int, bytes]:
+            held = self._from_held(*span)
+            return span[0], held if len(held) == span[1] else read(self.url, *span, self.version)
+
+        spans = list(_requests_for(ranges))
+        return (in_parallel if len(spans) > 1 else map)(part, spans)
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the buffer, reading further ahead the longer that reads follow one another."""
+        view, filled = memoryview(buffer).cast("B"), 0
+        while (size := min(len(view) - filled, self.version.size - self._position)) > 0:
+            if not (data := self._from_held(self._position, size)):
+                ahead = 4 * len(self._ahead) if self._position == self._ahead.stop else 0
+                length = max(size, min(ahead, RANGE * REQUESTS_AT_ONCE))
+                self._held = {
+                    start: part for start, part in self._held.items() if start not in self._ahead
+                }
+                self._ahead = range(self._position, min(self._position + length, self.version.size))
+                self.hold([(self._ahead.start, len(self._ahead))])
+            view[filled : filled + len(data)] = data
+            filled, self._position = filled + len(data), self._position + len(data)
+        return filled
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move, without a request."""
+        self._position = offset + (0, self._position, self.version.size)[whence]
+        return self._position
+
+    def readable(self) -> bool:
+        """Always."""
+        return True
+
+    def seekable(self) -> bool:
+        """Always."""
+        return True
+
+    def _from_held(self, start: int, size: int) -> bytes:
+        for first, data in self._held.items():
+            if first <= start < first + len(data):
+                return data[start - first : start - first + size]
+        return b""
+
+
+def _requests_for(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Ranges that touch are joined, and long ones are cut, so that each is worth a request and none is slow."""
+    spans: list[list[int]] = []
+    for start, size in sorted(ranges):
+        if spans and start <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], start + size)
+        else:
+            spans.append([start, start + size])
+    return ((at, min(RANGE, end - at)) for start, end in spans for at in range(start, end, RANGE))
+
+
+def file_system(url: str) -> tuple[Any, str]:
+    """fsspec's file system for a URL, and the path within it."""
+    from fsspec.core import url_to_fs
+
+    if url.startswith(S3):
+        # A key may hold `::`, which fsspec would take for a chain.
+        settings = tuple(sorted(each for each in os.environ.items() if each[0].startswith("AWS_")))
+        with _connecting:
+            return _s3(os.getpid(), settings), url.partition("://")[2]
+    return url_to_fs(url, use_listings_cache=False)  # type: ignore[no-any-return]
+
+
+@cache
+def _s3(_process: int, _settings: object) -> Any:
+    """One for each process, since its event loop does not survive a fork. The parent's is never closed by a child."""
+    import fsspec
+
+    system = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
+    system.connect()  # Or each of several threads would make a client.
+    return system
+
+
+def _get(url: str, start: int, size: int) -> tuple[bytes, Stamp | None]:
+    system, path = file_system(url)
+    data = system.cat_file(path, start=start, end=start + size)
+    # A plain web server sends the whole file. Asked afterwards, the version vouches for what was read.
+    return data[start : start + size] if len(data) > size else data, stamp(url)
+
+
+def _get_s3(url: str, start: int, size: int) -> tuple[bytes, Stamp]:
+    """S3 tells the version with the bytes, but s3fs' own `cat_file` drops it."""
+    from fsspec.asyn import sync
+
+    system, path = file_system(url)
+    bucket, _, key = path.partition("/")
+    span = f"bytes={start}-{start + size - 1}"
+    answer = system.call_s3("get_object", Bucket=bucket, Key=key, Range=span, **system.req_kw)
+    try:
+        data = sync(system.loop, answer["Body"].read)
+    except Exception as error:
+        raise TransientError(f"The download of {url} broke off: {error}") from None
+    whole = answer.get("ContentRange", "").rpartition("/")[2] or len(data)
+    return data, _stamp(url, {"size": int(whole), "ETag": answer["ETag"]})
+
+
+def _list_s3(system: Any, path: str) -> dict[str, Any]:
+    # With no prefix, s3fs would follow an empty listing with a HEAD request.
+    folder, _, name = path.rpartition("/")
+    if not folder:
+        return system.find(path, detail=True)  # type: ignore[no-any-return]
+    if below := system.find(folder, prefix=f"{name}/", detail=True):
+        return below  # type: ignore[no-any-return]
+    alike = system.find(folder, prefix=name, maxdepth=1, detail=True)
+    return {path: alike[path]} if path in alike else {}
+
+
+def _url_of(name: str, url: str, path: str) -> str:
+    """The URL of `name`, which was found by listing `url`, whose own path is `path`."""
+    below = name.lstrip("/").removeprefix(path.strip("/")).removeprefix("/")
+    head, tail = unchained(url)
+    return f"{head.removesuffix('/')}/{below}{tail}" if below else url
+
+
+def _stamp(url: str, info: Mapping[str, Any]) -> Stamp:
+    facts = {re.sub("[-_]", "", name.lower()): value for name, value in info.items()}
+    version = next((facts[name] for name in VERSIONS if facts.get(name) is not None), None)
+    if version is None or info["size"] is None:
+        raise RunError(
+            f"{masked(url)} has no size, ETag or time to tell a change by. Copy it to a local file first."
+        )
+    return Stamp(info["size"], 0, 0, xxhash.xxh3_64_intdigest(str(version).encode()) >> 1)
+
+
+def _check_scheme(scheme: str, url: str) -> None:
+    from fsspec.registry import get_filesystem_class
+
+    try:
+        get_filesystem_class(scheme)
+    except ValueError:
+        raise RunError(
+            f"{masked(url)} has the scheme {scheme}://, which fsspec does not know."
+        ) from None
+    except ImportError as error:
+        advice = (
+            "Install the s3 extra: pip install '.[s3]'"
+            if url.startswith(S3)
+            else str(error).rstrip(".")
+        )
+        raise RunError(f"{masked(url)} needs a package for {scheme}://. {advice}.") from None
+
+
+@contextmanager
+def _requests(verb: str, url: str) -> Iterator[None]:
+    """Say what failed in plain words. The file system has by then tried again, if that could help."""
+    try:
+        yield
+    except RunError:
+        raise
+    except Exception as error:  # Each file system has error classes of its own.
+        cause = (str(error) or type(error).__name__).replace(url, masked(url)).rstrip(".")
+        advice = (
+            " Check the URL, and the AWS credentials and endpoint." if url.startswith(S3) else ""
+        )
+        raise RunError(f"Cannot {verb} {masked(url)}: {cause}.{advice}") from None
