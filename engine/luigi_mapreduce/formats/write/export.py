@@ -9,7 +9,6 @@ from decimal import Decimal
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import IO, Any, cast
-from urllib.parse import quote
 
 import msgspec
 import polars as pl
@@ -39,6 +38,9 @@ NOT_WRITTEN = ("avro", "orc", "xls", "ods", "zip", "lz4", "snappy")
 MOST_GROUP_ROWS, MOST_GROUP_BYTES = 1 << 17, 64 * MB
 LONGEST_NAME = 255  # bytes
 FOLDER = "_folder"
+# What Hive escapes in a folder's name. Spark reads each escape as one character, so an escaped
+# letter beyond ASCII would be garbled.
+HIVE_ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
 FORMULA, PLAIN_NUMBER = r"^\s*[-=+@＝＋－＠]|^[\t\r]", r"^[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
@@ -147,11 +149,16 @@ def _with_folders(frame: pl.DataFrame, partition_by: Sequence[str]) -> pl.DataFr
 
 
 def _folder(name: str, text: str | None) -> str:
-    def escaped(text: str) -> str:
-        # Letters beyond ASCII stay, as in Hive: escaped, 30 Chinese ones would be too long for a name.
-        return re.sub(r"[^\w.-]", lambda match: quote(match[0], safe=""), text)
+    """Name a partition's folder as Hive does, for which empty text is null.
 
-    folder = f"{escaped(name)}={NULL_FOLDER if text is None else escaped(text)}"
+    >>> _folder("city", "北京（东）/2"), _folder("city", "")
+    ('city=北京（东）%2F2', 'city=__HIVE_DEFAULT_PARTITION__')
+    """
+
+    def escaped(text: str) -> str:
+        return HIVE_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+    folder = f"{escaped(name)}={escaped(text) if text else NULL_FOLDER}"
     if len(folder.encode()) > LONGEST_NAME:
         raise RunError(
             f"The {name} {excerpt(text, 40)} is too long for a folder's name, of {LONGEST_NAME} bytes."
