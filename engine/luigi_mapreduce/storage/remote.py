@@ -3,6 +3,7 @@
 An object's stamp is its size and a hash of its ETag or version, so a listing alone shows what has changed.
 """
 
+import errno
 import io
 import os
 import re
@@ -20,7 +21,7 @@ from urllib.parse import unquote
 import xxhash
 
 from luigi_mapreduce.budget import MB
-from luigi_mapreduce.errors import InputChanged, RunError, TransientError
+from luigi_mapreduce.errors import InputChanged, RunError, TransientError, is_transient
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.storage.commit import committed
 from luigi_mapreduce.storage.stamps import Stamp
@@ -28,6 +29,8 @@ from luigi_mapreduce.storage.stamps import Stamp
 # One slash counts too, since that is what `Path("s3://bucket")` leaves. `cache::s3://…` is fsspec's chain.
 SCHEME = re.compile(r"((?:[A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*):/")
 S3 = ("s3://", "s3a://")
+# Stores that list all the objects below a prefix at once, with no request for each folder.
+FLAT_STORES = ("gs://", "gcs://", "az://", "abfs://", "abfss://")
 # What the file systems call a version, best first, without case or punctuation.
 VERSIONS = (
     "etag",
@@ -40,6 +43,8 @@ VERSIONS = (
     "modify",
     "created",
 )
+# How s3fs reports SlowDown and the other 5xx answers.
+OVERLOADED = (errno.EBUSY, getattr(errno, "EREMOTEIO", errno.EIO))
 REQUESTS_AT_ONCE = 8
 RANGE = 4 * MB
 
@@ -97,27 +102,27 @@ def local_folder(url: str) -> Path:
 
 
 def listing(url: str, stem: str = "") -> dict[str, Stamp]:
-    """The object at a URL, or else all those below it, in order. An S3 bucket gets listing requests only.
+    """The object at a URL and all those below it, in order. S3 gets listing requests only.
 
     Given a `stem`, it may leave out the names below the URL that start otherwise.
     """
     url = url.rstrip("/")
     with _requests("list", url):
         system, path = file_system(url)
-        if url.startswith(S3):
-            found = system.find(path, prefix=stem, detail=True) if stem else _list_s3(system, path)
+        if not url.startswith(S3):
+            found = _list_folders(system, path, is_flat=url.startswith(FLAT_STORES))
+        elif stem:
+            found = system.find(path, prefix=stem, detail=True)
         else:
-            try:
-                info = system.info(path)
-                found = {path: info} if info["type"] == "file" else system.find(path, detail=True)
-            except FileNotFoundError:
-                found = {}
-    files = {
-        _url_of(name, url, path): info for name, info in found.items() if not name.endswith("/")
-    }
-    return {
-        each: _stamp(each, files[each]) for each in sorted(files) if files[each]["type"] == "file"
-    }
+            found = _list_s3(system, path)
+    files = {}
+    for name, info in found.items():
+        each = _url_of(name, url, path)
+        if name.endswith("/") and info["size"] and url.startswith(S3):
+            raise RunError(f"{masked(each)} holds data, but has the name of a folder. Rename it.")
+        if info["type"] == "file" and not name.endswith("/"):
+            files[each] = _stamp(each, info)
+    return dict(sorted(files.items()))
 
 
 def stamp(url: str) -> Stamp | None:
@@ -181,9 +186,11 @@ def fetch(url: str, folder: Path) -> str:
         shutil.rmtree(older, ignore_errors=True)
     top = home / (masked(url).rpartition("/")[2].strip(".") or "file")
 
+    folders = {each.rpartition("/")[0] for each in objects}
+
     def download(each: str) -> None:
         below = each.removeprefix(url).split("/")
-        if ".." in below:
+        if ".." in below or each in folders:
             raise RunError(f"{masked(each)} has no place in a local folder. Rename it.")
         if not (path := top.joinpath(*below)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -287,7 +294,10 @@ def file_system(url: str) -> tuple[Any, str]:
         settings = tuple(sorted(each for each in os.environ.items() if each[0].startswith("AWS_")))
         with _connecting:
             return _s3(os.getpid(), settings), url.partition("://")[2]
-    return url_to_fs(url, use_listings_cache=False)  # type: ignore[no-any-return]
+    # The cache is emptied, not turned off: SFTP and FTP fail when given `use_listings_cache`.
+    system, path = url_to_fs(url)
+    system.invalidate_cache()
+    return system, path
 
 
 @cache
@@ -328,10 +338,38 @@ def _list_s3(system: Any, path: str) -> dict[str, Any]:
     folder, _, name = path.rpartition("/")
     if not folder:
         return system.find(path, detail=True)  # type: ignore[no-any-return]
-    if below := system.find(folder, prefix=f"{name}/", detail=True):
-        return below  # type: ignore[no-any-return]
+    found: dict[str, Any] = system.find(folder, prefix=f"{name}/", detail=True)
+    # An object may have the same name as the prefix of others.
     alike = system.find(folder, prefix=name, maxdepth=1, detail=True)
-    return {path: alike[path]} if path in alike else {}
+    if path in alike:
+        found[path] = alike[path]
+    return found
+
+
+def _list_folders(system: Any, path: str, is_flat: bool) -> dict[str, Any]:
+    """The file at a path, or all the files below it. Links are followed."""
+    try:
+        info = system.info(path)
+    except FileNotFoundError:
+        return {}
+    if info["type"] == "file":
+        return {path: info}
+    if is_flat:
+        return system.find(path, detail=True)  # type: ignore[no-any-return]
+    # fsspec's own `find` takes a folder that it may not list for an empty one.
+    found, folders = {}, [path]
+    while folders:
+        folder = folders.pop()
+        for entry in system.ls(folder, detail=True):
+            name = entry["name"]
+            info = entry if entry["type"] in ("file", "directory") else system.info(name)
+            if info["type"] == "file":
+                found[name] = info
+            elif info["type"] != "directory":
+                raise OSError(f"{name} is neither a file nor a folder")
+            elif name.strip("/") != folder.strip("/"):
+                folders.append(name)
+    return found
 
 
 def _url_of(name: str, url: str, path: str) -> str:
@@ -348,6 +386,8 @@ def _stamp(url: str, info: Mapping[str, Any]) -> Stamp:
         raise RunError(
             f"{masked(url)} has no size, ETag or time to tell a change by. Copy it to a local file first."
         )
+    if facts.get("etag"):  # adlfs quotes an ETag in some answers and not in others.
+        version = '"{}"'.format(str(version).strip('"'))
     return Stamp(info["size"], 0, 0, xxhash.xxh3_64_intdigest(str(version).encode()) >> 1)
 
 
@@ -378,7 +418,11 @@ def _requests(verb: str, url: str) -> Iterator[None]:
         raise
     except Exception as error:  # Each file system has error classes of its own.
         cause = (str(error) or type(error).__name__).replace(url, masked(url)).rstrip(".")
-        advice = (
-            " Check the URL, and the AWS credentials and endpoint." if url.startswith(S3) else ""
-        )
-        raise RunError(f"Cannot {verb} {masked(url)}: {cause}.{advice}") from None
+        message = f"Cannot {verb} {masked(url)}: {cause}."
+        if getattr(error, "errno", None) in OVERLOADED:
+            raise TransientError(f"{message} The store is overloaded. Run again later.") from None
+        if is_transient(error):
+            raise TransientError(f"{message} Check the network, and the address.") from None
+        if url.startswith(S3):
+            message += " Check the URL, and the AWS credentials and endpoint."
+        raise RunError(message) from None
