@@ -18,7 +18,7 @@ class CountOfCounts(MapReduceTask):
     columns = ("occurrences", "words")
 
     def requires(self) -> WordCount:
-        return WordCount(input_path=self.texts, words=True, lowercase=True)  # type: ignore[call-arg]
+        return WordCount(input_path=self.texts, words=True, lowercase=True)
 
     def mapper(self, word: str, count: int) -> Iterator[tuple[int, int]]:
         yield count, 1

@@ -21,6 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.kernels.core import keys
@@ -459,7 +460,7 @@ def test_none_moves_no_other_field(rows, columns, text):
 
 
 def test_partitions_are_finished_apart_only_if_they_would_treat_none_alike():
-    kernel = job(mapper=by_word, reducer=total).kernel(False, Budget())
+    kernel = kind_of(job(mapper=by_word, reducer=total)).kernel({}, Budget())
     no_key, both = {"ff01"}, {"0101"}
     assert kernel.finishes_apart([no_key, no_key, set()]) and kernel.finishes_apart(
         [no_key | both, both]
@@ -484,7 +485,7 @@ def test_an_error_keeps_its_cause():
     def reducer(self, key, values):
         raise ConnectionError
 
-    kernel = job(mapper=by_word, reducer=reducer).kernel(False, Budget())
+    kernel = kind_of(job(mapper=by_word, reducer=reducer)).kernel({}, Budget())
     with pytest.raises(RunError) as raised:
         list(
             kernel.reduce(

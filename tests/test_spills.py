@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import SPILLED, Counters
+from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.write.rows import text_of
 from luigi_mapreduce.kernels.base import ReduceContext
@@ -129,7 +130,7 @@ def test_a_streaming_job():
 
 def largest_frames(job, lines, memory):
     """The result's text, and the largest frame that the map, then the reduce, handed on."""
-    kernel = job.kernel(False, Budget(memory))
+    kernel = kind_of(job).kernel({}, Budget(memory))
     mapped = list(
         kernel.map([Block(["".join(line + "\n" for line in lines).encode()])], MapContext())
     )

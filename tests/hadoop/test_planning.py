@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from luigi_mapreduce import heartbeat
-from luigi_mapreduce.formats.base import ReadOptions
+from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
 from luigi_mapreduce.runners.hadoop.submit import groups, request

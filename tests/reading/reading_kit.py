@@ -7,10 +7,10 @@ from harness import build, result, write
 
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RecordError, RunError
-from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.source import OpenedFile
 from luigi_mapreduce.formats.text.records import count_line_ends
+from luigi_mapreduce.plan import ReadOptions
 
 SPLIT_SIZES = (1, 7, 20)
 

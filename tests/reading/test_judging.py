@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading_kit import fails, read, read_at, refusal, succeeds
 
-from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.formats.source import OpenedFile
 from luigi_mapreduce.formats.table import table
+from luigi_mapreduce.plan import ReadOptions
 from tasks import AverageScore, RunError, SameScore, run_job
 from tasks.gradebook import score_sheet
 

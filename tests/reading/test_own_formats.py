@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading_kit import read, read_at, refusal, succeeds
 
-from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext
 from luigi_mapreduce.formats.source import OpenedFile
+from luigi_mapreduce.plan import ReadOptions
 from tasks import FrameTask, JsonLines, Lines, MapReduceTask, Number, Table, Text
 
 SALES = Table(user=Text(), amount=Number())

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from luigi_mapreduce import FrameTask, Table, frames
+from luigi_mapreduce.runners.base import count_cores
 from luigi_mapreduce.stages import batch
-from luigi_mapreduce.stages.pipeline import count_cores
 
 
 class Sales(FrameTask):

@@ -28,7 +28,7 @@ from rerun_kit import (
     write_lines,
 )
 
-from luigi_mapreduce.dag.folder import RunFolder
+from luigi_mapreduce.dag.attempt_directory import AttemptDirectory
 
 pytestmark = pytest.mark.slow
 
@@ -160,14 +160,14 @@ def test_a_second_run_waits_and_says_for_what(first_is_killed):
 
 def test_a_run_that_is_overtaken_while_it_plans_starts_again(monkeypatch):
     def overtaken(*arguments):
-        monkeypatch.setattr(RunFolder, "create", create)
+        monkeypatch.setattr(AttemptDirectory, "create", create)
         write("in/new", "new 5\n")
         finished(summing_command())
         return create(*arguments)
 
     write_input()
-    create = RunFolder.create
-    monkeypatch.setattr(RunFolder, "create", overtaken)
+    create = AttemptDirectory.create
+    monkeypatch.setattr(AttemptDirectory, "create", overtaken)
     assert build(summing())
     assert "new\t5\n" in Path("out/result.tsv").read_text()
 

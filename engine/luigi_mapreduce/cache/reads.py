@@ -92,6 +92,12 @@ def still_true(reads: Reads) -> Reads:
     }
 
 
+def untracked_reasons(reads: Reads) -> list[str]:
+    """Return a reason to run for each read that cannot be checked."""
+    advice = "so what it read cannot be checked (give it a `version` to pin it)"
+    return [f"the job {name_of(key)}, {advice}" for key in reads if kind_of(key) == UNTRACKED]
+
+
 def has_untracked(reads: Reads) -> bool:
     """Whether something was read that cannot be checked."""
     return UNTRACKED in map(kind_of, reads)

@@ -18,7 +18,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 import polars as pl
 
-from luigi_mapreduce.dag import command, processes, settings
+from luigi_mapreduce.dag import invocation, processes, settings
 from luigi_mapreduce.dag.parcel import OtherCode, Parcel, pack
 from luigi_mapreduce.dag.prepare import NeedsFixedSeed, has_fixed_seed
 from luigi_mapreduce.dag.processes import Polars
@@ -52,8 +52,6 @@ class Call(Generic[T]):
     """For Polars. The default is every core."""
     patience: float = 0.5
     """Seconds in which the work may clean up after Ctrl-C."""
-    is_light: bool = False
-    """Whether it is not worth a process, and this one will never need to fork."""
 
     def with_retries(self, name: str) -> T:
         """The work's result, if need be after a passing error or two."""
@@ -72,7 +70,7 @@ class Call(Generic[T]):
         """The work's result. Any failure is a RunError."""
         parcel = self.job if isinstance(self.job, Parcel) else None
         kind = parcel.live_class() if parcel else type(self.job)
-        is_here = self.is_light or Polars.has_run()
+        is_here = Polars.has_run()
         if (
             kind
             and not Polars.is_stuck
@@ -125,7 +123,7 @@ class Call(Generic[T]):
         order = (
             Call(self.work, parcel, self.threads),
             by_value,
-            command.current(),
+            invocation.current(),
             given,
             list(seed),
         )
@@ -195,7 +193,7 @@ def serve(descriptor: int, parent: int) -> None:
     for name in added_variables:
         del os.environ[name]
     settings.apply(given)
-    with command.acting_for(its_command):
+    with invocation.acting_for(its_command):
         call._answer(
             answer,
             parent,

@@ -12,7 +12,6 @@ from luigi.scheduler import Scheduler
 
 # Those of a task's reporters that work from any process.
 SENT = ("set_status_message", "set_progress_percentage", "set_tracking_url")
-WAITING = {"keep_alive": True, "wait_jitter": 0.0, "wait_interval": 0.1}
 
 
 class _Pickler(pickle.Pickler):
@@ -41,10 +40,3 @@ def reporters(line: bytes) -> dict[str, Callable[..., None]]:
             working.clear()
 
     return {name: partial(report, name) for name in working}
-
-
-def keep_worker_alive(is_wanted: bool) -> None:
-    """Unless it is kept alive, a worker quits when its last tasks are running on an assistant."""
-    settings = vars(luigi.worker.worker())  # Luigi caches it, so this is the running worker's own.
-    usual = settings.setdefault("_usual", {name: settings[name] for name in WAITING})
-    settings.update(WAITING if is_wanted else usual)

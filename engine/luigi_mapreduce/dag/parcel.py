@@ -24,6 +24,7 @@ from luigi_mapreduce.cache.recorder import Recorder
 from luigi_mapreduce.cache.state import Slot
 from luigi_mapreduce.cache.top_level import effects
 from luigi_mapreduce.dag import settings
+from luigi_mapreduce.dag.kind import marks_of
 from luigi_mapreduce.dag.reach import REPORTERS, SELF, Reach
 from luigi_mapreduce.errors import RunError
 
@@ -221,9 +222,8 @@ class Parcel:
         """A job of its own for one task. This also sets the globals and variables that `init_local` set."""
         job = object.__new__(kind)
         large = frozenset(name for (_, name), data in self.values.items() if len(data) > LARGE)
-        vars(job).update(
-            dict.fromkeys(REPORTERS, lambda *_: None), _shared_attributes=large, _parcel=self
-        )
+        vars(job).update(dict.fromkeys(REPORTERS, lambda *_: None), _parcel=self)
+        marks_of(job).large_attributes = large
         settings.apply(self.typed_settings)
         sys.path += [each for each in self.path if each not in sys.path]
         values = {

@@ -7,6 +7,7 @@ from typing import Any
 
 from luigi_mapreduce.cache.modules import product
 from luigi_mapreduce.cache.state import Slot, members, state_of
+from luigi_mapreduce.dag.kind import common_options, kind_of
 from luigi_mapreduce.dag.parcel import Parcel, Prepared, set_variables
 from luigi_mapreduce.dag.reach import EVERYTHING, REPORTERS, SELF, Reach
 from luigi_mapreduce.hashing import digest
@@ -32,7 +33,7 @@ def prepare(job: Any, command: str) -> Prepared:
     attributes = _class_attributes(before) if has_own_init else {}
     variables = _init_local(job)
     reach = Reach(job) if has_own_init else before
-    stages = reach.stages(job.common_options(), job.reducer_only())
+    stages = reach.stages(common_options(type(job)), kind_of(job).reducer_only())
     changed = _set_outside_the_job(before, attributes, reach) if has_own_init else {}
     # Code that can reach everything may well use nothing that cannot be pickled.
     needed = {
@@ -41,11 +42,17 @@ def prepare(job: Any, command: str) -> Prepared:
     parcel = Parcel.of(reach, needed | changed.keys(), class_digest, changed)
     parcel.variables = variables
     of_map, of_reduce, of_merge = (
-        _digests(reach, slots, parcel, command) | job.outside_state(of_map=slots is stages[0])
+        _digests(reach, slots, parcel, command)
+        | kind_of(job).outside_state(of_map=slots is stages[0])
         for slots in stages
     )
     return Prepared(
-        parcel, of_map, of_reduce, of_merge, job.reducer_only(), bool(getattr(job, "reducer", None))
+        parcel,
+        of_map,
+        of_reduce,
+        of_merge,
+        kind_of(job).reducer_only(),
+        bool(getattr(job, "reducer", None)),
     )
 
 

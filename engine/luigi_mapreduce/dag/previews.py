@@ -3,54 +3,53 @@
 from functools import partial
 from typing import Any
 
-from luigi_mapreduce.dag.isolation import Call
-from luigi_mapreduce.dag.run import Run
+from luigi_mapreduce.dag import staleness
+from luigi_mapreduce.dag.attempt import Attempt
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.runners.backends import backend_of
+from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.views.terminal import say
 
 
-def dry_run(run: Run) -> None:
+def dry_run(attempt: Attempt) -> None:
     """Say what would run and why."""
-    assignment = run.assignment
-    if not run.reasons:
-        say(f"{assignment.name} is up to date: {assignment.result}. Nothing would run.")
+    spec = attempt.spec
+    result = staleness.result_location(spec)
+    if not attempt.reasons:
+        say(f"{spec.name} is up to date: {result}. Nothing would run.")
         return
-    assignment.output.check_clear(assignment.export)
-    say(
-        f"{assignment.name} would write {assignment.result}, because:",
-        *(f"  {reason}" for reason in run.reasons),
-    )
-    if assignment.remote:
-        say(
-            "It would submit a Hadoop job, unless one has already run this code on the same content."
-        )
+    attempt.output.check_clear(spec.export)
+    say(f"{spec.name} would write {result}, because:")
+    say(*(f"  {reason}" for reason in attempt.reasons))
+    if outlook := backend_of(spec).outlook:
+        say(outlook)
     else:
-        say("Stages:", *Call(partial(_outlook, run), run.prepared.parcel).isolated())
+        say("Stages:", *attempt.call(partial(_outlook, attempt), "The dry run"))
 
 
-def trace(run: Run) -> None:
+def trace(attempt: Attempt) -> None:
     """Follow a few records, or one key, through a finished run."""
-    if run.assignment.remote and run.assignment.remote.inputs:
+    if attempt.listing.cluster_inputs:
         raise RunError(
             "--trace reads the input here, so it needs a local --input. The result is written."
         )
-    say("", *Call(partial(_trace, run), run.prepared.parcel).isolated())
+    say("", *attempt.call(partial(_trace, attempt), "The trace"))
 
 
-def _outlook(run: Run, job: Any) -> list[str]:
+def _outlook(attempt: Attempt, job: Any) -> list[str]:
     from luigi_mapreduce.views.dry_run import dry_run
 
-    return dry_run(run.pipeline(job))
+    return dry_run(LocalRunner(attempt.spec, attempt.context(job)))
 
 
-def _trace(run: Run, job: Any) -> list[str]:
+def _trace(attempt: Attempt, job: Any) -> list[str]:
     from luigi_mapreduce.views.trace import Trace
 
-    pipeline = run.local_pipeline(job)
-    pipeline.store.reuse = True
-    if not pipeline.is_done(pipeline.split_step):
-        pipeline.execute(pipeline.split_step)
-    with pipeline.recording():
-        lines = list(Trace(pipeline, job.trace_key or None).lines())
-    pipeline.store.remove(pipeline.store.names("text"))
+    runner = LocalRunner(attempt.spec, attempt.context(job))
+    runner.store.reuse = True
+    if not runner.is_done(runner.input.task):
+        runner.execute(runner.input.task)
+    with runner.context.recording("trace"):
+        lines = list(Trace(runner, job.trace_key or None).lines())
+    runner.store.remove(runner.store.names("text"))
     return lines

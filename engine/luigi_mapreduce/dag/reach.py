@@ -23,6 +23,7 @@ from luigi_mapreduce.cache.state import (
     members,
     state_of,
 )
+from luigi_mapreduce.dag.kind import MARKS, RUN_OPTIONS
 from luigi_mapreduce.hashing import digest
 
 SELF, EVERYTHING = "self", "*"
@@ -30,18 +31,7 @@ REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
 LUIGIS = frozenset(
     {*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS}
 )
-OURS = frozenset(
-    {
-        "_parcel",
-        "_identity",
-        "_feeds_typed_rows",
-        "_pinned_command",
-        "_prepared",
-        "_shared_attributes",
-        "_side_file_places",
-        "_upstream_results",
-    }
-)
+OURS = frozenset({"_parcel", MARKS, "_upstream_results"})
 # The hooks that no stage calls, and those that only a later stage does. Every other hook counts for Map.
 BEFORE_STAGES = frozenset(
     {
@@ -132,10 +122,7 @@ class Reach:
                 is_method = slot[0] == SELF and not self._is_static(slot[1])
                 uses.update((SELF, name) for name in self._attributes_used(function, is_method))
             if slot == (SELF, EVERYTHING):
-                uses.update(
-                    (SELF, name)
-                    for name in self._names - BEFORE_STAGES - set(self.kind.RUN_OPTIONS)
-                )
+                uses.update((SELF, name) for name in self._names - BEFORE_STAGES - set(RUN_OPTIONS))
         return self.states[slot]
 
     def class_digest(self) -> str:

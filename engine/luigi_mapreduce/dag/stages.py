@@ -1,4 +1,7 @@
-"""The stages as Luigi tasks. Each is described by its parameters and its run's folder, so any worker can take it."""
+"""The stages as Luigi tasks.
+
+Each is described by its parameters and its attempt's directory, so any worker can take it.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,19 +12,22 @@ from typing import Any, ClassVar
 
 import luigi
 
-from luigi_mapreduce.dag import command, luigid, processes, rounds
-from luigi_mapreduce.dag.folder import Outcome, RunFolder
-from luigi_mapreduce.dag.isolation import Call
+from luigi_mapreduce.dag import invocation, luigi_compat, signals
+from luigi_mapreduce.dag.attempt import Attempt
+from luigi_mapreduce.dag.attempt_directory import AttemptDirectory, Outcome
+from luigi_mapreduce.dag.stage_work import StageWork
 from luigi_mapreduce.dag.supervisor import supervise
 from luigi_mapreduce.errors import InputChanged, explain
-from luigi_mapreduce.stages.pipeline import Task, count_cores
+from luigi_mapreduce.runners.base import count_cores
+from luigi_mapreduce.stages.task import Task
 
 
 class Stage(luigi.Task):
-    """One task of a run.
+    """One task of an attempt.
 
-    A stage that fails ends its run, and the job then fails with the reason. So it is the job that Luigi reports,
-    mails about and retries, and the other stages find nothing left to do, as do those of a killed command.
+    A stage that fails ends its attempt, and the job then fails with the reason. So it is the job
+    that Luigi reports, mails about and retries. The other stages find nothing left to do, as do
+    those of a killed command.
     """
 
     task_namespace = "mapreduce"
@@ -38,46 +44,42 @@ class Stage(luigi.Task):
     needs: Any = luigi.DictParameter(default={}, significant=False)
 
     @property
-    def files(self) -> RunFolder:
-        """The run's folder."""
-        return RunFolder(Path(self.folder))
+    def directory(self) -> AttemptDirectory:
+        """Return the attempt's directory."""
+        return AttemptDirectory(Path(self.folder))
 
     def process_resources(self) -> dict[str, int]:
-        """Those of the job, and a share of its `cores`."""
+        """Return the job's resources, and a share of its `cores`."""
         return dict(self.needs)
 
     def output(self) -> luigi.LocalTarget:
-        """A file in `_work/`."""
-        return luigi.LocalTarget(self.files.path.parent / self.target)
+        """Return the task's work file."""
+        return luigi.LocalTarget(self.directory.path.parent / self.target)
 
     def complete(self) -> bool:
-        """Also when the run is over."""
-        return self.output().exists() or self.files.is_over()
+        """Return True if the work file is there, or the attempt is over."""
+        return self.output().exists() or self.directory.is_over()
 
     def run(self) -> Any:
-        """Do the stage's step."""
-        self.attempt(rounds.execute, Task(self.stage, self.number, self.target, 0))
+        """Run the stage's task."""
+        self.call(partial(_execute, Task(self.stage, self.number, self.target, 0)))
 
-    def attempt(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Call `work(run, files, *arguments, job)` in isolation, and again after a passing error."""
-        processes.follow_luigi()
-        with self.files.taking_part() as goes_on:
+    def call(self, work: Callable[[StageWork], None]) -> None:
+        """Do some work in a process that has loaded the job. A failure ends the attempt."""
+        signals.follow_luigi_worker()
+        directory = self.directory
+        with directory.taking_part() as goes_on:
             if not goes_on:
                 return
             try:
-                run = self.files.load()
-                work = partial(
-                    _reporting, luigid.line_of(self), partial(work, run, self.files, *arguments)
-                )
-                call = Call(
-                    work, run.prepared.parcel, self.threads, self.patience, run.command.is_light
-                )
-                with command.acting_for(run.command):
-                    call.with_retries(f"{type(self).__name__} {self.number}")
+                attempt = directory.load()
+                name = f"{type(self).__name__} {self.number}"
+                in_child = partial(_work_on, attempt, directory, work)
+                with invocation.acting_for(attempt.invocation):
+                    attempt.call(in_child, name, self.threads, self.patience, reporter=self)
             except Exception as error:
-                self.files.end(
-                    Outcome(explain(error), input_changed=isinstance(error, InputChanged))
-                )
+                input_changed = isinstance(error, InputChanged)
+                directory.end(Outcome(explain(error), input_changed=input_changed))
 
 
 class Split(Stage):
@@ -86,14 +88,14 @@ class Split(Stage):
     stage = "split"
 
     def output(self) -> luigi.LocalTarget:
-        """The list of map tasks."""
-        return luigi.LocalTarget(self.files.path / "round-1")
+        """Return the list of map tasks."""
+        return luigi.LocalTarget(self.directory.path / "stage-1")
 
     def run(self) -> None:
-        """Split, and plan the maps."""
-        self.attempt(
-            rounds.split, not processes.is_luigis_child() and (self.threads or count_cores()) > 1
-        )
+        """Split the input, and plan the maps."""
+        has_one_worker = not luigi_compat.is_task_process()
+        has_idle_cores = has_one_worker and (self.threads or count_cores()) > 1
+        self.call(partial(StageWork.split, has_idle_cores=has_idle_cores))
 
 
 class Map(Stage):
@@ -102,7 +104,7 @@ class Map(Stage):
     stage = "map"
 
     def requires(self) -> Split:
-        """The run's Split."""
+        """Return the attempt's Split."""
         return Split(folder=self.folder, priority=self.priority)
 
 
@@ -114,7 +116,7 @@ class HadoopStreaming(Map):
 
 
 class Shuffle(Stage):
-    """Gathers one partition from every map, and sorts it."""
+    """Gathers one partition from every map."""
 
     stage = "shuffle"
 
@@ -125,96 +127,97 @@ class Reduce(Stage):
     stage = "reduce"
 
     def requires(self) -> list[Stage]:
-        """The partition's Shuffle, unless the run is over."""
-        steps = [*self.files.round(2), *self.files.round(3)]
+        """Return the partition's Shuffle, unless the attempt is over."""
         return [
-            self.clone(Shuffle, target=step.target)
-            for step in steps
-            if step[:2] == ("shuffle", self.number)
+            self.clone(Shuffle, target=task.target)
+            for task in self.directory.stage(2)
+            if (task.stage, task.number) == ("shuffle", self.number)
         ]
 
 
 class Merge(Stage):
-    """Publishes the result, after yielding each round of tasks that it needs. Its `threads` are the job's `cores`.
+    """Yields the tasks of each stage in turn, and then publishes the result.
 
-    The job yields only this. Were it to yield the rounds itself, an assistant could be running it between two of
-    them, and the command's worker, with nothing pending, would quit in mid-run.
+    The job yields only this, so Luigi need not start the job's own `run` again for each stage.
+    Its `threads` are the job's `cores`.
     """
 
     stage = "merge"
+    _stays_with_worker = True
 
     def requires(self) -> Split:
-        """The run's Split."""
+        """Return the attempt's Split."""
         return self.clone(Split)  # type: ignore[no-any-return]
 
     def output(self) -> luigi.LocalTarget:
-        """How the run ended."""
-        return luigi.LocalTarget(self.files.path / "outcome")
+        """Return the file that says how the attempt ended."""
+        return luigi.LocalTarget(self.directory.path / "outcome")
 
     def run(self) -> Iterator[list[Stage]]:
-        """Luigi starts this again after each yield, so a round is planned once and then read back."""
+        """Luigi starts this again after each yield, so a stage is planned once and read back."""
+        directory = self.directory
         for number in count(1):
-            if not self.files.round(number):
-                self.attempt(rounds.plan_or_publish, number)
-            if self.files.is_over():
+            if not directory.stage(number):
+                self.call(partial(StageWork.plan_or_publish, number=number))
+            if directory.is_over():
                 break
-            steps = self.files.round(number)
-            yield [
-                task
-                for stage in (Map, HadoopStreaming, Shuffle, Reduce)
-                for task in self._tasks(stage, steps)
-            ]
-        while (
-            self.files.has_output()
-        ):  # Until the command has cleared its progress bars, and said how the run ended.
+            tasks = directory.stage(number)
+            yield [each for kind in PLANNED for each in self._luigi_tasks(kind, tasks)]
+        # The supervisor lets go once it has cleared its progress bars, and said how it ended.
+        while directory.has_output():
             time.sleep(0.002)
 
-    def _tasks(self, stage: type[Stage], steps: list[Task]) -> Iterator[Stage]:
-        """With several workers each task has one thread, but those of a last round that is not full share the rest."""
-        slots = (
-            min(self.threads or count_cores(), count_cores()) if processes.is_luigis_child() else 1
-        )
-        work = self.files.path.parent
-        pending = [
-            step
-            for step in steps
-            if step.stage == stage.stage and not (work / step.target).exists()
-        ]
-        for at, step in enumerate(pending):
-            # Luigi runs only one task at a time that needs a resource which it has not been told of.
-            lane = (
-                {f"{self.files.path.name[:20]} core {at % self.threads}": 1} if self.threads else {}
-            )
-            together = min(slots, len(pending) - at // slots * slots)
-            threads = slots // together if slots > 1 else self.threads
+    def _luigi_tasks(self, kind: type[Stage], tasks: list[Task]) -> Iterator[Stage]:
+        """Yield a Luigi task for each pending task of one stage."""
+        work = self.directory.path.parent
+        own = [task for task in tasks if task.stage == kind.stage]
+        pending = [task for task in own if not (work / task.target).exists()]
+        for position, task in enumerate(pending):
+            needs = dict(self.needs)
+            if self.threads:
+                # Luigi runs one task at a time that needs a resource which it was not told of.
+                needs[f"{self.directory.path.name[:20]} core {position % self.threads}"] = 1
+            threads = self._threads_for(position, len(pending))
             yield self.clone(
-                stage,
-                number=step.number,
-                target=step.target,
-                threads=threads,
-                needs={**self.needs, **lane},
+                kind, number=task.number, target=task.target, threads=threads, needs=needs
             )
+
+    def _threads_for(self, position: int, pending: int) -> int:
+        """Give each of several workers one thread. The last few tasks share the idle cores."""
+        slots = min(self.threads or count_cores(), count_cores())
+        if slots == 1 or not luigi_compat.is_task_process():
+            return int(self.threads)
+        side_by_side = min(slots, pending - position // slots * slots)
+        return slots // side_by_side
+
+
+PLANNED = (Map, HadoopStreaming, Shuffle, Reduce)
+"""The Luigi task for each stage that a runner may plan."""
 
 
 @Merge.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)  # type: ignore[untyped-decorator]
 def _start_supervising(merge: Merge, _split: Split) -> None:
-    """Luigi calls this in the worker's own process, which alone lasts as long as the run."""
+    """Luigi calls this in the worker's own process, which alone lasts as long as the attempt."""
     try:
-        supervise(merge.files)
+        supervise(merge.directory)
     except KeyboardInterrupt as stop:  # Luigi would drop it.
-        processes.stop_again(stop)
+        signals.stop_again(stop)
 
 
 @Stage.event_handler(luigi.Event.PROCESS_FAILURE)  # type: ignore[untyped-decorator]
 @Stage.event_handler(luigi.Event.TIMEOUT)  # type: ignore[untyped-decorator]
 @Stage.event_handler(luigi.Event.FAILURE)  # type: ignore[untyped-decorator]
-def _end_the_run(stage: Stage, cause: object) -> None:
+def _end_the_attempt(stage: Stage, cause: object) -> None:
     """Luigi's own process for the task was lost."""
-    stage.files.end(
-        Outcome(f"A worker died in {type(stage).__name__}. Run again to resume. ({cause})")
-    )
+    name = type(stage).__name__
+    stage.directory.end(Outcome(f"A worker died in {name}. Run again to resume. ({cause})"))
 
 
-def _reporting(line: bytes, work: Callable[[Any], None], job: Any) -> None:
-    vars(job).update(luigid.reporters(line))
-    work(job)
+def _work_on(
+    attempt: Attempt, directory: AttemptDirectory, work: Callable[[StageWork], None], job: Any
+) -> None:
+    work(StageWork(attempt, directory, job))
+
+
+def _execute(task: Task, work: StageWork) -> None:
+    work.execute(task, invocation.is_assisting())

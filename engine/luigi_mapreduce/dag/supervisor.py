@@ -1,108 +1,111 @@
-"""What the command's own process does while a run's tasks come and go: hold the output, and tell the user."""
+"""What the invocation's own process does while an attempt's tasks come and go.
+
+It holds the lock on the output, shows progress, and says how the attempt ended.
+"""
 
 import atexit
-import importlib
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from luigi_mapreduce.dag import command, luigid
-from luigi_mapreduce.dag.folder import LOCK, Outcome, RunFolder
+from luigi_mapreduce.dag import invocation, luigi_compat
+from luigi_mapreduce.dag.attempt_directory import LOCK, AttemptDirectory, Outcome
 from luigi_mapreduce.errors import explain
-from luigi_mapreduce.views.progress import TICK, Board, Visualiser, display_for_stderr
+from luigi_mapreduce.views.progress import TICK, Board, Display, Visualiser, display_for_stderr
 from luigi_mapreduce.views.terminal import say
 
-listeners: list[Callable[[command.Command, str, Outcome | None], None]] = []
-"""Are told of each run's result and outcome, before its job is. A run that was cut short has no outcome."""
+cut_short: set[str] = set()
+"""The jobs, by name, whose attempt was given up before it had an outcome."""
 
-_active: dict[RunFolder, "Supervisor"] = {}
+_active: dict[AttemptDirectory, "Supervisor"] = {}
 # A fork in the middle of drawing would inherit a locked stream.
 _drawing = threading.Lock()
 
 
 class Supervisor(threading.Thread):
-    """Takes the output for a run, and lives until the run is over, or its command is."""
+    """Takes the output for an attempt, and lives until that is over, or its invocation is."""
 
-    def __init__(self, files: RunFolder) -> None:
+    def __init__(self, directory: AttemptDirectory) -> None:
         super().__init__(daemon=True)
-        self._files, self._run = files, files.load()
-        self._command = command.current() or self._run.command
         self.is_wanted = True
+        self._directory = directory
+        self._attempt = directory.load()
+        self._invocation = invocation.current() or self._attempt.invocation
+        self._reporter = luigi_compat.luigid_reporter(self._invocation, self._attempt.task_id)
         where = f"process {os.getpid()} on {socket.gethostname()}, started {time.strftime('%F %T')}"
         with ExitStack() as stack:
-            lock = stack.enter_context(files.path.with_name(LOCK).open("a"))
-            files.take_output(lock, f"{self._run.assignment.name} ({where})")
+            lock = stack.enter_context(directory.path.with_name(LOCK).open("a"))
+            directory.take_output(lock, f"{self._attempt.spec.name} ({where})")
             self.held = stack.pop_all()
-        _active[files] = self
-        self._keep_worker_alive()
+        _active[directory] = self
+        self._invocation.notes.supervised.add(directory)
         self.start()
 
     def run(self) -> None:
-        """Show progress, then how the run ended. One that was cut short leaves nothing of itself."""
-        files, board, started = self._files, Board(self._files.path), time.monotonic()
-        displays, drawn = (
-            [display_for_stderr(), Visualiser(luigid.reporters(self._run.line_to_luigid))],
-            started,
-        )
+        """Show progress, and then how the attempt ended."""
+        board = Board(self._directory.path)
+        displays: list[Display] = [display_for_stderr()]
+        if self._reporter:
+            displays.append(Visualiser(self._reporter))
         try:
-            while self.is_wanted and self._command.notes.is_running() and not files.is_over():
-                time.sleep(0.004 if drawn - started < 2 else 0.02)
-                if time.monotonic() - drawn > TICK:
-                    drawn = time.monotonic()
-                    with _drawing:
-                        for display in displays:
-                            display.show(board.read())
+            self._show_until_over(board, displays)
         except OSError as error:
-            files.end(Outcome(explain(error)))
+            self._directory.end(Outcome(explain(error)))
         finally:
             with _drawing, self.held:
-                del _active[files]
-                self._keep_worker_alive()
+                del _active[self._directory]
                 for display in displays:
                     display.close(board.read())
-                self._tell(files.outcome())
+                self._report(self._directory.outcome())
 
-    def _tell(self, outcome: Outcome | None) -> None:
+    def _show_until_over(self, board: Board, displays: list[Display]) -> None:
+        started = drawn = time.monotonic()
+        notes = self._invocation.notes
+        while self.is_wanted and not notes.has_ended and not self._directory.is_over():
+            # A short job should not wait for the next look.
+            time.sleep(0.004 if drawn - started < 2 else 0.02)
+            if time.monotonic() - drawn > TICK:
+                drawn = time.monotonic()
+                with _drawing:
+                    for display in displays:
+                        display.show(board.read())
+
+    def _report(self, outcome: Outcome | None) -> None:
+        """An attempt that was cut short leaves nothing of itself."""
+        name = self._attempt.spec.name
         if outcome is None:
-            self._files.remove()
+            self._directory.remove()
+            cut_short.add(name)
         elif outcome.summary:
             say(*outcome.summary)
             if outcome.complaint:
                 say(outcome.complaint, error=True)
         elif not outcome.input_changed:
-            say(f"{self._run.assignment.name} failed: {outcome.complaint}", error=True)
-        for listener in listeners:
-            listener(self._command, self._run.assignment.output.location, outcome)
-
-    def _keep_worker_alive(self) -> None:
-        if self._run.line_to_luigid:
-            luigid.keep_worker_alive(bool(_active))
+            say(f"{name} failed: {outcome.complaint}", error=True)
 
 
-def supervise(files: RunFolder) -> None:
-    """Look after a run from this process. If another has just taken the output, the job will wait and start again."""
+def supervise(directory: AttemptDirectory) -> None:
+    """Look after an attempt from this process.
+
+    If another has just taken the output, the attempt is removed, and its job waits and starts anew.
+    """
     with _drawing:
-        if files in _active or files.is_over():
+        if directory in _active or directory.is_over():
             return
         try:
-            Supervisor(files)
-            files.load().prepared.parcel.preload()
+            Supervisor(directory)
         except (BlockingIOError, FileNotFoundError):
-            files.remove()
+            directory.remove()
         except Exception as error:
-            files.end(Outcome(explain(error)))
+            directory.end(Outcome(explain(error)))
             say(explain(error), error=True)
-        # What is loaded here, every forked task has for nothing.
-        for name in ("kernels.frame.kernel", "kernels.record.kernel", "views.report"):
-            importlib.import_module(f"luigi_mapreduce.{name}")
 
 
 @atexit.register
 def end_supervisors() -> None:
-    """End those that are left, and wait for them."""
+    """End the supervisors that are left, and wait for them."""
     for supervisor in list(_active.values()):
         supervisor.is_wanted = False
         with suppress(RuntimeError):
@@ -111,10 +114,13 @@ def end_supervisors() -> None:
 
 def _leave_locks_to_parent() -> None:
     while _active:
-        _active.popitem()[1].held.close()
+        _, supervisor = _active.popitem()
+        supervisor.held.close()
     _drawing.release()
 
 
 os.register_at_fork(
-    before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_leave_locks_to_parent
+    before=_drawing.acquire,
+    after_in_parent=_drawing.release,
+    after_in_child=_leave_locks_to_parent,
 )

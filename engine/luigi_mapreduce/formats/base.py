@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -18,6 +18,7 @@ from luigi_mapreduce.formats.columnar.typed_file import TypedBlock
 from luigi_mapreduce.formats.text.records import Records
 from luigi_mapreduce.formats.write.result_types import converted
 from luigi_mapreduce.formats.write.rows import typed_frame, typed_rows
+from luigi_mapreduce.plan import ReadOptions
 
 INDEX_STEP = 1 << 18
 DEEPEST_JSON = 128
@@ -28,15 +29,6 @@ WHOLE_ESCAPES = r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F].."
 DOUBTFUL_JSON = pl.col("line").str.replace_all(WHOLE_ESCAPES, "").str.contains(SURROGATE) | (
     pl.col("line").str.count_matches(r"[\[{]") > DEEPEST_JSON
 )
-
-
-class ReadOptions(NamedTuple):
-    """What the user said of the input's form."""
-
-    encoding: str = ""
-    delimiter: str = ""
-    sheet: str = ""
-    skip_rows: int = 0
 
 
 class Format(ABC):

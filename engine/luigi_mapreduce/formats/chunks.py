@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from luigi_mapreduce import frames
 from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.errors import InputChanged, Place, RunError
-from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Block, MapContext, Part, Schema
 from luigi_mapreduce.formats.columnar.parquet import RowGroup
 from luigi_mapreduce.formats.columnar.typed_file import (
@@ -32,6 +32,7 @@ from luigi_mapreduce.formats.text.containers import PARQUET, TYPED, buffers, con
 from luigi_mapreduce.formats.text.decoding import RAW, Unreadable
 from luigi_mapreduce.formats.text.records import count_line_ends
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.storage import remote
 from luigi_mapreduce.storage.listing import FolderColumn, InputFile, current_stamp, shown
 from luigi_mapreduce.storage.remote import RemoteFile

@@ -5,12 +5,13 @@ from typing import IO
 
 import msgspec
 
-from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Schema
 from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.text.containers import buffers, container_of, decompressed
 from luigi_mapreduce.formats.text.decoding import DecodedText, label
 from luigi_mapreduce.formats.text.records import Records, count_line_ends
+from luigi_mapreduce.plan import ReadOptions
 
 
 class Reading(msgspec.Struct, frozen=True):

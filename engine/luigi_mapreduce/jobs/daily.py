@@ -13,7 +13,7 @@ from luigi.parameter import ParameterException
 from luigi.task import MixinNaiveBulkComplete, flatten
 from luigi.task_register import Register, TaskClassException
 
-from luigi_mapreduce.dag.command import NewInEachCommand
+from luigi_mapreduce.dag.invocation import NewInEachInvocation
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.jobs import command_line
 from luigi_mapreduce.jobs.job import Job
@@ -28,7 +28,7 @@ def _date(text: str) -> datetime.date:
         raise ValueError("give a date such as 2026-01-05") from None
 
 
-class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
+class DailyBatch(NewInEachInvocation, MixinNaiveBulkComplete, luigi.WrapperTask):
     """Runs the days that are missing or stale. A day that fails does not stop the others."""
 
     job = Option(str, "", "The job's name. Its own options may follow.")
@@ -51,7 +51,7 @@ class DailyBatch(NewInEachCommand, MixinNaiveBulkComplete, luigi.WrapperTask):
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
         """On the command line, the options of the job that --job names are also this task's."""
-        command_line.adopt_if_root(cls)
+        command_line.set_defaults_if_root(cls)
         own: list[tuple[str, Any]] = super().get_params()
         if cls.get_task_family() in sys.argv:
             parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

@@ -1,14 +1,44 @@
 """The base class of jobs written as Polars queries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import polars as pl
 
 from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.dag.kind import JobKind
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.kernels.base import Kernel
+
+
+class FrameKind(JobKind):
+    """The engine's view of a frame job."""
+
+    unused_hooks = {  # noqa: RUF012 - never changed
+        **dict.fromkeys(
+            ("init_hadoop", "init_mapper", "init_combiner", "init_reducer"),
+            "In a frame job, do that in init_local, or in the method that needs it.",
+        ),
+        **dict.fromkeys(
+            ("final_mapper", "final_combiner", "final_reducer"),
+            "A frame job works on the whole result in finish.",
+        ),
+        "reader": "A frame job reads by its input_format.",
+        "writer": "A frame job writes the format that --format or its output() names.",
+    }
+
+    def wants_typed_rows(self) -> bool:
+        """Return True unless the job names a format of its own."""
+        return self.job.input_format is Job.input_format
+
+    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
+        """Return what runs the job's queries in the stages."""
+        from luigi_mapreduce.kernels.frame.kernel import FrameKernel
+
+        self.job._upstream_results = upstream_results
+        form = TypedRows() if upstream_results else self.job.input_format
+        return FrameKernel(self.job, form, budget)
 
 
 class FrameTask(Job):
@@ -32,7 +62,7 @@ class FrameTask(Job):
     """
 
     _is_base = True
-    is_vectorised: ClassVar[bool] = True
+    _job_kind = FrameKind
 
     def fault(self) -> pl.Expr | None:
         """For an input row, why it is a bad record; null for a good one."""
@@ -45,16 +75,6 @@ class FrameTask(Job):
     def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame:
         """From all the pairs of some keys to their result rows."""
         return pairs
-
-    def wants_typed_rows(self) -> bool:
-        """Unless it names a format of its own."""
-        return self.input_format is Job.input_format
-
-    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
-        """What runs this job's methods in the stages."""
-        from luigi_mapreduce.kernels.frame.kernel import FrameKernel  # Late: only a run needs it.
-
-        return FrameKernel(self, TypedRows() if typed_rows else self.input_format, budget)
 
     def _has_one_pass(self) -> bool:
         """Not if a subclass has since replaced what `from_totals` stands in for."""

@@ -1,98 +1,157 @@
-"""When a job is complete: its result is fresh, or has outlived its input."""
+"""When a job is complete: its result is fresh, or has outlived its input.
 
+Luigi asks each task of a chain in turn, and each job must ask all that lies before it. So the
+answers are kept, and each job is judged once.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 from luigi.task import flatten
 
-from luigi_mapreduce.dag import command
-from luigi_mapreduce.dag.command import Command
-from luigi_mapreduce.dag.run import prepared
+from luigi_mapreduce.dag import invocation, staleness
+from luigi_mapreduce.dag.attempt import prepared
+from luigi_mapreduce.dag.invocation import Invocation
+from luigi_mapreduce.dag.job_inputs import list_inputs
+from luigi_mapreduce.dag.kind import is_job, marks_of
 from luigi_mapreduce.errors import NoInput, RunError
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs import places
+from luigi_mapreduce.jobs import identity, resolve
+from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.views.terminal import say
 
 
 def is_complete(job: Any) -> bool:
-    """Within one command, a job that was once found complete stays so."""
-    here = command.current() or Command.new()
-    verdict = job.task_id, job._feeds_typed_rows
-    if verdict in here.notes.complete:
-        return True
-    if job.dry_run or job.trace or job.trace_key:
+    """Return True if the job need not run. Once complete, it stays so for the invocation."""
+    if only_shows(job):
         return False
-    try:
-        result = places.output(job).location
-        if not rivals(job, here) and _has_fresh_result(job, here):
-            here.notes.complete.add(verdict)
-            job._prepared = None
+    with invocation.judging() as here:
+        question = _question(job)
+        if question in here.notes.complete:
             return True
-        here.notes.pending.add(result)
-    except RunError:
-        pass  # The run meets it again, and says it.
-    return False
+        if question in here.notes.incomplete:
+            return False
+        try:
+            is_fresh = not rivals(job, here) and _has_fresh_result(job, here)
+        except RunError:
+            is_fresh = False  # The run meets the error again, and says it.
+        (here.notes.complete if is_fresh else here.notes.incomplete).add(question)
+        if is_fresh:
+            here.notes.prepared.pop(job.task_id, None)
+        return is_fresh
+
+
+def only_shows(job: Any) -> bool:
+    """Return True for a dry run or a trace, which has something to say every time."""
+    return bool(job.dry_run or job.trace or job.trace_key)
 
 
 def say_up_to_date(job: Any) -> None:
-    """Tell of a job that Luigi has found complete."""
-    assignment = places.assignment(job)
-    is_expired = (here := command.current()) and job.task_id in here.notes.expired
-    state = "has no input any more, so its result stands" if is_expired else "is up to date"
-    say(f"{job.task_family} {state}: {assignment.result}")
+    """Tell the user of a job that Luigi has found complete."""
+    here = invocation.current()
+    state = "is up to date"
+    if here and job.task_id in here.notes.expired:
+        state = "has no input any more, so its result stands"
+    say(f"{job.task_family} {state}: {staleness.result_location(resolve.spec_of(job))}")
 
 
-def _has_fresh_result(job: Any, here: Command) -> bool:
-    upstream = places.upstream(job)
-    if not places.output(job).folder.exists():
+def rivals(job: Any, here: Invocation) -> list[str]:
+    """Return the other tasks of this invocation that would write the same result."""
+    writers = here.notes.writers.setdefault(Output.of(resolve.sink_of(job)).location, {})
+    given = identity.given_parameters(job)
+    own = digest(job.task_family, repr({n: v for n, v in given.items() if n != "output_path"}))
+    shown = (f"{name}={value}" for name, value in identity.shown_parameters(job).items())
+    writers[own] = f"{job.task_family}({', '.join(shown)})"
+    return [name for key, name in writers.items() if key != own]
+
+
+def _question(job: Any) -> tuple[str, bool, bool]:
+    """Return all that a verdict depends on. A later task may ask more of the same job."""
+    return job.task_id, marks_of(job).feeds_typed_rows, resolve.is_forced(job)
+
+
+def _has_fresh_result(job: Any, here: Invocation) -> bool:
+    upstream = resolve.upstream_tasks(job)
+    if not resolve.sink_of(job).folder.exists():
         return False
-    waiting = [task for task in upstream if not task.complete()]
-    # A side file that is to be made again has no bearing on a result that cannot be.
-    lost_input = [task for task in waiting if task in job.feeders()]
-    is_expired = bool(lost_input) and all(map(_has_expired, lost_input))
-    if waiting and not is_expired and (lost_input or job.feeders() or not _lacks_input(job)):
+    spec = resolve.spec_of(job)
+    if staleness.is_settled_in(spec, here.id):
+        return True
+    for task in _unjudged_jobs_before(upstream, here):
+        task.complete()
+    unfinished = [task for task in upstream if not task.complete()]
+    if unfinished and not _can_do_without(job, unfinished):
         return False
-    assignment = places.assignment(job)
-    if assignment.is_settled_in(here.id) or assignment.force:
-        return assignment.is_settled_in(here.id)
+    if spec.accepts_lost_input:
+        return False
     try:
-        if not is_expired:
-            listing = assignment.listing()
-            if assignment.output.manifest() is None:
-                return False
-            return not assignment.reasons(assignment.snapshot(listing, prepared(job, here)))
+        listing = None if unfinished else list_inputs(spec)
     except NoInput:
-        pass
-    here.notes.expired.add(job.task_id)
-    return assignment.has_whole_result()
+        listing = None
+    if listing is None:
+        here.notes.expired.add(job.task_id)
+        return staleness.has_whole_result(spec)
+    if spec.force or Output.of(spec.sink).manifest() is None:
+        return False
+    key = listing.cache_key(spec, prepared(job, here).merge)
+    return not staleness.reasons_to_run(spec, key)
+
+
+def _unjudged_jobs_before(tasks: list[Any], here: Invocation) -> Iterator[Any]:
+    """Yield the jobs upstream, the furthest first, so that a long chain needs no deep recursion."""
+    seen = set()
+    stack = [(task, False) for task in tasks]
+    while stack:
+        task, is_expanded = stack.pop()
+        if is_expanded:
+            yield task
+        elif is_job(task) and task.task_id not in seen and not here.notes.knows(_question(task)):
+            seen.add(task.task_id)
+            stack.append((task, True))
+            if _depends_on_upstream(task, here):
+                stack += [(each, False) for each in resolve.upstream_tasks(task)]
+
+
+def _depends_on_upstream(job: Any, here: Invocation) -> bool:
+    """Return False if the job can be judged without a look at the tasks that it requires."""
+    try:
+        spec = resolve.spec_of(job)
+    except RunError:
+        return False
+    return spec.sink.folder.exists() and not staleness.is_settled_in(spec, here.id)
+
+
+def _can_do_without(job: Any, unfinished: list[Any]) -> bool:
+    """Return True if the job's raw input has expired, as when old logs are deleted.
+
+    Its result cannot be made again, so that stands, and the unfinished tasks are ignored.
+    """
+    input_tasks = resolve.input_tasks(job)
+    if not input_tasks:  # It reads --input, so the unfinished tasks only make side files.
+        return _lacks_input(job)
+    unfinished_inputs = [task for task in unfinished if task in input_tasks]
+    return bool(unfinished_inputs) and all(_has_expired(task) for task in unfinished_inputs)
 
 
 def _has_expired(task: Any) -> bool:
-    """Whether an incomplete task has lost its output, and the raw data from which that came."""
-    if all(target.exists() for target in flatten(task.output())):
-        return False
-    if deps := task.deps():
-        return any(not each.complete() and _has_expired(each) for each in deps)
-    if not places.is_job(task):
-        return task.run in (None, NotImplemented)  # Any other task can make its output again.
-    return _lacks_input(task)
+    """Return True if an incomplete task has lost its output, and the raw data that it came from."""
+    seen = set()
+    waiting = [task]
+    while waiting:
+        task = waiting.pop()
+        if task.task_id in seen or all(target.exists() for target in flatten(task.output())):
+            continue
+        seen.add(task.task_id)
+        if required := task.deps():
+            waiting += [each for each in required if not each.complete()]
+        elif _lacks_input(task) if is_job(task) else task.run in (None, NotImplemented):
+            return True  # Any other task can make its output again.
+    return False
 
 
 def _lacks_input(job: Any) -> bool:
     try:
-        places.assignment(job).listing()
+        list_inputs(resolve.spec_of(job))
     except NoInput:
         return True
     return False
-
-
-def rivals(job: Any, here: Command) -> list[str]:
-    """The other tasks of this command that would write the same result."""
-    writers = here.notes.writers.setdefault(places.output(job).location, {})
-    own = digest(
-        job.task_family,
-        repr({name: each for name, each in places.identity(job).items() if name != "output_path"}),
-    )
-    writers[own] = (
-        f"{job.task_family}({', '.join(f'{n}={v}' for n, v in places.shown_identity(job).items())})"
-    )
-    return [name for key, name in writers.items() if key != own]

@@ -4,6 +4,7 @@ from typing import Any
 
 from luigi.task_register import Register
 
+from luigi_mapreduce.dag.kind import JobKind
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.options import Option, one_of
 from luigi_mapreduce.jobs.record_job import MapReduceTask
@@ -13,7 +14,7 @@ class _RecordJobByDefault(Register):
     def __new__(
         cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any
     ) -> Any:
-        has_kind = any(getattr(base, "kernel", Job.kernel) is not Job.kernel for base in bases)
+        has_kind = any(getattr(base, "_job_kind", JobKind) is not JobKind for base in bases)
         return super().__new__(
             cls,
             name,

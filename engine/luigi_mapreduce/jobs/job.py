@@ -1,37 +1,38 @@
 """What every job has: its options and its hooks."""
 
-import copy
 import inspect
 import os
 import secrets
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import MappingProxyType, ModuleType
-from typing import Any, ClassVar, Self
+from types import ModuleType
+from typing import Any, ClassVar
 
 import luigi
 import polars as pl
 from luigi.parameter import ParameterException
-from luigi.task import MixinNaiveBulkComplete, flatten
+from luigi.task import MixinNaiveBulkComplete
 
-from luigi_mapreduce.budget import GB, KB, Budget
+from luigi_mapreduce.budget import GB, KB
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag import command
-from luigi_mapreduce.dag.command import NewInEachCommand
+from luigi_mapreduce.dag import invocation
+from luigi_mapreduce.dag.invocation import NewInEachInvocation
+from luigi_mapreduce.dag.kind import JobKind, common_options, is_job, marks_of
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.formats.base import Lines
 from luigi_mapreduce.formats.write.result_types import Columns
-from luigi_mapreduce.jobs import command_line, freshness, places, scheduling
+from luigi_mapreduce.jobs import command_line, freshness, resolve, scheduling
 from luigi_mapreduce.jobs import options as read
 from luigi_mapreduce.jobs.options import Option, Paths, byte_size, flag, one_of, whole_number
-from luigi_mapreduce.jobs.targets import path_of, target_at
-from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.jobs.targets import target_at
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.output import EXPORTS
 
+ROOT_ONLY = {"output_path": "", "format": "", "dry_run": False, "trace": False, "trace_key": ""}
+"""Options that a job does not pass on to those that it requires, with the values that these get."""
 
-class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
+
+class Job(NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
     """The base of MapReduceTask, FrameTask and StreamingJob."""
 
     input_path = Paths("Also --input. A file, a folder, a glob or a URL. Give it again for more.")
@@ -73,9 +74,6 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     hadoop_properties = Option(read.properties, "", "Hadoop's -D properties, as in 'a.b=1 c.d=2'.")
     node_python = Option(str, "", "Python on the Hadoop nodes. Default: python3.X of this version.")
 
-    RUN_OPTIONS: ClassVar = ("cores", "force", "dry_run", "trace", "trace_key")
-    """These say how a run goes about its work, and never change what it writes."""
-
     input_format: ClassVar[Any] = Lines()
     """What a record is: Lines(), Table(...) or JsonLines(...)."""
     columns: ClassVar[Columns] = ()
@@ -87,16 +85,9 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     sample: ClassVar[Path | None] = None
     """What to read when no input is given."""
 
-    is_vectorised: ClassVar[bool] = False
-    """Whether one process does a small input sooner than workers could start."""
-
     _is_base: ClassVar[bool] = True
+    _job_kind: ClassVar[type[JobKind]] = JobKind  # type: ignore[type-abstract]
     _token: ClassVar[str] = ""
-    _feeds_typed_rows = False
-    _prepared: Any = None
-    _shared_attributes: frozenset[str] = frozenset()
-    _side_file_places: Callable[[str], str] = str
-    _upstream_results: Mapping[str, str] = MappingProxyType({})
 
     # What a job may define.
 
@@ -133,13 +124,13 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
 
     def output(self) -> Any:
         """The result: `result.tsv` in the output folder, unless a job has a target of its own."""
-        return target_at(places.default_result(self))
+        return target_at(resolve.default_result(self))
 
     # What a job may call.
 
     def side_file(self, path: str | os.PathLike[str]) -> str:
         """Where one of `extra_files()` is, here or on a Hadoop node."""
-        return self._side_file_places(os.fspath(path))
+        return marks_of(self).side_file_place(os.fspath(path))
 
     def input_local(self) -> Any:
         """The targets of `requires_local()`."""
@@ -147,76 +138,10 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
 
     def clone(self, cls: Any = None, **changes: Any) -> Any:
         """As Luigi's, which `@requires` uses. Another task gets neither this one's output nor its way of showing it."""
-        if (cls or type(self)) is not type(self) or changes.keys() - {*self.common_options()}:
+        if (cls or type(self)) is not type(self) or changes.keys() - {*common_options(type(self))}:
             given = dict((cls or self).get_params())
-            changes = {
-                name: each for name, each in places.ROOT_ONLY.items() if name in given
-            } | changes
+            changes = {name: each for name, each in ROOT_ONLY.items() if name in given} | changes
         return super().clone(cls, **changes)
-
-    # What a kind of job defines or uses.
-
-    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
-        """The job as the stages see it."""
-        raise NotImplementedError
-
-    def wants_typed_rows(self) -> bool:
-        """Whether to take an upstream job's rows with their types, and not its result as text."""
-        return False
-
-    def reducer_only(self) -> set[str]:
-        """Options, attributes and side files that no mapper uses, where the code cannot show that."""
-        return set()
-
-    def outside_state(self, of_map: bool) -> dict[str, str]:
-        """Hashes of what a stage depends on outside Python, such as a program, by the names that a user knows."""
-        return {}
-
-    def earlier_counters(self) -> Counters:
-        """What the job has counted in earlier steps of its own."""
-        return Counters()
-
-    def feeders(self) -> list[Any]:
-        """The tasks whose output is the input. `--input` takes their place, unless it is passed on to them."""
-        is_replaced = (
-            self.input_path
-            and "input_path" in self.common_options()
-            and not places.passes_on(self, "input_path")
-        )
-        return [] if is_replaced else flatten(self.requires_hadoop())
-
-    def result_path(self) -> str:
-        """The path or URL of the result."""
-        return path_of(*flatten(self.output())[:1])
-
-    def properties(self) -> dict[str, str]:
-        """The job's Hadoop properties."""
-        pairs = (
-            each.partition("=") for each in (*self.jobconfs(), *shlex.split(self.hadoop_properties))
-        )
-        return {name: value for name, _, value in pairs}
-
-    def cluster_properties(self) -> dict[str, str]:
-        """Those that the cluster is given."""
-        return self.properties()
-
-    def copy_for_task(self) -> Self:
-        """A second copy within one task. It shares only those attributes that are large."""
-        job = copy.copy(self)
-        kept = {*self._shared_attributes, "_parcel", "_side_file_places", "_upstream_results"}
-        vars(job).update(
-            copy.deepcopy({n: v for n, v in vars(self).items() if n not in kept}, {id(self): job})
-        )
-        return job
-
-    @classmethod
-    def common_options(cls) -> list[str]:
-        """The options of every job, less any that this one defines for itself."""
-        return [
-            name
-            for name, each in vars(Job).items()
-            if isinstance(each, luigi.Parameter) and getattr(cls, name) is each
-        ]
 
     # What Luigi calls.
 
@@ -241,7 +166,7 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
         """Luigi builds flags for every task, nine times a command. Nobody runs a base class."""
-        command_line.adopt_if_root(cls)
+        command_line.set_defaults_if_root(cls)
         return [] if vars(cls).get("_is_base") else super().get_params()
 
     @classmethod
@@ -251,15 +176,13 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
 
     def deps(self) -> list[luigi.Task]:
         """All that the job reads."""
-        upstream = [] if self.dry_run else places.upstream(self)
-        return [
-            each.pinned(self._pinned_command) if isinstance(each, Job) else each
-            for each in upstream
-        ]
+        upstream = [] if self.dry_run else resolve.upstream_tasks(self)
+        owner = marks_of(self).pinned_to
+        return [invocation.pinned(task, owner) if is_job(task) else task for task in upstream]
 
     def complete(self) -> bool:
         """Whether the result is there, and is not stale."""
-        with command.acting_for(self._pinned_command):
+        with invocation.acting_for(marks_of(self).pinned_to):
             return freshness.is_complete(self)
 
     def run(self) -> Iterator[luigi.Task]:
@@ -273,3 +196,5 @@ class Job(NewInEachCommand, MixinNaiveBulkComplete, luigi.Task):
 
 
 Job.event_handler(luigi.Event.DEPENDENCY_PRESENT)(freshness.say_up_to_date)
+Job.event_handler(luigi.Event.PROCESS_FAILURE)(scheduling.say_process_was_lost)
+Job.event_handler(luigi.Event.TIMEOUT)(scheduling.say_process_was_lost)

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import ALWAYS_SHOWN, Counters, summed
-from luigi_mapreduce.dag import command
+from luigi_mapreduce.dag import invocation
+from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.jobs import places
+from luigi_mapreduce.jobs import resolve
 from luigi_mapreduce.jobs.options import Option, whole_number
-from luigi_mapreduce.jobs.streaming_job import ContractJob
+from luigi_mapreduce.jobs.streaming_job import ContractJob, ContractKind
 from luigi_mapreduce.runners.hadoop.client.paths import needs_hadoop
 from luigi_mapreduce.storage.output import COUNTERS
 
@@ -42,6 +43,38 @@ def _plan_in(_command: object, _folder: str, script: str, arguments: str) -> "Sc
     return read_plan(script, shlex.split(arguments))
 
 
+class MrJobKind(ContractKind):
+    """The engine's view of one step of an mrjob script."""
+
+    def earlier_step(self) -> Any:
+        """Return the step before, unless this is the first."""
+        try:
+            number = self.job._number(self.job._read())
+        except RunError:
+            return None  # The run meets it again, and says it.
+        return self.job._earlier(number - 1) if number > 1 else None
+
+    def has_default_result(self) -> bool:
+        """A subclass's own target is for the last step."""
+        return bool(self.job.step)
+
+    def properties(self) -> dict[str, str]:
+        """Return the script's jobconf for this step, under --hadoop-properties."""
+        from luigi_mapreduce.kernels.streaming.contract import with_new_names
+
+        plan = self.job._read()
+        own: dict[str, str] = plan.steps[self.job._number(plan) - 1].properties
+        return own | with_new_names(super().properties())
+
+    def earlier_counters(self) -> Counters:
+        """Return the script's own counters, up to the step before."""
+        if not self.job._earlier_folder:
+            return Counters()
+        groups = json.loads((self.job._earlier_folder / COUNTERS).read_bytes())
+        own = {group: counts for group, counts in groups.items() if group not in STEPS_OWN_GROUPS}
+        return summed([own])
+
+
 class MrJob(ContractJob):
     """Runs an mrjob script, unchanged."""
 
@@ -51,17 +84,7 @@ class MrJob(ContractJob):
     )
     step = Option[int | None](whole_number(1), None, "Stop after this step. Default: the last.")
 
-    def feeders(self) -> list[Any]:
-        """The step before or, for the first, what the job requires."""
-        try:
-            number = self._number(self._read())
-        except RunError:
-            number = 1  # The run meets it again, and says it.
-        return [self._earlier(number - 1)] if number > 1 else super().feeders()
-
-    def result_path(self) -> str:
-        """A subclass's own target is for the last step."""
-        return places.default_result(self) if self.step else super().result_path()
+    _job_kind = MrJobKind
 
     def init_local(self) -> None:
         """Settle this step's filters and their environment."""
@@ -74,7 +97,7 @@ class MrJob(ContractJob):
         self._map_commands = step.commands(plan.files, self._cmdenv().get("PATH"))
         self._reduce_command = self._map_commands.pop("reducer", None)
         self._earlier_folder = (
-            places.output(self._earlier(self._index)).folder if self._index else None
+            resolve.sink_of(self._earlier(self._index)).folder if self._index else None
         )
         if plan.java_formats and self.backend == "hadoop":
             raise RunError(
@@ -82,15 +105,8 @@ class MrJob(ContractJob):
             )
         of_map = [CommandLine([], plan.files, []), *self._map_commands.values()]
         self._environment = Environment.of(
-            self.properties(), self.partitions, self._cmdenv(), of_map
+            kind_of(self).properties(), self.partitions, self._cmdenv(), of_map
         )
-
-    def properties(self) -> dict[str, str]:
-        """The script's jobconf for this step, under --hadoop-properties."""
-        from luigi_mapreduce.kernels.streaming.contract import with_new_names
-
-        plan = self._read()
-        return plan.steps[self._number(plan) - 1].properties | with_new_names(super().properties())
 
     def extra_files(self) -> list[str]:
         """The script, and all that it asks for."""
@@ -107,15 +123,6 @@ class MrJob(ContractJob):
         names |= {new for old, new in STAND_INS.items() if old not in sys.stdlib_module_names}
         return list(map(import_module, sorted(names)))
 
-    def earlier_counters(self) -> Counters:
-        """The script's own counters, up to the step before."""
-        if not self._earlier_folder:
-            return Counters()
-        groups = json.loads((self._earlier_folder / COUNTERS).read_bytes())
-        return summed(
-            [{group: counts for group, counts in groups.items() if group not in STEPS_OWN_GROUPS}]
-        )
-
     def notes(self, counters: Counters) -> list[str]:
         """A word on each Java class that the script names."""
         ignored = [
@@ -124,7 +131,7 @@ class MrJob(ContractJob):
         ]
         return [*super().notes(counters), *ignored]
 
-    def kernel(self, typed_rows: bool, budget: Budget) -> "Kernel":
+    def _kernel(self, budget: Budget) -> "Kernel":
         """Runs this step."""
         from luigi_mapreduce.kernels.mrjob.step import MrJobKernel, Script, ScriptFilter
         from luigi_mapreduce.kernels.streaming.contract import Contract
@@ -172,7 +179,7 @@ class MrJob(ContractJob):
         )
 
     def _read(self) -> "ScriptPlan":
-        here = command.current()
+        here = invocation.current()
         return _plan_in(here.id if here else object(), os.getcwd(), self.script, self.script_args)
 
     def _number(self, plan: "ScriptPlan") -> int:
@@ -182,12 +189,12 @@ class MrJob(ContractJob):
 
     def _earlier(self, number: int) -> "MrJob":
         """The steps before the last write in a folder of their own, on the cluster if the last one does."""
-        result, changes = self.result_path(), {}
+        result, changes = resolve.result_path(self), {}
         if self.step and self.output_path.endswith(f"{STEPS}/{self.step}"):
             folder = os.path.dirname(self.output_path)
         elif needs_hadoop(result):
             parent, _, name = result.rstrip("/").rpartition("/")
             folder, changes = f"{parent}/_{name}{STEPS}", {"backend": "hadoop"}
         else:
-            folder = os.path.join(places.output(self).folder, STEPS)
+            folder = os.path.join(resolve.sink_of(self).folder, STEPS)
         return self.clone(step=number, output_path=f"{folder}/{number}", **changes)  # type: ignore[no-any-return]

@@ -1,14 +1,50 @@
 """The base class of jobs written as plain Python generators."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.dag.kind import JobKind, copy_for_role
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob
 from luigi_mapreduce.kernels.base import Kernel
+
+
+class RecordKind(JobKind):
+    """The engine's view of a record job."""
+
+    def wants_typed_rows(self) -> bool:
+        """A mapper of one argument takes lines. One of several takes rows, as does a lone reducer."""
+        job = self.job
+        if callable(job.reader):
+            return False
+        if self._has_no_mapper:
+            return callable(job.reducer)
+        return len(inspect.signature(job.mapper).parameters) > 1
+
+    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
+        """Return what calls the job's generators in the stages."""
+        from luigi_mapreduce.kernels.record.kernel import MapOnlyKernel, RecordKernel
+        from luigi_mapreduce.kernels.record.writer import WriterKernel
+
+        job = self.job
+        is_typed = bool(upstream_results)
+        check_not_mrjob(
+            job, MapReduceTask, mapper_gets_lines=not (is_typed or callable(job.reader))
+        )
+        job._upstream_results = upstream_results
+        kind = RecordKernel if callable(job.reducer) else MapOnlyKernel
+        if job.has_own_writer:
+            kind = WriterKernel
+        form = TypedRows() if is_typed else job.input_format
+        return kind(job, form, budget, is_typed and self._has_no_mapper)
+
+    @property
+    def _has_no_mapper(self) -> bool:
+        return type(self.job).mapper is MapReduceTask.mapper
 
 
 class MapReduceTask(JobTaskMethods, Job):
@@ -34,7 +70,9 @@ class MapReduceTask(JobTaskMethods, Job):
     """In the mapper, the path of the file that the record came from."""
 
     _is_base = True
+    _job_kind = RecordKind
     _counters: Counters
+    _copy_for_role = copy_for_role
 
     def init_hadoop(self) -> None:
         """Runs before each of the other `init_` hooks."""
@@ -57,31 +95,3 @@ class MapReduceTask(JobTaskMethods, Job):
                 (self.task_family, group, name) if isinstance(name, int) else (group, name, 1)
             )
         self._counters[str(group), str(name)] += int(count)
-
-    def wants_typed_rows(self) -> bool:
-        """A mapper of one argument takes lines. One of several takes the upstream rows, as does a lone reducer."""
-        if callable(self.reader):
-            return False
-        if type(self).mapper is MapReduceTask.mapper:
-            return callable(self.reducer)
-        parameters = inspect.signature(self.mapper).parameters
-        return len(parameters) > 1
-
-    def kernel(self, typed_rows: bool, budget: Budget) -> Kernel:
-        """What runs this job's methods in the stages."""
-
-        from luigi_mapreduce.kernels.record.kernel import (  # Late: only a run needs them.
-            MapOnlyKernel,
-            RecordKernel,
-        )
-
-        check_not_mrjob(
-            self, MapReduceTask, mapper_gets_lines=not (typed_rows or callable(self.reader))
-        )
-        passes_rows_on = typed_rows and type(self).mapper is MapReduceTask.mapper
-        kind = RecordKernel if callable(self.reducer) else MapOnlyKernel
-        if self.has_own_writer:
-            from luigi_mapreduce.kernels.record.writer import WriterKernel
-
-            kind = WriterKernel
-        return kind(self, TypedRows() if typed_rows else self.input_format, budget, passes_rows_on)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.dag.kind import JobKind, kind_of
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.options import Option, Repeated, whole_number
@@ -36,6 +37,41 @@ def _variable(text: str) -> str:
     return text
 
 
+class ContractKind(JobKind):
+    """The engine's view of a job that runs under Streaming's contract."""
+
+    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> "Kernel":
+        """Return what runs the job's filters."""
+        kernel: Kernel = self.job._kernel(budget)
+        return kernel
+
+    def outside_state(self, of_map: bool) -> dict[str, str]:
+        """Hash the programs that stay where they are, and the caller's variables."""
+        from luigi_mapreduce.jobs.commands import outside_state
+
+        commands = list(self.job._map_commands.values())
+        if self.job._reduce_command and not of_map:
+            commands.append(self.job._reduce_command)
+        return outside_state(commands)
+
+    def cluster_properties(self) -> dict[str, str]:
+        """Leave out those that the kernel honours, or Hadoop would apply them to our own lines."""
+        from luigi_mapreduce.kernels.streaming import contract
+
+        return contract.for_cluster(self.properties())
+
+
+class StreamingKind(ContractKind):
+    """The engine's view of a StreamingJob."""
+
+    def reducer_only(self) -> set[str]:
+        """Return the reducer's command, and the files that no other command names."""
+        commands = self.job._commands()
+        files = {role: set(command.files.values()) for role, command in commands.items()}
+        of_reducer = files.pop("reducer", set())
+        return {"reducer", "_reduce_command", *of_reducer.difference(*files.values())}
+
+
 class ContractJob(Job):
     """The base of the jobs that keep Hadoop Streaming's contract themselves, so that it holds on both backends."""
 
@@ -50,28 +86,11 @@ class ContractJob(Job):
     _map_commands: "dict[str, CommandLine]"
     _reduce_command: "CommandLine | None"
 
-    def outside_state(self, of_map: bool) -> dict[str, str]:
-        """The programs that stay where they are, and the caller's variables."""
-        from luigi_mapreduce.jobs.commands import outside_state
-
-        return outside_state(
-            [
-                *self._map_commands.values(),
-                *filter(None, [None if of_map else self._reduce_command]),
-            ]
-        )
-
-    def cluster_properties(self) -> dict[str, str]:
-        """Not those that the kernel honours, since Hadoop would apply them to our own lines."""
-        from luigi_mapreduce.kernels.streaming import contract
-
-        return contract.for_cluster(self.properties())
-
     def notes(self, counters: Counters) -> list[str]:
         """A word on a comparator that was only half asked for."""
         from luigi_mapreduce.kernels.streaming import contract
 
-        given = contract.with_new_names(self.properties())
+        given = contract.with_new_names(kind_of(self).properties())
         if contract.COMPARATOR_OPTIONS in given and contract.COMPARATOR not in given:
             return [
                 f"As in Hadoop, {contract.COMPARATOR_OPTIONS} does nothing without {contract.COMPARATOR}."
@@ -107,6 +126,8 @@ class StreamingJob(ContractJob):
         whole_number(1), None, "How many of those choose its reducer. Default: all."
     )
 
+    _job_kind = StreamingKind
+
     def init_local(self) -> None:
         """Settle the commands and their environment."""
         from luigi_mapreduce.jobs.commands import Environment
@@ -124,16 +145,7 @@ class StreamingJob(ContractJob):
             {path for command in self._commands().values() for path in command.files.values()}
         )
 
-    def reducer_only(self) -> set[str]:
-        """The reducer's command, and the files that no other names."""
-        files = {role: set(command.files.values()) for role, command in self._commands().items()}
-        return {
-            "reducer",
-            "_reduce_command",
-            *files.pop("reducer", set()).difference(*files.values()),
-        }
-
-    def kernel(self, typed_rows: bool, budget: Budget) -> "Kernel":
+    def _kernel(self, budget: Budget) -> "Kernel":
         """Runs the commands."""
         from luigi_mapreduce.kernels.streaming.kernel import Filters, StreamingKernel
         from luigi_mapreduce.kernels.streaming.programs import Program, Workspace
@@ -155,7 +167,7 @@ class StreamingJob(ContractJob):
         """With those that our own flags stand for."""
         from luigi_mapreduce.kernels.streaming import contract
 
-        properties = dict(self.properties())
+        properties = dict(kind_of(self).properties())
         if self.key_fields > 1:
             properties[contract.KEY_FIELDS] = str(self.key_fields)
         if self.partition_fields:

@@ -12,8 +12,8 @@ import luigi
 
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.write.export import file_type
+from luigi_mapreduce.plan import FileType, Sink
 from luigi_mapreduce.storage import remote
-from luigi_mapreduce.storage.output import FileType, Output
 
 
 class UrlTarget(luigi.Target):
@@ -83,7 +83,7 @@ def path_of(target: Any = None) -> str:
 
 def output_of(
     target: Any, is_default: bool, form: str = "", partition_by: Sequence[str] = ()
-) -> Output:
+) -> Sink:
     """Where and how a job with this `output()` writes. `is_default` says that it is result.tsv in a folder of ours."""
     location = remote.normal(path_of(target))
     url = location.rstrip("/") if remote.is_url(location) else ""
@@ -92,12 +92,12 @@ def output_of(
     path = remote.local_folder(url) if url else Path(os.path.abspath(location))
     columns = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by)
     if is_default:
-        return Output(path.parent, path, FileType(), columns, url)
+        return Sink(path.parent, path, FileType(), columns, url)
     kind = _with_format(
         file_type(location, (columns and form) or "tsv"), getattr(target, "format", None)
     )
     # Beside a job's own target, the underscore keeps these files out of any job that reads the folder.
-    return Output(path.with_name(f"_{path.name}.run"), path, kind, columns, url)
+    return Sink(path.with_name(f"_{path.name}.run"), path, kind, columns, url)
 
 
 def _with_format(kind: FileType, given: Any) -> FileType:

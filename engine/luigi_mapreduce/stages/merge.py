@@ -23,6 +23,7 @@ from luigi_mapreduce.formats.write import export, tsv
 from luigi_mapreduce.formats.write.result_types import Columns, Rows
 from luigi_mapreduce.formats.write.rows import TEXT, field_names, text_of, visible
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
+from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.commit import TemporaryFile
 from luigi_mapreduce.storage.listing import shown
@@ -33,7 +34,6 @@ from luigi_mapreduce.storage.output import (
     REPORT,
     RUN,
     SUCCESS,
-    FileType,
     OutputCommitter,
 )
 from luigi_mapreduce.storage.record import (
@@ -69,6 +69,12 @@ class JobResult:
     remote_result: ResultRecord | None = None
     remote_fingerprint: str = ""
     layouts: Sequence[Schema | None] = ()
+    reads: Sequence[dict[str, str]] = ()
+    """What the job's code read in each task."""
+    targets: set[str] = field(default_factory=set)
+    """The work files that are worth keeping after a success."""
+    size: int = 0
+    """The bytes of the partitions' rows."""
 
 
 @dataclass(frozen=True)

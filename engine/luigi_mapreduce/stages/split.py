@@ -14,9 +14,10 @@ import xxhash
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.cache.work import Store, Writer
-from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.chunks import Chunk, PlannedFile, Splitter, changed, opened
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.stages.splits import InputSplits, Split, keep_copy
 from luigi_mapreduce.storage.listing import InputFile, folder_columns
 from luigi_mapreduce.storage.remote import is_url

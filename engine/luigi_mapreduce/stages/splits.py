@@ -10,7 +10,6 @@ import xxhash
 
 from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.errors import Place
-from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.formats.block import Block, Part
 from luigi_mapreduce.formats.chunks import (
     Chunk,
@@ -22,6 +21,7 @@ from luigi_mapreduce.formats.chunks import (
 )
 from luigi_mapreduce.formats.text.records import count_line_ends
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.storage import remote
 from luigi_mapreduce.storage.listing import FolderColumn, InputFile, folder_columns, shown
 

@@ -12,6 +12,7 @@ import msgspec
 
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import file_digest
+from luigi_mapreduce.plan import Sink
 from luigi_mapreduce.storage import bucket
 from luigi_mapreduce.storage.cache_key import CacheKey
 from luigi_mapreduce.storage.commit import TemporaryFile, committed, sync_folder
@@ -49,19 +50,6 @@ class Manifest(msgspec.Struct):
     objects: dict[str, Stamp] = {}
 
 
-class FileType(NamedTuple):
-    """How a result file is written."""
-
-    form: str = "tsv"
-    compression: str = ""
-    encoding: str = "utf-8"
-
-    @property
-    def suffix(self) -> str:
-        """How the name of such a file ends."""
-        return f".{self.form}.{self.compression}".removesuffix(".")
-
-
 class Written(NamedTuple):
     """A file as we wrote it."""
 
@@ -79,14 +67,13 @@ class FileManifest(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Output:
-    """Where a result goes. One that has a `url` is built here all the same, and then uploaded."""
+class Output(Sink):
+    """A Sink's files: whose they are, whether they are up to date, and replacing them together."""
 
-    folder: Path
-    result: Path
-    result_type: FileType = FileType()  # noqa: RUF009 - a tuple
-    partition_by: tuple[str, ...] = ()
-    url: str = ""
+    @classmethod
+    def of(cls, sink: Sink) -> "Output":
+        """Return the files of a sink."""
+        return cls(**vars(sink))
 
     @property
     def location(self) -> str:

@@ -4,14 +4,15 @@ import html
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from threading import Thread
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from luigi_mapreduce.stages.pipeline import Advance, Task
+from luigi_mapreduce.stages.task import Advance, Task
 from luigi_mapreduce.storage.record import STAGES
 from luigi_mapreduce.views.terminal import count, say, size
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 TICK = 0.1
+LUIGID_PATIENCE = 1.0  # seconds
 # A shorter run shows no progress, and so pays nothing for it.
 QUIET_IN_TERMINAL, QUIET_IN_LOG = 0.4, 3.0
 
@@ -115,26 +117,40 @@ class Display(Protocol):
 
 
 class Visualiser:
-    """A job's status in luigid, through its reporters if it has any."""
+    """A job's status in luigid."""
 
-    def __init__(self, reporters: Mapping[str, Callable[..., None]]) -> None:
-        self._reporters, self._shown = reporters, time.monotonic()
+    def __init__(self, reporter: Any) -> None:
+        self._reporter = reporter
+        self._shown = time.monotonic()
+        self._sending: Thread | None = None
 
     def show(self, stages: Stages) -> None:
-        """Once a second."""
-        if time.monotonic() - self._shown > 1:
-            self.close(stages)
+        """Send the status once a second, unless luigid has yet to take the last one."""
+        if time.monotonic() - self._shown > 1 and not (self._sending and self._sending.is_alive()):
             self._shown = time.monotonic()
+            self._start_sending(stages)
 
     def close(self, stages: Stages) -> None:
-        """The visualiser takes a message as HTML."""
-        if self._reporters:
-            done = sum(each.done / each.total for each in stages.values()) / (
-                3 if "hadoop" in stages else len(STAGES)
-            )
-            lines = (html.escape(f"{name}: {stage.describe()}") for name, stage in stages.items())
-            self._reporters["set_progress_percentage"](int(100 * done))
-            self._reporters["set_status_message"]("<br>".join(lines))
+        """Send the last status, and wait a moment for that."""
+        if self._sending:
+            self._sending.join(LUIGID_PATIENCE)
+        self._start_sending(stages).join(LUIGID_PATIENCE)
+
+    def _start_sending(self, stages: Stages) -> Thread:
+        """A call to a luigid that has gone takes a minute, so it has a thread of its own."""
+        stage_count = 3 if "hadoop" in stages else len(STAGES)
+        done = sum(each.done / each.total for each in stages.values()) / stage_count
+        # The visualiser takes a message as HTML.
+        lines = [html.escape(f"{name}: {stage.describe()}") for name, stage in stages.items()]
+
+        def send() -> None:
+            with suppress(Exception):
+                self._reporter.update_status_message("<br>".join(lines))
+                self._reporter.update_progress_percentage(int(100 * done))
+
+        self._sending = Thread(target=send, daemon=True)
+        self._sending.start()
+        return self._sending
 
 
 def display_for_stderr() -> Display:

@@ -11,7 +11,7 @@ from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.formats.block import MapContext
 from luigi_mapreduce.formats.write.rows import text_of
 from luigi_mapreduce.kernels.base import BUCKETS, ReduceContext
-from luigi_mapreduce.stages.pipeline import Pipeline
+from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
 from luigi_mapreduce.storage.listing import shown
@@ -23,12 +23,12 @@ SPLITS, RECORDS_A_SPLIT, RECORDS_A_KEY, KEYS, ITEMS = 3, 3, 20, 3, 6
 class Trace:
     """Follows one key or, with none, the first records."""
 
-    def __init__(self, pipeline: Pipeline, key: str | None) -> None:
-        self.pipeline, self.kernel, self.store = pipeline, pipeline.kernel, pipeline.store
-        self.reader = pipeline.reader
+    def __init__(self, runner: LocalRunner, key: str | None) -> None:
+        self.runner, self.kernel, self.store = runner, runner.kernel, runner.store
+        self.reader = runner.input.reader
         self.key = key
         self.keys = [] if key is None else [key]
-        self.splits = range(len(pipeline.plan.splits))
+        self.splits = range(len(runner.input.splits.splits))
 
     def lines(self) -> Iterator[str]:
         """What is printed."""
@@ -49,9 +49,9 @@ class Trace:
 
     def _split(self, split: int, limit: int) -> Iterator[str]:
         files = list(
-            dict.fromkeys(shown(file.path) for file, _ in self.pipeline.plan.chunks(split))
+            dict.fromkeys(shown(file.path) for file, _ in self.runner.input.splits.chunks(split))
         )
-        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.pipeline.plan.size(split))})"
+        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.runner.input.splits.size(split))})"
         records = (
             (block, line, pairs)
             for block in self.reader.blocks(split)
@@ -87,10 +87,10 @@ class Trace:
         if self._is_stored:
             held = [
                 any(map(len, self._pairs(split, key, buckets)))
-                for buckets in self.pipeline.partitions
+                for buckets in self.runner.partitions
             ]
             number = held.index(True) + 1
-            yield f"  shuffle  partition {number} of {len(self.pipeline.partitions)}"
+            yield f"  shuffle  partition {number} of {len(self.runner.partitions)}"
         yield f"  values   {self._values(gathered())}"
         rows = result_rows(
             self.kernel, in_order(self.kernel, gathered(), Counters()), ReduceContext()
@@ -106,14 +106,14 @@ class Trace:
 
     @property
     def _is_stored(self) -> bool:
-        return all(map(self.store.holds, self.pipeline.maps))
+        return all(map(self.store.holds, self.runner.input.map_targets))
 
     def _pairs(
         self, split: int, key: str, buckets: range = range(BUCKETS)
     ) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
-            mapped = self.store.frames(self.pipeline.maps[split], buckets)
+            mapped = self.store.frames(self.runner.input.map_targets[split], buckets)
         else:
             mapped = self.kernel.map(
                 (block.screen(MapContext()) for block in self.reader.blocks(split)), MapContext()

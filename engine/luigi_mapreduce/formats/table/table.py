@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from luigi_mapreduce.counters import NO_VALUE
 from luigi_mapreduce.errors import RecordError, RunError, excerpt
-from luigi_mapreduce.formats.base import Format, ReadOptions
+from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema
 from luigi_mapreduce.formats.table.cells import (
     MISFIT,
@@ -33,6 +33,7 @@ from luigi_mapreduce.formats.text.dialect import (
     dialect_for,
 )
 from luigi_mapreduce.formats.text.records import SNIFFED, Records
+from luigi_mapreduce.plan import ReadOptions
 
 MARKUP = re.compile(rb"\s*<(!doctype|html|head|meta|table|\?xml)[\s>]", re.IGNORECASE)
 Fields = dict[str, tuple[int, ...]]

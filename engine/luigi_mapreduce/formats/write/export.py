@@ -19,8 +19,8 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.write import tsv
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
+from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.storage.listing import NULL_FOLDER
-from luigi_mapreduce.storage.output import FileType
 
 SUFFIXES = {
     "tsv": ("tsv",),

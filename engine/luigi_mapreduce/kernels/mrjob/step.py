@@ -17,7 +17,6 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError, excerpt, explain
-from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.formats.block import Block
 from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.kernels.mrjob.lines import Pair, Reader, Record, written
@@ -39,6 +38,7 @@ from luigi_mapreduce.kernels.streaming.programs import (
     Workspace,
     whole_lines,
 )
+from luigi_mapreduce.plan import ReadOptions
 
 PAIR_METHODS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
 LONE_CR = re.compile(rb"\r(?!\n)")

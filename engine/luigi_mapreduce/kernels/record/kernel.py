@@ -53,7 +53,7 @@ class RecordJob(Protocol):
     _counters: Counters
     _upstream_results: Mapping[str, str]
 
-    def copy_for_task(self) -> Self:
+    def _copy_for_role(self) -> Self:
         """A copy that shares only large attributes."""
 
     def init_hadoop(self) -> None:
@@ -159,7 +159,7 @@ class RecordKernel(Kernel):
 
     def _copy(self, counters: Counters) -> RecordJob:
         """A job for one role in one task, so that what it keeps on itself reaches no other."""
-        job = self.job.copy_for_task()
+        job = self.job._copy_for_role()
         job._counters = counters
         return job
 

@@ -16,7 +16,7 @@ from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.budget import GB, Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
-from luigi_mapreduce.formats.base import Lines, ReadOptions
+from luigi_mapreduce.formats.base import Lines
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.text.decoding import RAW
 from luigi_mapreduce.formats.text.records import with_line_feeds
@@ -25,6 +25,7 @@ from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel, ReduceContext
 from luigi_mapreduce.kernels.streaming import key_fields
 from luigi_mapreduce.kernels.streaming.contract import Contract, Cut
 from luigi_mapreduce.kernels.streaming.programs import Filter, TaskInfo
+from luigi_mapreduce.plan import ReadOptions
 
 TRACED_LINES = 5
 LARGEST_SPLIT = 1024 * GB

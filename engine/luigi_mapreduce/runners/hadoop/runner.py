@@ -1,6 +1,6 @@
 """Map, shuffle and reduce as one Hadoop job. Its target holds the counters and, for a local output, the rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,18 +18,20 @@ from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.block import SHOWN_REJECTIONS
 from luigi_mapreduce.formats.chunks import changed
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.base import Bundler, RunContext, Runner
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile, changed_files
 from luigi_mapreduce.runners.hadoop.cluster import Cluster
-from luigi_mapreduce.runners.hadoop.submit.application import ApplicationFailed, Watcher
+from luigi_mapreduce.runners.hadoop.submit.application import ApplicationFailed
 from luigi_mapreduce.runners.hadoop.submit.attempt import Note, Submission
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept
 from luigi_mapreduce.runners.hadoop.submit.planner import Planner
 from luigi_mapreduce.runners.hadoop.submit.reports import ApplicationResult, Reports
-from luigi_mapreduce.runners.hadoop.submit.request import JobBundle
 from luigi_mapreduce.runners.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks
+from luigi_mapreduce.runners.split_input import SplitInput
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages import merge
-from luigi_mapreduce.stages.pipeline import Advance, Pipeline, Task
+from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
 from luigi_mapreduce.storage.record import RejectedRecord, ResultRecord, StageCount
 
 # The target's segments: each partition's rows under its number, and these.
@@ -40,64 +42,63 @@ class SubmitAgain(Exception):
     """The job that ran is of no use, and the next will be."""
 
 
-@dataclass(kw_only=True)
-class HadoopPipeline(Pipeline):
+@dataclass
+class _Watcher:
+    announce: Callable[[str, str], None]
+    share: Advance = ignore_progress
+
+    def track(self, application: str, url: str) -> None:
+        self.announce(f"Hadoop job {application}", url)
+
+    def advance(self, mapped: float, reduced: float) -> None:
+        self.share((mapped + reduced) / 2)
+
+
+class HadoopRunner(Runner):
     """Split here, then one Hadoop job in place of Map, Shuffle and Reduce."""
 
-    name: str
-    remote: Cluster
-    files: list[ClusterFile]
-    pack: Callable[[], JobBundle]
-    review: Callable[[dict[str, str]], bool]
-    """Takes what the job's code read on the nodes. True means that `pack` now ships what they lacked.
-
-    Otherwise it rewrites the reads so that they can be checked on this machine.
-    """
-    output_options: merge.OutputOptions
-    finish_fingerprint: str
-    """Of all the job's code and options, since a result that stays on the cluster is finished there."""
-    watcher: Watcher
-    partition_by: Sequence[str] = ()
+    def __init__(self, spec: JobSpec, context: RunContext, cluster: Cluster) -> None:
+        self.spec = spec
+        self.context = context
+        self.store = context.store
+        self.remote = cluster
+        self.input = SplitInput(spec, context)
+        self.files = [ClusterFile.of(*each) for each in context.cluster_inputs.items()]
+        self._watcher = _Watcher(context.announce)
 
     @cached_property
     def target(self) -> str:
-        """The Hadoop job's target."""
-        settings, written_as = (
-            self.settings,
-            (self.output_options.export, self.output_options.keeps_typed_rows),
-        )
-        finish = self.remote.output and (self.remote.output, self.finish_fingerprint, written_as)
-        shape = (
-            settings.read_options,
-            settings.split_size,
-            settings.partitions,
-            self.remote.hadoop.properties,
-        )
-        return "hadoop-" + digest(self.fingerprints, self.maps, self.files, shape, finish)
+        """Return the Hadoop job's target."""
+        spec, context = self.spec, self.context
+        code = (context.fingerprints.map, context.fingerprints.reduce)
+        properties = self.remote.hadoop.properties
+        shape = (spec.source.read_options, spec.split_size, spec.partitions, properties)
+        finish = None
+        if self.remote.output:  # A result that stays on the cluster is finished there.
+            written_as = (spec.export, spec.keeps_typed_rows)
+            finish = (self.remote.output, context.fingerprints.merge, written_as)
+        return "hadoop-" + digest(code, self.input.map_targets, self.files, shape, finish)
 
-    def rounds(self) -> Iterator[list[Task]]:
-        """Split, then the Hadoop job."""
-        yield [self.split_step]
-        yield [
-            Task("hadoop", 0, self.target, self.input_size + sum(file.size for file in self.files))
-        ]
+    def stages(self) -> Iterator[list[Task]]:
+        """Yield Split, and then the Hadoop job."""
+        yield [self.input.task]
+        size = self.input.size + sum(file.size for file in self.files)
+        yield [Task("hadoop", 0, self.target, size)]
 
-    def is_done(self, step: Task) -> bool:
-        """A result on the cluster must also be as the job left it."""
-        if not super().is_done(step):
+    def is_done(self, task: Task) -> bool:
+        """Return True if the target is whole, and a result on the cluster is as the job left it."""
+        if not self.store.holds(task.target):
             return False
-        if (
-            step.stage == "split"
-            or not self.remote.output
-            or self.store.entry(self.target).run_id == self.store.run_id
-        ):
+        if task.stage == "split" or not self.remote.output:
             return True
-        return self._outcome().output_version == self._output_version
+        is_new = self.store.entry(self.target).run_id == self.store.run_id
+        return is_new or self._outcome().output_version == self._output_version
 
-    def execute(self, step: Task, advance: Advance = lambda _: None) -> None:
+    def execute(self, task: Task, advance: Advance = ignore_progress) -> None:
         """Pick up the job that an earlier run left, or else submit one."""
-        if step.stage == "split":
-            return super().execute(step, advance)
+        if task.stage == "split":
+            return self.input.execute(advance)
+        self._watcher.share = advance
         self.store.remove([self.target])
         with suppress(SubmitAgain):
             if attempt := self._resume():
@@ -106,52 +107,55 @@ class HadoopPipeline(Pipeline):
             with suppress(SubmitAgain):
                 return self._complete(self._submit())
 
-    def targets(self) -> set[str]:
-        """What is worth keeping in the store after a success."""
-        return {self.split_step.target, self.target}
-
-    def work(self) -> merge.JobResult:
-        """What Merge needs of the finished job."""
+    def result(self) -> merge.JobResult:
+        """Return what Merge needs of the finished job."""
         store, outcome, entry = self.store, self._outcome(), self.store.entry(self.target)
         counters = summed([entry.counters])
-        if counters[names.REJECTED] > self.settings.max_bad_records:
-            raise mapping.failure("", self._rejected(), self.settings.max_bad_records)
+        if counters[names.REJECTED] > self.spec.max_bad_records:
+            raise mapping.failure("", self._rejected(), self.spec.max_bad_records)
         readings = chain.from_iterable(repeat(*run) for run in outcome.readings)
         inputs = [
-            *((file.path, file.stamp.size, file.reading) for file in self.plan.files),
+            *((file.path, file.stamp.size, file.reading) for file in self.input.splits.files),
             *(
                 (file.path, file.size, next(readings, None) if file.size else None)
                 for file in self.files
             ),
         ]
         counters[names.BYTES_READ] = sum(size for _, size, _ in inputs)
-        tasks = [merge.task_record(store, step.stage, 0, step.target) for (step,) in self.rounds()]
-        stages = {"map": outcome.maps} | dict.fromkeys(
-            ("shuffle", "reduce"), StageCount(outcome.partitions, 0)
-        )
+        tasks = [merge.task_record(store, task.stage, 0, task.target) for (task,) in self.stages()]
+        reduces = StageCount(outcome.partitions, 0)
+        stages = {"map": outcome.maps, "shuffle": reduces, "reduce": reduces}
         if tasks[1].reused:
             stages = {
                 stage: StageCount(0, count.ran + count.reused) for stage, count in stages.items()
             }
+        on_cluster = None
+        if self.remote.output:
+            on_cluster = ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT])
         return merge.JobResult(
             counters,
-            merge.describe_inputs(self.kernel, inputs),
+            merge.describe_inputs(self.context.kernel, inputs),
             tasks,
             self._rejected(),
             [partial(store.frames, self.target, [number]) for number in range(outcome.partitions)],
             entry.hot_keys,
             outcome.application,
             stages,
-            ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT])
-            if self.remote.output
-            else None,
+            on_cluster,
             outcome.output_version,
             [reading.layout for _, _, reading in inputs if reading],
+            reads=[store.entry(self.input.task.target).reads, entry.reads],
+            targets={self.input.task.target, self.target},
+            size=store.size(self.target),
         )
+
+    @cached_property
+    def _bundler(self) -> Bundler:
+        return self.context.bundler()
 
     def _resume(self) -> Submission | None:
         """The finished job of an earlier run, if it was for this target. Any other is cleared away."""
-        if earlier := Submission.left_behind(self.remote.hadoop, self._note, self.watcher):
+        if earlier := Submission.left_behind(self.remote.hadoop, self._note, self._watcher):
             if earlier.note.target == self.target and self.store.reuse and earlier.resume():
                 return earlier
             earlier.application.kill()
@@ -160,10 +164,10 @@ class HadoopPipeline(Pipeline):
         return None
 
     def _submit(self) -> Submission:
-        job = self._planner.prepare(self.pack, Kept.load(self._kept_index))
+        job = self._planner.prepare(self._bundler.pack, Kept.load(self._kept_index))
         output = self.remote.result.path if self.remote.result else ""
         note = Note(self.target, job.tag, job.folder, output=output, spec=job.spec)
-        attempt = Submission(self.remote.hadoop, note, self._note, self.watcher)
+        attempt = Submission(self.remote.hadoop, note, self._note, self._watcher)
         try:
             attempt.run(job.words, job.settings, job.files)
         except ApplicationFailed as error:
@@ -171,13 +175,11 @@ class HadoopPipeline(Pipeline):
                 raise
             if failure.input_changed:
                 raise InputChanged(failure.message) from None
-            if self.review(failure.reads):
+            if self._bundler.review(failure.reads):
                 raise SubmitAgain from None
             if failure.remarks:
                 records = map(self._record, failure.remarks)
-                raise mapping.failure(
-                    failure.method, records, self.settings.max_bad_records
-                ) from None
+                raise mapping.failure(failure.method, records, self.spec.max_bad_records) from None
             raise
         return attempt
 
@@ -247,11 +249,13 @@ class HadoopPipeline(Pipeline):
         variables = {
             key: value for key, value in reports.reads.items() if kind_of(key) == "variable"
         }
-        if (is_resumed and not self.store.is_unchanged(variables)) or self.review(reports.reads):
+        if (is_resumed and not self.store.is_unchanged(variables)) or self._bundler.review(
+            reports.reads
+        ):
             raise SubmitAgain
-        if reports.counters[names.REJECTED] > self.settings.max_bad_records:
-            raise mapping.failure("", reports.first_rejected, self.settings.max_bad_records)
-        if self.remote.output and not self.kernel.finishes_apart(
+        if reports.counters[names.REJECTED] > self.spec.max_bad_records:
+            raise mapping.failure("", reports.first_rejected, self.spec.max_bad_records)
+        if self.remote.output and not self.context.kernel.finishes_apart(
             [report.shapes for report in reports.reduces]
         ):
             self._planner.needs_one_reducer = True
@@ -261,7 +265,7 @@ class HadoopPipeline(Pipeline):
         if remark.file:
             place = f"{remark.line + 1}" + (f" after byte {remark.part}" if remark.part else "")
             return RejectedRecord(remark.file, place, remark.reason, remark.text)
-        file, line = self.reader.locate(
+        file, line = self.input.reader.locate(
             self._planner.splits[remark.group], Place(remark.part, remark.line)
         )
         return RejectedRecord(file, str(line), remark.reason, remark.text)
@@ -277,9 +281,7 @@ class HadoopPipeline(Pipeline):
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(
-            self, self.name, self.remote, self.files, self.output_options, self.partition_by
-        )
+        return Planner(self.spec, self.context, self.input, self.remote, self.files)
 
     @cached_property
     def _output_version(self) -> str:

@@ -13,8 +13,8 @@ import msgspec
 
 from luigi_mapreduce.budget import KB
 from luigi_mapreduce.counters import Grouped
-from luigi_mapreduce.formats.base import ReadOptions
 from luigi_mapreduce.formats.source import Reading
+from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.storage.listing import FolderColumn
 
 SPEC_FILE, JOB_FILE = "luigi-mapreduce.spec", "luigi-mapreduce.job"

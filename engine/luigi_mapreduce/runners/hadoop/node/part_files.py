@@ -16,9 +16,9 @@ from luigi_mapreduce.formats.write import export
 from luigi_mapreduce.formats.write.rows import text_of
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.runners.hadoop.client.result import NEW, TYPED_ROWS
 from luigi_mapreduce.runners.hadoop.wire import Destination
-from luigi_mapreduce.storage.output import FileType
 
 
 def write_result(

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,6 +16,9 @@ from luigi_mapreduce.budget import GB, MB
 from luigi_mapreduce.formats.write.export import file_type
 from luigi_mapreduce.formats.write.result_types import declared_types
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.base import RunContext
+from luigi_mapreduce.runners.bundle import JobBundle
 from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
 from luigi_mapreduce.runners.hadoop.client.paths import literal, name_of
@@ -25,10 +28,8 @@ from luigi_mapreduce.runners.hadoop.cluster import Cluster
 from luigi_mapreduce.runners.hadoop.node.in_place import write_staged
 from luigi_mapreduce.runners.hadoop.submit import request
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept, group_files, mark_kept
-from luigi_mapreduce.runners.hadoop.submit.request import JobBundle
 from luigi_mapreduce.runners.hadoop.wire import Destination, File, Group, Spec
-from luigi_mapreduce.stages.merge import OutputOptions
-from luigi_mapreduce.stages.pipeline import Pipeline
+from luigi_mapreduce.runners.split_input import SplitInput
 from luigi_mapreduce.version import __version__
 
 CLUSTER_SPLIT = 128 * MB
@@ -36,7 +37,7 @@ INPUT_A_REDUCER = GB
 TICKET = f"ticket-{digest()}"
 
 
-class Submission(NamedTuple):
+class PreparedJob(NamedTuple):
     """All that is handed to Hadoop. The job writes to `folder`."""
 
     tag: str
@@ -49,19 +50,18 @@ class Submission(NamedTuple):
 
 @dataclass
 class Planner:
-    """Plans one job over the local input of `pipeline` and the cluster's `files`."""
+    """Plans one job over the `local_input` and the cluster's `files`."""
 
-    pipeline: Pipeline
-    name: str
+    job: JobSpec
+    context: RunContext
+    local_input: SplitInput
     remote: Cluster
     files: list[ClusterFile]
-    output_options: OutputOptions
-    partition_by: Sequence[str]
     needs_one_reducer: bool = False
 
-    def prepare(self, pack: Callable[[], JobBundle], kept: Kept) -> Submission:
+    def prepare(self, pack: Callable[[], JobBundle], kept: Kept) -> PreparedJob:
         """Check the output's place, and upload what the nodes lack."""
-        hadoop, result, pipeline = self.remote.hadoop, self.remote.result, self.pipeline
+        hadoop, result = self.remote.hadoop, self.remote.result
         hadoop.streaming_jar()  # Say that it is missing before anything is uploaded.
         token, home = secrets.token_hex(16), staging_folder(hadoop, self.remote.staging)
         tag = f"attempt-{token}"
@@ -83,16 +83,16 @@ class Planner:
                 group.files = [File(paths[group.files[0].path], group.size)]
         spec = Spec(
             groups,
-            pipeline.settings.read_options,
+            self.job.source.read_options,
             self._split_size,
-            pipeline.kernel.budget.memory,
-            pipeline.settings.max_bad_records,
+            self.context.kernel.budget.memory,
+            self.job.max_bad_records,
             reducers,
             self._destination(tag),
             bundle.side_files,
             [] if hadoop.uses_yarn else [*hadoop.command, "fs", *hadoop.defines()],
             kept.files,
-            f"{home}/kept-{token}" if pipeline.kernel.has_combiner and self.files else "",
+            f"{home}/kept-{token}" if self.context.kernel.has_combiner and self.files else "",
         )
         folder = result.job_folder(tag) if result else f"{home}/{tag}"
         archives = {
@@ -100,43 +100,43 @@ class Planner:
             wire.LIBRARIES: paths[bundle.libraries.name],
         }
         words = request.arguments(
-            hadoop, spec, self.name, self.remote.node_python, archives, folder
+            hadoop, spec, self.job.name, self.remote.node_python, archives, folder
         )
         first_input, settings = request.inputs(spec, paths[TICKET])
         files = {wire.SPEC_FILE: msgspec.msgpack.encode(spec), wire.JOB_FILE: bundle.job}
-        return Submission(tag, folder, spec, [*words, *first_input], settings, files)
+        return PreparedJob(tag, folder, spec, [*words, *first_input], settings, files)
 
     @cached_property
     def splits(self) -> dict[str, int]:
         """The number of each split of local input, by the name of its group."""
-        if not self.pipeline.plan.files and any(file.size for file in self.files):
+        if not self.local_input.splits.files and any(file.size for file in self.files):
             return {}
         copies: Counter[str] = Counter()
         splits = {}
-        for split, target in enumerate(self.pipeline.maps):
+        for split, target in enumerate(self.local_input.map_targets):
             copies[target] += 1
             splits[digest(self._fingerprint, target, copies[target])] = split
         return splits
 
     @property
     def _split_size(self) -> int:
-        return self.pipeline.settings.split_size or CLUSTER_SPLIT
+        return self.job.split_size or CLUSTER_SPLIT
 
     @cached_property
     def _fingerprint(self) -> str:
         """Of all that bears on a group's map output, but for its files."""
-        pipeline, properties = self.pipeline, self.remote.hadoop.properties
-        memory = pipeline.kernel.budget.memory
+        properties = self.remote.hadoop.properties
+        memory = self.context.kernel.budget.memory
         return digest(
-            pipeline.fingerprints.map,
-            pipeline.settings.read_options,
+            self.context.fingerprints.map,
+            self.job.source.read_options,
             memory,
             self._split_size,
             properties,
         )
 
     def _still_of_use(self, kept: Kept, staging: Staging) -> Kept:
-        store = self.pipeline.store
+        store = self.context.store
         if not (
             store.reuse and all(path == f"{staging.folder}/{name_of(path)}" for path in kept.files)
         ):
@@ -150,28 +150,32 @@ class Planner:
         )
 
     def _reducers(self, last_time: int) -> int:
-        kernel, output_options = self.pipeline.kernel, self.output_options
+        kernel, output_options = self.context.kernel, self.context.output_options
         # With no client to merge them, only one reducer can have the last word on all rows, or on their types.
-        is_table = self._form != "tsv" or self.partition_by
+        is_table = self._form != "tsv" or self.job.sink.partition_by
         finds_types = is_table and not (
             kernel.is_vectorised or declared_types(output_options.columns)
         )
         if self.remote.output and (kernel.has_finish or finds_types or self.needs_one_reducer):
             return 1
         suited = (
-            self.pipeline.input_size + sum(file.size for file in self.files)
+            self.local_input.size + sum(file.size for file in self.files)
         ) // INPUT_A_REDUCER + 1
         # Kept map output is cut for one number of reducers, which therefore holds until the input doubles or halves.
         default = last_time if suited / 2 <= last_time <= suited * 2 else suited
-        return self.pipeline.settings.partitions or kernel.default_partitions or default
+        return self.job.partitions or kernel.default_partitions or default
 
     def _groups(self, kept: Kept) -> list[Group]:
-        pipeline = self.pipeline
         groups = [
-            Group(name, "staged", [File(self._staged_name(split), 0)], pipeline.plan.size(split))
+            Group(
+                name,
+                "staged",
+                [File(self._staged_name(split), 0)],
+                self.local_input.splits.size(split),
+            )
             for name, split in self.splits.items()
         ]
-        can_cut = not pipeline.kernel.form.is_whole_file
+        can_cut = not self.context.kernel.form.is_whole_file
         groups += group_files(self.files, self._fingerprint, self._split_size, can_cut, kept.groups)
         mark_kept(groups, kept.groups)
         return (
@@ -182,12 +186,12 @@ class Planner:
 
     def _staged_name(self, split: int) -> str:
         """By its content and how it is read, so that an edit of the job uploads nothing."""
-        kernel = self.pipeline.kernel
+        kernel = self.context.kernel
         read_as = (
-            kernel.form.read_options(self.pipeline.settings.read_options),
+            kernel.form.read_options(self.job.source.read_options),
             kernel.budget.block,
         )
-        return f"input-{digest(__version__, read_as, self.pipeline.reader.identity(split))}"
+        return f"input-{digest(__version__, read_as, self.local_input.reader.identity(split))}"
 
     def _uploads(self, bundle: JobBundle, groups: list[Group]) -> dict[str, Writer]:
         uploads: dict[str, Writer] = {
@@ -200,12 +204,12 @@ class Planner:
 
     def _write_split(self, split: int, path: Path) -> None:
         write_staged(
-            self.pipeline.reader.blocks(split), self.pipeline.kernel.form.is_whole_file, path
+            self.local_input.reader.blocks(split), self.context.kernel.form.is_whole_file, path
         )
 
     @property
     def _form(self) -> str:
-        return self.output_options.export or file_type(self.remote.output or "").form
+        return self.context.output_options.export or file_type(self.remote.output or "").form
 
     def _destination(self, tag: str) -> Destination | None:
         if not (result := self.remote.result):
@@ -215,7 +219,7 @@ class Planner:
             [mark_of(tag), SUCCESS] if result.renames_at_once else [mark_of(tag)],
             self._form,
             file_type(result.path).compression or request.compression(self.remote.hadoop),
-            cloudpickle.dumps(self.output_options.columns),
-            list(self.partition_by),
-            self.output_options.keeps_typed_rows,
+            cloudpickle.dumps(self.context.output_options.columns),
+            list(self.job.sink.partition_by),
+            self.context.output_options.keeps_typed_rows,
         )

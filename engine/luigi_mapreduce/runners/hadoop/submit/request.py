@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
 from math import ceil
 from urllib.parse import quote
 from xml.etree import ElementTree
@@ -14,7 +13,7 @@ from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
 from luigi_mapreduce.runners.hadoop.client.paths import literal, split_host
 from luigi_mapreduce.runners.hadoop.node.launch import describe_python
 from luigi_mapreduce.runners.hadoop.node.node_files import SMALL_JAVA
-from luigi_mapreduce.runners.hadoop.submit.archives import LAUNCHER, Archive
+from luigi_mapreduce.runners.hadoop.submit.archives import LAUNCHER
 from luigi_mapreduce.runners.hadoop.wire import Spec
 
 SORT_BUFFER = "mapreduce.task.io.sort.mb"
@@ -46,17 +45,6 @@ WIRE = {
 NOT_FOR_THE_WIRE = re.compile(
     r"^stream\.|separator|delimiter|comparator|partitioner|key\.fields|^mapreduce\.job\.tags"
 )
-
-
-@dataclass(frozen=True)
-class JobBundle:
-    """The job as it travels."""
-
-    job: bytes
-    code: Archive
-    libraries: Archive
-    # Each side file's name in `code`.
-    side_files: dict[str, str]
 
 
 def arguments(

@@ -1,8 +1,7 @@
-"""Sending a job to Hadoop: its settings, what is shipped to the nodes, and how the job is set up there."""
+"""Packing a job for machines that share no files with this one, and setting it up there."""
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,26 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from luigi.configuration import get_config
-from luigi.task import flatten
 
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.cache.modules import UserCode, is_library_class
-from luigi_mapreduce.dag import command, settings
-from luigi_mapreduce.dag.assignment import Assignment, Snapshot
-from luigi_mapreduce.dag.parcel import Parcel, Prepared
+from luigi_mapreduce.dag import invocation, settings
+from luigi_mapreduce.dag.kind import kind_of, marks_of
+from luigi_mapreduce.dag.parcel import Parcel
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.bundle import JobBundle
 from luigi_mapreduce.runners.hadoop import wire
-from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
-from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop, scheme_of
-from luigi_mapreduce.runners.hadoop.cluster import Cluster, ClusterFile
-from luigi_mapreduce.runners.hadoop.runner import HadoopPipeline
 from luigi_mapreduce.runners.hadoop.submit import archives
-from luigi_mapreduce.runners.hadoop.submit.request import JobBundle
-from luigi_mapreduce.stages.pipeline import Advance, Pipeline
+from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.views.terminal import say
 
 # Each submission may show the nodes to lack something more.
@@ -41,83 +34,12 @@ PATH_KINDS = ("file", "path", "folder", "pattern")
 IN_AN_ARCHIVE = re.compile(rf"({wire.CODE}|{wire.LIBRARIES}|(code|libraries)-[0-9a-f]{{32}}\.zip)/")
 
 
-def remote_for(job: Any, inputs: list[str], result: str) -> Cluster:
-    """The job's options, over Luigi's usual [hadoop] settings."""
-
-    def setting(name: str) -> str:
-        return str(get_config().get("hadoop", name, ""))
-
-    properties = job.cluster_properties()
-    if queue := job.queue or setting("pool"):
-        properties["mapreduce.job.queuename"] = queue
-    if counts := properties.keys() & {"mapreduce.job.reduces", "mapred.reduce.tasks"}:
-        raise RunError(f"Set the number of reducers with --partitions, not with {counts.pop()}.")
-    hadoop = Hadoop(setting("command"), setting("streaming-jar"), properties)
-    # An HdfsTarget with no host is on the default file system, even the local disk. A URL that was typed never is.
-    for path in map(str, flatten([job.input_path, job.output_path])):
-        if goes_to_hadoop(path) and scheme_of(hadoop.resolve(path)) == "file":
-            raise RunError(
-                f"{path} is on HDFS, but this Hadoop has only local files. Name a NameNode: hdfs://HOST/..."
-            )
-    return Cluster(
-        hadoop,
-        [path.rstrip("/") for path in inputs if goes_to_hadoop(path)],
-        result.rstrip("/") if goes_to_hadoop(result) else None,
-        job.node_python or setting("python-executable") or "python{}.{}".format(*sys.version_info),
-        setting("staging"),
-    )
-
-
-def on_hadoop(
-    local: Pipeline,
-    job: Any,
-    assignment: Assignment,
-    prepared: Prepared,
-    snapshot: Snapshot,
-    advance: Advance,
-) -> Pipeline:
-    """The same job's stages, with a Hadoop job for those in the middle."""
-    assert assignment.remote
-    packer = Packer(job, assignment, prepared.parcel)
-    inputs = snapshot.request.inputs
-    return HadoopPipeline(
-        **vars(local),
-        name=assignment.name,
-        remote=assignment.remote,
-        files=[
-            ClusterFile.of(path, version)
-            for path, version in inputs.items()
-            if _is_listed_by_hadoop(path)
-        ],
-        pack=packer.pack,
-        review=packer.review,
-        output_options=assignment.output_options(job),
-        finish_fingerprint=digest(prepared.merge, assignment.options),
-        watcher=_Watcher(job, advance),
-        partition_by=assignment.output.partition_by,
-    )
-
-
 @dataclass
-class _Watcher:
-    job: Any
-    share: Advance
-
-    def track(self, application: str, url: str) -> None:
-        say(f"Hadoop job {application}" + (f": {url}" if url else ""), error=True)
-        if url:
-            self.job.set_tracking_url(url)
-
-    def advance(self, mapped: float, reduced: float) -> None:
-        self.share((mapped + reduced) / 2)
-
-
-@dataclass
-class Packer:
+class JobBundler:
     """Ships the job with its side files, and with whatever else its code was seen to read."""
 
     job: Any
-    assignment: Assignment
+    spec: JobSpec
     parcel: Parcel
     _wanted: set[str] = field(default_factory=set)
     _submissions: int = 0
@@ -126,8 +48,8 @@ class Packer:
 
     def pack(self) -> JobBundle:
         """What the last run read is shipped from the start."""
-        job, assignment, parcel = self.job, self.assignment, self.parcel
-        earlier = assignment.output.manifest()
+        job, spec, parcel = self.job, self.spec, self.parcel
+        earlier = Output.of(spec.sink).manifest()
         self._wanted |= {
             "variable:TZ",
             *(key for key in (earlier.reads if earlier else ()) if _can_ship(key)),
@@ -136,11 +58,9 @@ class Packer:
         seen = [path for kind, name in wanted if kind in PATH_KINDS for path in _paths(kind, name)]
         places = {
             path: f"side-files/{at}/{Path(path).name}"
-            for at, path in enumerate(dict.fromkeys([*assignment.side_files, *seen]))
+            for at, path in enumerate(dict.fromkeys([*spec.side_files, *seen]))
         }
-        self._shipped = {
-            at: path for path, at in places.items() if path not in assignment.side_files
-        }
+        self._shipped = {at: path for path, at in places.items() if path not in spec.side_files}
         others = {
             inside: file
             for path, at in places.items()
@@ -159,17 +79,17 @@ class Packer:
         modules, imported = code.imported_by(parcel.modules)
         # Where the job's code may look for a file: by the name given, at its relative path, and as JobTask placed it.
         links = [
-            *assignment.links,
+            *spec.links,
             *((path, path) for path in places),
-            *((p, Path(p).name) for p in assignment.side_files),
+            *((p, Path(p).name) for p in spec.side_files),
         ]
         given = settings.configured() | parcel.typed_settings
         sections = tuple(f"{name} " for kind, name in wanted if kind == "section")
         on_node = OnNode(
             parcel,
             b"",
-            command.current(),
-            assignment.upstream_results,
+            invocation.current(),
+            dict(spec.source.upstream_results),
             links,
             {
                 name: os.environ[name]
@@ -234,7 +154,7 @@ class Packer:
     def _unlinked(self, key: str) -> str:
         """A node opens a side file by the name that `extra_files()` gave it. Here it has only its own."""
         kind, name = reads.kind_of(key), Path(reads.name_of(key))
-        for path, link in self.assignment.links if kind in PATH_KINDS else ():
+        for path, link in self.spec.links if kind in PATH_KINDS else ():
             if name.is_relative_to(link):
                 return f"{kind}:{Path(path, name.relative_to(link))}"
         return key
@@ -246,7 +166,7 @@ class OnNode:
 
     parcel: Parcel
     by_value: bytes
-    command: command.Command | None
+    invocation: invocation.Invocation | None
     upstream_results: dict[str, str]
     links: list[tuple[str, str]]
     variables: dict[str, str]
@@ -269,14 +189,9 @@ class OnNode:
         job = self.parcel.unpack(
             self.parcel.import_class() or self.parcel.load_class(self.by_value)
         )
-        job._upstream_results = self.upstream_results
-        job._side_file_places = partial(_place, side_files)
-        with command.acting_for(self.command), self.parcel.recording(job) as found:
-            yield job.kernel(bool(self.upstream_results), budget), found
-
-
-def _is_listed_by_hadoop(path: str) -> bool:
-    return goes_to_hadoop(path) or scheme_of(path) == "file"
+        marks_of(job).side_file_place = partial(_place, side_files)
+        with invocation.acting_for(self.invocation), self.parcel.recording(job) as found:
+            yield kind_of(job).kernel(self.upstream_results, budget), found
 
 
 def _place(side_files: Mapping[str, str], path: str) -> str:

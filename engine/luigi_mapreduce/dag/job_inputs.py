@@ -1,0 +1,114 @@
+"""A job's input files and side files, as they are at one moment."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from luigi_mapreduce.errors import InputChanged, RunError
+from luigi_mapreduce.hashing import file_digest
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.backends import backend_of
+from luigi_mapreduce.storage import listing, remote
+from luigi_mapreduce.storage.cache_key import CacheKey
+from luigi_mapreduce.storage.listing import InputFile, absolute, current_stamp, find_input, shown
+from luigi_mapreduce.storage.output import Output
+from luigi_mapreduce.storage.stamps import settle, stamp
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files that a job is known to read before it runs."""
+
+    inputs: list[InputFile]
+    cluster_inputs: dict[str, str]
+    """The version of each input file that only the backend can read."""
+    side_files: dict[str, list[InputFile]]
+    """The files of each side file or folder."""
+    notes: list[str]
+    """What to say of the files that were passed over."""
+
+    def cache_key(self, spec: JobSpec, code: dict[str, str]) -> CacheKey:
+        """Return all that the result is known to depend on, given the hashes of the job's code."""
+        versions = versions_of([*self.inputs, *self._all_side_files]) | self.cluster_inputs
+        # A change to an option is reported as that, and not as a change to the code.
+        class_name = spec.name.rpartition(".")[2]
+        options = {f"{class_name}.{name}" for name in spec.options}
+        code = {label: each for label, each in code.items() if label not in options}
+        return CacheKey(code, dict(spec.options), versions, named_paths(spec))
+
+    def side_file_contents(self) -> dict[str, list[tuple[str, str]]]:
+        """Return the name and the hash of each file, by the side file or folder that has it."""
+        settle(file.stamp for file in self._all_side_files)
+        return {
+            top: [_content_of(file, top) for file in files]
+            for top, files in self.side_files.items()
+        }
+
+    def check_side_files(self) -> None:
+        """Raise InputChanged if a side file has changed, since work is named by what it held."""
+        for file in self._all_side_files:
+            if current_stamp(file.path) != file.stamp:
+                raise InputChanged(f"{shown(file.path)} changed while it was being read.")
+
+    @property
+    def _all_side_files(self) -> list[InputFile]:
+        return [file for files in self.side_files.values() for file in files]
+
+
+def list_inputs(spec: JobSpec) -> Listing:
+    """List the job's files as they are now. Raises NoInput if an input path matches nothing."""
+    cluster_inputs = backend_of(spec).list_inputs()
+    inputs, notes = find_input(local_paths(spec), Output.of(spec.sink))
+    side_files = {path: _files_under(path) for path in spec.side_files}
+    return Listing(inputs, cluster_inputs, side_files, notes)
+
+
+def local_paths(spec: JobSpec) -> list[str]:
+    """Return the input paths that this machine lists."""
+    backend = backend_of(spec)
+    return [path for path in spec.source.paths if not backend.reads_in_place(path)]
+
+
+def named_paths(spec: JobSpec) -> list[str]:
+    """Return the input paths as a cache key has them."""
+    return [_name_in_key(path) for path in spec.source.paths]
+
+
+def versions_of(files: list[InputFile]) -> dict[str, str]:
+    """Return the version of each file, as a cache key has it."""
+    return {_name_in_key(path): str(tuple(found)) for path, found in files}
+
+
+def readable(path: str) -> str:
+    r"""Return a path as valid Unicode, with escapes for the bytes that are not UTF-8.
+
+    >>> readable("caf\udce9")
+    'caf\\xe9'
+    """
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _name_in_key(path: str) -> str:
+    """Return the full path, so that a run from another folder finds the same name."""
+    return readable(remote.masked(absolute(path)))
+
+
+def _content_of(file: InputFile, top: str) -> tuple[str, str]:
+    if remote.is_url(file.path):
+        return file.path, str(file.stamp)
+    name = os.path.relpath(file.path, os.path.dirname(top) or ".")
+    return readable(name), file_digest(file.path)
+
+
+def _files_under(top: str) -> list[InputFile]:
+    if os.path.isdir(top):
+        inside = (each for each in Path(top).rglob("*") if "__pycache__" not in each.parts)
+        return _stamped(sorted(str(each) for each in inside if each.is_file()))
+    files = listing.side_files(top) if remote.is_url(top) else _stamped([top])
+    if not files:
+        raise RunError(f"The side file {shown(top)} does not exist.")
+    return files
+
+
+def _stamped(paths: list[str]) -> list[InputFile]:
+    return [InputFile(path, found) for path in paths if (found := stamp(path))]

@@ -1,0 +1,127 @@
+"""What the engine asks of a job that differs between record, frame and Streaming jobs.
+
+These are no members of the job itself, where they would take names from the user's parameters.
+"""
+
+import copy
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import luigi
+import msgspec
+
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.kernels.base import Kernel
+
+MARKS = "_mapreduce_marks"
+RUN_OPTIONS = ("cores", "force", "dry_run", "trace", "trace_key")
+"""The options that say how a run goes about its work, and never change what it writes."""
+
+
+class JobKind(ABC):
+    """The engine's view of one job. A base class names its kind in `_job_kind`."""
+
+    unused_hooks: Mapping[str, str] = {}
+    """Hooks of other kinds that this one never calls, each with what to do instead."""
+
+    def __init__(self, job: Any) -> None:
+        self.job = job
+
+    @abstractmethod
+    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
+        """Return the job as the stages see it. `upstream_results` is that of its Source."""
+
+    def wants_typed_rows(self) -> bool:
+        """Return True to take an upstream job's rows with their types, and not as text."""
+        return False
+
+    def earlier_step(self) -> luigi.Task | None:
+        """Return the job whose result is the input, if this is a later step of one script."""
+        return None
+
+    def has_default_result(self) -> bool:
+        """Return True to write result.tsv in the output folder, whatever `output()` says."""
+        return False
+
+    def earlier_counters(self) -> Counters:
+        """Return what the job has counted in earlier steps of its own."""
+        return Counters()
+
+    def reducer_only(self) -> set[str]:
+        """Return the attributes and side files that no mapper uses, if the code cannot show it."""
+        return set()
+
+    def outside_state(self, of_map: bool) -> dict[str, str]:
+        """Return hashes of what a stage depends on outside Python, by names that a user knows."""
+        return {}
+
+    def properties(self) -> dict[str, str]:
+        """Return the job's Hadoop properties."""
+        given = [*self.job.jobconfs(), *shlex.split(self.job.hadoop_properties)]
+        pairs = (each.partition("=") for each in given)
+        return {name: value for name, _, value in pairs}
+
+    def cluster_properties(self) -> dict[str, str]:
+        """Return the Hadoop properties that the cluster is given."""
+        return self.properties()
+
+
+def kind_of(job: Any) -> JobKind:
+    """Return the engine's view of a job."""
+    kind: JobKind = job._job_kind(job)
+    return kind
+
+
+def is_job(task: object) -> bool:
+    """Return True if a Luigi task is one of our jobs."""
+    return hasattr(task, "_job_kind")
+
+
+def hook(job: Any, name: str, default: Any = None) -> Any:
+    """Return one of the job's hooks, or the default if a parameter of the user's has its name."""
+    if isinstance(getattr(type(job), name, None), luigi.Parameter):
+        return default
+    return getattr(job, name, default)
+
+
+def common_options(job_class: type) -> list[str]:
+    """Return the options of every job, less any that this class defines for itself."""
+    base = next(each for each in reversed(job_class.__mro__) if "_is_base" in vars(each))
+    return [
+        name
+        for name, option in vars(base).items()
+        if isinstance(option, luigi.Parameter) and getattr(job_class, name) is option
+    ]
+
+
+class Marks(msgspec.Struct):
+    """What the engine notes on a job. It is all in one attribute, and no part of the job's state."""
+
+    pinned_to: Any = None
+    """The invocation that the task belongs to, if that is not this process's own."""
+    given_parameters: dict[str, str] | None = None
+    feeds_typed_rows: bool = False
+    forced_in: str = ""
+    """The id of the invocation in which a forced job requires this one."""
+    side_file_place: Callable[[str], str] = str
+    large_attributes: frozenset[str] = frozenset()
+
+
+def marks_of(task: Any) -> Marks:
+    """Return the engine's notes on a task."""
+    if MARKS not in vars(task):
+        vars(task)[MARKS] = Marks()
+    marks: Marks = vars(task)[MARKS]
+    return marks
+
+
+def copy_for_role(job: Any) -> Any:
+    """Return a second copy of a job within one task. It shares only the large attributes."""
+    shared = {MARKS, *marks_of(job).large_attributes, "_parcel", "_upstream_results"}
+    own = {name: value for name, value in vars(job).items() if name not in shared}
+    second = copy.copy(job)
+    vars(second).update(copy.deepcopy(own, {id(job): second}))
+    return second

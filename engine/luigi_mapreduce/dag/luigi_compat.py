@@ -1,0 +1,248 @@
+"""Every use of Luigi's internals, each with the reason why nothing public serves.
+
+Importing this module changes the methods below for every worker of the process. pyproject.toml
+bounds Luigi's version, and tests/test_luigi_compat.py has a test for each use.
+"""
+
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from traceback import walk_stack
+from typing import Any
+
+import luigi.worker
+from luigi.cmdline_parser import CmdlineParser
+from luigi.configuration import get_config
+from luigi.retcodes import retcode
+from luigi.rpc import RemoteScheduler
+from luigi.task_register import Register
+from luigi.task_status import DONE, FAILED, PENDING, UNKNOWN
+from luigi.worker import KeepAliveThread, TaskProcess, TaskStatusReporter, Worker
+
+from luigi_mapreduce.dag import invocation
+from luigi_mapreduce.dag.invocation import Invocation
+from luigi_mapreduce.dag.kind import is_job
+from luigi_mapreduce.dag.result_queue import ResultQueue
+
+INVOCATION = "_mapreduce_invocation"
+POLL_FOR_ASSISTANTS = 0.05  # seconds
+LAST_PING = 0.5  # seconds
+
+REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
+"""What Luigi sets on a task while it runs, such as `set_status_message`."""
+IDENTITY_ATTRIBUTES = ("param_kwargs", "_task_id", "_Task__hash")
+"""What `Task.__init__` sets. A job that is rebuilt in another process needs these."""
+
+
+def typed_arguments() -> dict[str, Any]:
+    """Return what the command line gives, by argparse's names. Luigi keeps only parsed values."""
+    parser = CmdlineParser.get_instance()
+    return vars(parser.known_args) if parser else {}
+
+
+def task_families() -> list[str]:
+    """Return the name of every task class. Only Luigi's metaclass has the list."""
+    return list(Register.task_names())
+
+
+def is_task_process() -> bool:
+    """Return True if Luigi started this process for one task, as with several workers."""
+    return isinstance(multiprocessing.current_process(), TaskProcess)
+
+
+def default_exit_code(name: str) -> None:
+    """Make one of the `[retcode]` outcomes exit with 1, unless the user has set it.
+
+    Luigi has read the settings before any task exists, and caches the object that holds them.
+    """
+    if not (typed_arguments().get(f"retcode_{name}") or get_config().has_option("retcode", name)):
+        setattr(retcode(), name, 1)
+
+
+def luigid_reporter(here: Invocation, task_id: str) -> Any:
+    """Return what sets a pending task's status in luigid, or None with a local scheduler.
+
+    Luigi gives a task its reporters only while it runs, and a job waits while its stages do.
+    """
+    worker = here.notes.worker
+    if worker is None or not isinstance(worker._scheduler, RemoteScheduler):
+        return None
+    return TaskStatusReporter(worker._scheduler, task_id, worker._id, None)
+
+
+def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a method by the decorated function, which gets the bound original first."""
+
+    def install(replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def method(self: Any, /, *arguments: Any, **options: Any) -> Any:
+            return replacement(partial(original, self), self, *arguments, **options)
+
+        setattr(owner, name, method)
+
+    return install
+
+
+def _invocation_of(worker: Any) -> Invocation:
+    if INVOCATION not in vars(worker):
+        here = vars(worker)[INVOCATION] = Invocation.new()
+        here.notes.worker = worker
+        if hasattr(worker, "_keep_alive_thread"):
+            vars(worker._keep_alive_thread)[INVOCATION] = here
+    found: Invocation = vars(worker)[INVOCATION]
+    return found
+
+
+# Which build is asking. Luigi does not tell a task, and has no event for a build's start or end.
+
+
+@_around(Worker, "add")
+def _add(original: Any, worker: Worker, *arguments: Any, **options: Any) -> Any:
+    with invocation.running(_invocation_of(worker)), invocation.judging():
+        return original(*arguments, **options)
+
+
+@_around(Worker, "run")
+def _run(original: Any, worker: Worker) -> Any:
+    with invocation.running(_invocation_of(worker)):
+        try:
+            return original()
+        finally:
+            _credit_assistants(worker)
+
+
+@_around(TaskProcess, "run")
+def _run_task(original: Any, process: TaskProcess) -> Any:
+    """A process that is spawned, and not forked, learns its invocation here."""
+    with invocation.running(vars(process).get(INVOCATION) or invocation.current()):
+        return original()
+
+
+@_around(KeepAliveThread, "stop")
+def _end_of_build(original: Any, thread: KeepAliveThread) -> None:
+    """The worker stops this thread when its build ends, however that happens."""
+    original()
+    if here := vars(thread).get(INVOCATION):
+        here.notes.has_ended = True
+        here.notes.worker = None
+
+
+def _join_running_build() -> None:
+    """A task may import this package in the middle of a build, too late for the methods above."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_globals is vars(luigi.worker) and isinstance(frame.f_locals.get("self"), Worker):
+            invocation.join(_invocation_of(frame.f_locals["self"]))
+            return
+
+
+# Processes that die.
+
+
+@_around(Worker, "_create_task_process")
+def _create_task_process(original: Any, worker: Worker, task: luigi.Task) -> Any:
+    """Luigi's own queue of results hangs the worker if a process is killed as it reports."""
+    if not worker._running_tasks and not isinstance(worker._task_result_queue, ResultQueue):
+        worker._task_result_queue.close()
+        worker._task_result_queue = ResultQueue()  # type: ignore[assignment]
+    process = original(task)
+    vars(process)[INVOCATION] = _invocation_of(worker)
+    return process
+
+
+@_around(KeepAliveThread, "join")
+def _join(original: Any, thread: KeepAliveThread, timeout: float | None = None) -> None:
+    """A ping to a luigid that has gone is retried for a minute, which would hold up SIGTERM."""
+    is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+    original(LAST_PING if is_interrupted else timeout)
+
+
+def _release_fork_lock() -> None:
+    """Luigi forks with this lock held, so a task's own `luigi.build` would hang."""
+    if luigi.worker.fork_lock.locked():
+        luigi.worker.fork_lock.release()
+
+
+# Assistants, and exit codes.
+
+
+@_around(Worker, "_add_task")
+def _add_task(original: Any, worker: Worker, /, **state: Any) -> None:
+    task = worker._scheduled_tasks.get(state["task_id"])
+    if is_job(task) and state["status"] in (FAILED, UNKNOWN):
+        # Under an ordinary root task, Luigi would exit with 0.
+        default_exit_code("task_failed" if state["status"] == FAILED else "scheduling_error")
+    if state["status"] == PENDING and state["runnable"] and _stays_with_worker(worker, task):
+        _add_for_this_worker_alone(worker, original, state)
+    else:
+        original(**state)
+
+
+def _stays_with_worker(worker: Worker, task: Any) -> bool:
+    has_assistants = isinstance(worker._scheduler, RemoteScheduler)
+    return has_assistants and worker.worker_processes > 0 and hasattr(task, "_stays_with_worker")
+
+
+def _add_for_this_worker_alone(worker: Worker, add_task: Any, state: dict[str, Any]) -> None:
+    """Keep a job from assistants, so that its own command waits for it and says how it ended.
+
+    luigid gives a task to any worker that has once called it runnable, and to an assistant only
+    while it is still called so.
+    """
+    worker._scheduler.add_task(**state | {"status": UNKNOWN})
+    add_task(**state | {"runnable": False})
+    task, status, _ = worker._add_task_history.pop()
+    worker._add_task_history.append((task, status, True))
+
+
+@_around(Worker, "_keep_alive")
+def _keep_alive(original: Any, worker: Worker, response: Any) -> bool:
+    """A worker quits when its last tasks are running on an assistant, unless it is kept alive."""
+    return bool(original(response)) or _waits_for_stages(worker)
+
+
+@_around(Worker, "_sleeper")
+def _sleeper(original: Any, worker: Worker) -> Iterator[None]:
+    """Luigi's own pause is of up to six seconds, which each stage would lose."""
+    usual = original()
+    while True:
+        if _waits_for_stages(worker):
+            time.sleep(POLL_FOR_ASSISTANTS)
+        else:
+            next(usual)
+        yield
+
+
+def _waits_for_stages(worker: Worker) -> bool:
+    if not isinstance(worker._scheduler, RemoteScheduler) or worker._stop_requesting_work:
+        return False
+    supervised = _invocation_of(worker).notes.supervised
+    supervised -= {directory for directory in supervised if directory.is_over()}
+    return bool(supervised) or _has_begun_merge(worker)
+
+
+def _has_begun_merge(worker: Worker) -> bool:
+    """A Merge is pending until its last task has ended, even if that task ended the attempt."""
+    return any(task_id.startswith("mapreduce.") for task_id in _running_elsewhere(worker))
+
+
+def _running_elsewhere(worker: Worker) -> list[str]:
+    responses = worker._get_work_response_history[-1:]
+    return [task["task_id"] for response in responses for task in response["running_tasks"]]
+
+
+def _credit_assistants(worker: Worker) -> None:
+    """Luigi's summary and exit code take a stage that an assistant ran for one that never did."""
+    history = worker._add_task_history
+    last_status = {task: status for task, status, _ in history}
+    for task, status in last_status.items():
+        if status == PENDING and task.task_namespace == "mapreduce" and task.complete():
+            history.append((task, DONE, None))
+
+
+os.register_at_fork(after_in_child=_release_fork_lock)
+_join_running_build()

@@ -1,0 +1,201 @@
+"""Resolving a job's options and Luigi dependencies to paths, which gives its JobSpec."""
+
+import copy
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import luigi
+from luigi.task import flatten
+
+from luigi_mapreduce.dag import invocation
+from luigi_mapreduce.dag.kind import common_options, hook, is_job, kind_of, marks_of
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.write.result_types import declared_types
+from luigi_mapreduce.jobs import backends, identity
+from luigi_mapreduce.jobs.targets import output_of, path_of
+from luigi_mapreduce.plan import ONLY_INPUT, JobSpec, ReadOptions, Sink, Source
+from luigi_mapreduce.runners.base import count_cores
+from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.listing import absolute
+from luigi_mapreduce.storage.output import EXPORTS, Output
+
+
+def spec_of(job: Any) -> JobSpec:
+    """Return the JobSpec of a job in its pipeline."""
+    tasks = input_tasks(job)
+    source = _source(job, tasks)
+    spec = standalone_spec(job, source, sink_of(job))
+    backend, backend_options = backends.choose(job, source.paths, result_path(job))
+    has_own_target = result_path(job) != default_result(job)
+    return replace(
+        spec,
+        side_files=(*spec.side_files, *map(path_of, flatten(job.input_local()))),
+        keeps_typed_rows=marks_of(job).feeds_typed_rows,
+        is_in_pipeline=bool(tasks) or has_own_target or not identity.is_root(job),
+        force=is_forced(job),
+        backend=backend,
+        backend_options=backend_options,
+    )
+
+
+def standalone_spec(job: Any, source: Source, sink: Sink) -> JobSpec:
+    """Return the JobSpec of a job apart from any pipeline or cluster."""
+    _check_hooks(job)
+    declared_types(hook(job, "columns", ()))
+    side_files = [_path_and_name(entry) for entry in job.extra_files()]
+    return JobSpec(
+        name=job.task_family,
+        inputs={ONLY_INPUT: source},
+        side_files=tuple(path for path, _ in side_files),
+        links=tuple((path, name) for path, name in side_files if name),
+        sink=sink,
+        export=job.format if job.format in EXPORTS else None,
+        keeps_typed_rows=True,
+        options=identity.options(job),
+        split_size=job.split_size,
+        partitions=job.partitions,
+        max_bad_records=job.max_bad_records,
+        memory=job.memory,
+        machine_cores=count_cores(),
+        force=job.force is True,
+        accepts_lost_input=job.force is True,
+    )
+
+
+def read_options(job: Any) -> ReadOptions:
+    """Return what the job's options say of the form of its input."""
+    return ReadOptions(job.encoding, job.delimiter, job.sheet, job.skip_rows)
+
+
+def is_forced(job: Any) -> bool:
+    """Return True if `--force` was given to this job, or to one that depends on it."""
+    if job.force is True:
+        return True
+    here = invocation.of_task(job)
+    return here is not None and (here.root.is_forced or marks_of(job).forced_in == here.id)
+
+
+def input_tasks(job: Any) -> list[Any]:
+    """Return the tasks whose output is the input.
+
+    `--input` takes their place, unless the job passes it on to them.
+    """
+    if earlier := kind_of(job).earlier_step():
+        return [earlier]
+    has_input_option = job.input_path and "input_path" in common_options(type(job))
+    if has_input_option and not passes_on(job, "input_path"):
+        return []
+    return flatten(job.requires_hadoop())  # type: ignore[no-any-return]
+
+
+def upstream_tasks(job: Any) -> list[luigi.Task]:
+    """Return all the tasks that a job requires, and tell them what it needs of them."""
+    tasks = input_tasks(job)
+    if _takes_typed_rows(job, tasks):
+        for task in tasks:
+            marks_of(task).feeds_typed_rows = True
+    upstream: list[luigi.Task] = flatten([tasks or job.requires_hadoop(), job.requires_local()])
+    here = invocation.of_task(job)
+    if here and is_forced(job):
+        for task in filter(is_job, upstream):
+            marks_of(task).forced_in = here.id
+    return upstream
+
+
+def passes_on(job: Any, option: str) -> bool:
+    """Return True if the tasks that a job requires depend on one of its options."""
+    unset = getattr(type(job), option).parse("")
+    without = copy.copy(job)
+    vars(without)[option] = unset
+    without.param_kwargs = job.param_kwargs | {option: unset}
+    try:
+        return bool(flatten(without.requires_hadoop()) != flatten(job.requires_hadoop()))
+    except Exception:  # They cannot even be made without it.
+        return True
+
+
+def result_path(job: Any) -> str:
+    """Return the path or URL of the result."""
+    if kind_of(job).has_default_result():
+        return default_result(job)
+    return path_of(*flatten(job.output())[:1])
+
+
+def default_result(job: Any) -> str:
+    """Return where a job writes if it has no target of its own."""
+    if not job.output_path:
+        return os.path.join("out", identity.folder_name(job), "result.tsv")
+    if backends.is_on_cluster(job, job.output_path):
+        return str(job.output_path)
+    return os.path.join(remote.normal(job.output_path), "result.tsv")
+
+
+def sink_of(job: Any) -> Sink:
+    """Return the job's result, and the folder of its other files."""
+    result = result_path(job)
+    partition_by = tuple(flatten(hook(job, "partition_by", ())))
+    if backends.is_on_cluster(job, result):
+        parts = filter(None, result.replace(":/", "/", 1).split("/"))
+        folder = Path("out", *parts).absolute()
+        return Sink(folder, folder / "result.tsv", partition_by=partition_by)
+    target = next((each for each in flatten(job.output()) if path_of(each) == result), None)
+    is_default = target is None or result == default_result(job)
+    return output_of(target or luigi.LocalTarget(result), is_default, job.format, partition_by)
+
+
+def _source(job: Any, tasks: list[Any]) -> Source:
+    is_typed = _takes_typed_rows(job, tasks)
+    results = {_typed_rows(task): absolute(result_path(task)) for task in tasks if is_typed}
+    paths = list(results) or _input_paths(job, tasks)
+    if len(set(paths)) < len(set(tasks)) and all(flatten(task.output()) for task in tasks):
+        raise RunError(
+            "Two tasks that it requires write to one place. Give each an output_path of its own."
+        )
+    # How to read the raw input is for the job that reads it.
+    own = {
+        name: value
+        for name, value in read_options(job)._asdict().items()
+        if not (value and tasks and (is_typed or passes_on(job, name)))
+    }
+    return Source(tuple(paths), ReadOptions(**own), results)
+
+
+def _input_paths(job: Any, tasks: list[Any]) -> list[str]:
+    if tasks:
+        return [path for task in tasks for path in _results(task)]
+    if given := job.input_path or hook(job, "sample"):
+        return list(map(str, flatten(given)))
+    raise RunError("No input. Give it --input, or a requires() method.")
+
+
+def _results(task: Any) -> list[str]:
+    if is_job(task):
+        return [result_path(task)]
+    return list(map(path_of, flatten(task.output())))
+
+
+def _takes_typed_rows(job: Any, tasks: list[Any]) -> bool:
+    return bool(tasks) and all(map(is_job, tasks)) and kind_of(job).wants_typed_rows()
+
+
+def _typed_rows(job: Any) -> str:
+    result = result_path(job)
+    if backends.is_on_cluster(job, result):
+        return f"{result.rstrip('/')}/_rows"
+    return str(Output.of(sink_of(job)).typed_rows)
+
+
+def _path_and_name(entry: Any) -> tuple[str, str]:
+    """Return an entry of `extra_files()` as a path, and the name to open it by, if it has one."""
+    path, name = entry if isinstance(entry, tuple | list) else (entry, "")
+    path = path_of(path) if isinstance(path, luigi.Target) else os.fspath(path)
+    return path, os.fspath(name)
+
+
+def _check_hooks(job: Any) -> None:
+    """Refuse a hook that this kind of job would never call, since it would pass for having run."""
+    for name, advice in kind_of(job).unused_hooks.items():
+        if callable(hook(job, name)):
+            raise RunError(f"{job.task_family}.{name} would never be called. {advice}")

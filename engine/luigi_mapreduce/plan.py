@@ -1,0 +1,100 @@
+"""The JobSpec: all that the engine knows of a job before it loads the job's code.
+
+It is plain, frozen data with no Luigi task in it, so any process can be sent one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+ONLY_INPUT = ""
+"""The name of the input of a job that has just one."""
+
+
+class ReadOptions(NamedTuple):
+    """What the user said of the input's form."""
+
+    encoding: str = ""
+    delimiter: str = ""
+    sheet: str = ""
+    skip_rows: int = 0
+
+
+class FileType(NamedTuple):
+    """How a result file is written."""
+
+    form: str = "tsv"
+    compression: str = ""
+    encoding: str = "utf-8"
+
+    @property
+    def suffix(self) -> str:
+        """Return the end of such a file's name.
+
+        >>> FileType("csv", "gz").suffix
+        '.csv.gz'
+        """
+        return f".{self.form}.{self.compression}".removesuffix(".")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input of a job."""
+
+    paths: tuple[str, ...]
+    """Files, folders, globs and URLs."""
+    read_options: ReadOptions = field(default_factory=ReadOptions)
+    upstream_results: Mapping[str, str] = field(default_factory=dict)
+    """If the paths hold the typed rows of other jobs, the result that each path stands for."""
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Where a result goes. One that has a `url` is built in `folder`, and then uploaded."""
+
+    folder: Path
+    """The folder of the job's own files, such as run.json."""
+    result: Path
+    result_type: FileType = field(default_factory=FileType)
+    partition_by: tuple[str, ...] = ()
+    url: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec:
+    """What a job reads, where it writes, and how its work is divided."""
+
+    name: str
+    inputs: Mapping[str, Source]
+    side_files: tuple[str, ...] = ()
+    links: tuple[tuple[str, str], ...] = ()
+    """The side files that are opened by another name, each with that name."""
+
+    sink: Sink
+    export: str | None = None
+    """The format in which `--format` asks for a second copy of the result."""
+    keeps_typed_rows: bool = False
+    """Whether another job of this invocation reads the result's rows with their types."""
+    is_in_pipeline: bool = False
+
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The parameters that the result depends on. One that may be a secret stands as its hash."""
+    split_size: int | None = None
+    partitions: int | None = None
+    max_bad_records: int = 0
+    memory: int
+    machine_cores: int = 1
+    """The cores of the invocation's machine. An assistant with more must plan the same tasks."""
+    force: bool = False
+    """Whether `--force` was given to this job, or to one that depends on it."""
+    accepts_lost_input: bool = False
+    """Whether `--force` was given to this very job, so that no old result stands in its way."""
+
+    backend: str = "local"
+    backend_options: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def source(self) -> Source:
+        """Return the input of a job that has just one."""
+        return self.inputs[ONLY_INPUT]

@@ -1,0 +1,121 @@
+"""The interface of a runner, which decides what tasks a job has and where they run.
+
+A Backend is the part that needs none of the job's code. It answers the questions by which a
+result is judged, and makes the Runner inside a process that has loaded the job.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from luigi_mapreduce.cache.reads import Reads
+from luigi_mapreduce.cache.work import Store
+from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.bundle import JobBundle
+from luigi_mapreduce.stages.merge import JobResult, OutputOptions
+from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
+from luigi_mapreduce.storage.listing import InputFile
+
+
+def count_cores() -> int:
+    """Return the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Fingerprints(NamedTuple):
+    """For each stage, a hash of the code, options and side files that bear on it."""
+
+    map: str
+    reduce: str
+    merge: str
+
+
+class Bundler(Protocol):
+    """Packs a job for machines that share no files with this one."""
+
+    def pack(self) -> JobBundle:
+        """Return the job, its modules and the files that it is known to read."""
+
+    def review(self, found: Reads) -> bool:
+        """Return True if a machine lacked something that it read, which `pack` now includes.
+
+        Otherwise rewrite `found`, so that the reads can be checked on this machine.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    """A loaded job in one attempt: all that a runner needs beside the JobSpec."""
+
+    kernel: Kernel
+    output_options: OutputOptions
+    fingerprints: Fingerprints
+    inputs: list[InputFile]
+    """The input files that this machine lists and reads."""
+    cluster_inputs: Mapping[str, str]
+    """The version of each input file that only the backend can read."""
+    store: Store
+    recording: Callable[[str], AbstractContextManager[Reads]]
+    """Wraps the job's code in the task that has this target, and gives what the code read."""
+    bundler: Callable[[], Bundler]
+    announce: Callable[[str, str], None]
+    """Tells the user of a cluster's job. It takes a description and any tracking URL."""
+
+
+class Runner(ABC):
+    """Plans and runs the tasks of every stage before Merge."""
+
+    @abstractmethod
+    def stages(self) -> Iterator[list[Task]]:
+        """Yield the tasks of each stage. Ask for a stage only when the one before it is done."""
+
+    @abstractmethod
+    def is_done(self, task: Task) -> bool:
+        """Return True if the task's target can be reused."""
+
+    @abstractmethod
+    def execute(self, task: Task, advance: Advance = ignore_progress) -> None:
+        """Run one task, and commit its target."""
+
+    @abstractmethod
+    def result(self) -> JobResult:
+        """Return what the finished tasks made, for Merge."""
+
+
+class Backend(ABC):
+    """Where a job runs, as far as that can be known without its code."""
+
+    has_own_scheduler = False
+    """Whether the tasks after Split run elsewhere, so that local workers make no difference."""
+    outlook = ""
+    """What a dry run says, if the local work files do not show what would run."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def runner(self, context: RunContext) -> Runner:
+        """Return the runner of the loaded job."""
+
+    def reads_in_place(self, path: str) -> bool:
+        """Return True if the backend lists and reads this input path by itself."""
+        return False
+
+    def list_inputs(self) -> dict[str, str]:
+        """Return the version of each file under the paths that are read in place."""
+        return {}
+
+    @property
+    def result_location(self) -> str | None:
+        """Return where the backend keeps the result, unless that comes to this machine."""
+        return None
+
+    def result_version(self) -> str:
+        """Return a text that changes whenever the result at `result_location` does."""
+        return ""

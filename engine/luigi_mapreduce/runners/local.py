@@ -1,0 +1,181 @@
+"""The runner whose tasks are Luigi's own, and run on the machine of the worker that takes them."""
+
+import time
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+from luigi_mapreduce import counters as names
+from luigi_mapreduce.cache.work import Writer
+from luigi_mapreduce.counters import summed
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.base import Backend, RunContext, Runner
+from luigi_mapreduce.runners.split_input import SplitInput
+from luigi_mapreduce.stages import batch, merge, reduce, shuffle
+from luigi_mapreduce.stages import map as mapping
+from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
+
+
+class LocalBackend(Backend):
+    """Runs a job on this machine."""
+
+    def runner(self, context: RunContext) -> Runner:
+        """Return a runner with a task for each split and two for each partition."""
+        return LocalRunner(self.spec, context)
+
+
+class LocalRunner(Runner):
+    """Split, Map, Shuffle and Reduce. A stage's targets are named once the one before is done."""
+
+    def __init__(self, spec: JobSpec, context: RunContext) -> None:
+        self.spec = spec
+        self.context = context
+        self.kernel = context.kernel
+        self.store = context.store
+        self.input = SplitInput(spec, context)
+
+    def stages(self) -> Iterator[list[Task]]:
+        """Yield Split, then the maps, then the shuffles together with their reduces."""
+        yield [self.input.task]
+        yield self.map_tasks
+        limit = self.spec.max_bad_records
+        mapping.check_bad_record_limit(self.input.reader, self._numbered_map_outputs, limit)
+        share = sum(map(self.store.size, self.map_outputs)) // len(self.shuffles)
+        shuffles = [Task("shuffle", *each, share) for each in enumerate(self.shuffles)]
+        reduces = [Task("reduce", *each, share) for each in enumerate(self.reduces)]
+        yield shuffles + reduces
+
+    def is_done(self, task: Task) -> bool:
+        """Return True if the task's target is whole, and all that it read is unchanged."""
+        if task.stage == "reduce" and self.store.is_outdated(self.shuffles[task.number]):
+            return False
+        return self.store.holds(task.target) and all(map(self.store.holds, self._outputs(task)))
+
+    def execute(self, task: Task, advance: Advance = ignore_progress) -> None:
+        """Run one task. A batch first maps those of its splits that are not done."""
+        if task.stage == "split":
+            self.input.execute(advance)
+            return
+        started = time.time()
+        batched = self._batched_maps(task)
+        for number, each in enumerate(batched):
+            if not self.is_done(each):
+                advance_part = partial(_advance_part, advance, number, len(batched))
+                self._commit(each, advance_part, time.time())
+        self._commit(task, advance, started)
+
+    def result(self) -> merge.JobResult:
+        """Return the partitions' rows, with the counters and reads of every task."""
+        store = self.store
+        files = self.input.splits.files
+        tasks = [task for stage in self.stages() for task in stage]
+        entries = [store.entry(name) for task in tasks for name in self._outputs(task)]
+        counters = summed(entry.counters for entry in entries)
+        counters[names.BYTES_READ] = sum(file.stamp.size for file in files)
+        counters[names.MAP_TASKS] = len(self.batches)
+        counters[names.REDUCE_TASKS] = len(self.reduces)
+        readings = ((file.path, file.stamp.size, file.reading) for file in files)
+        return merge.JobResult(
+            counters,
+            merge.describe_inputs(self.kernel, readings),
+            [merge.task_record(store, task.stage, task.number, task.target) for task in tasks],
+            mapping.rejected_records(self.input.reader, self._numbered_map_outputs),
+            [partial(store.frames, name) for name in self.reduces],
+            [key for name in self.reduces for key in store.entry(name).hot_keys],
+            layouts=[file.reading.layout for file in files],
+            reads=[entry.reads for entry in entries],
+            targets={*self.input.map_targets, *(task.target for task in tasks)},
+            size=sum(map(store.size, self.reduces)),
+        )
+
+    @cached_property
+    def batches(self) -> list[range]:
+        """Return the splits of each map task. For most jobs that is one split."""
+        return list(batch.batches(self.kernel, self.input.map_targets, self.spec.machine_cores))
+
+    @cached_property
+    def map_tasks(self) -> list[Task]:
+        """Return the tasks of the Map stage."""
+        tasks = []
+        for number, splits in enumerate(self.batches):
+            targets = self.input.map_targets[splits.start : splits.stop]
+            target = targets[0] if len(targets) == 1 else "map-" + digest(targets)
+            size = sum(map(self.input.splits.size, splits))
+            tasks.append(Task("map", number, target, size))
+        return tasks
+
+    @cached_property
+    def map_outputs(self) -> list[str]:
+        """Return the work files that Shuffle gathers."""
+        return [name for _, name in self._numbered_map_outputs]
+
+    @cached_property
+    def partitions(self) -> list[range]:
+        """Return the hash buckets of each partition."""
+        size = sum(map(self.store.size, self.map_outputs))
+        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.spec.machine_cores)
+
+    @cached_property
+    def shuffles(self) -> list[str]:
+        """Return the targets of Shuffle."""
+        fingerprint = self.context.fingerprints.map
+        return [
+            shuffle.target(self.kernel, self.store, self.map_outputs, buckets, fingerprint)
+            for buckets in self.partitions
+        ]
+
+    @cached_property
+    def reduces(self) -> list[str]:
+        """Return the targets of Reduce."""
+        return [reduce.target(name, self.context.fingerprints.reduce) for name in self.shuffles]
+
+    def _commit(self, task: Task, advance: Advance, started: float) -> None:
+        with self.store.writing(task.target) as writer:
+            writer.entry.started = started
+            with self.context.recording(task.target) as reads:
+                self._call_stage(task, writer, advance)
+            writer.entry.reads = reads | writer.entry.reads
+
+    def _call_stage(self, task: Task, writer: Writer, advance: Advance) -> None:
+        kernel, store, number = self.kernel, self.store, task.number
+        limit = self.spec.max_bad_records
+        match task.stage:
+            case "map" if self._batched_maps(task):
+                targets = [each.target for each in self._batched_maps(task)]
+                batch.combine(kernel, store, targets, writer)
+            case "map":
+                split = self.batches[number].start
+                mapping.map_split(kernel, self.input.reader, split, limit, writer, advance)
+            case "batched map":
+                mapping.map_split(kernel, self.input.reader, number, limit, writer, advance)
+            case "shuffle":
+                buckets = self.partitions[number]
+                shuffle.shuffle(kernel, store, self.map_outputs, buckets, writer, advance)
+            case "reduce":
+                reduce.reduce(kernel, store, self.shuffles[number], writer, advance)
+
+    @cached_property
+    def _numbered_map_outputs(self) -> list[tuple[int, str]]:
+        """Return the map outputs, each with the number of its first split."""
+        numbered: list[tuple[int, str]] = []
+        for task, splits in zip(self.map_tasks, self.batches, strict=True):
+            numbered += enumerate(self._outputs(task), splits.start)
+        return numbered
+
+    def _outputs(self, task: Task) -> list[str]:
+        """Return a finished task's target or, for a batch that stored nothing, its splits'."""
+        batched = self._batched_maps(task)
+        if batched and not self.store.size(task.target):
+            return [each.target for each in batched]
+        return [task.target]
+
+    def _batched_maps(self, task: Task) -> list[Task]:
+        """Return the maps that a task does first, if it is a batch of several."""
+        if task.stage != "map" or len(self.batches[task.number]) == 1:
+            return []
+        targets = self.input.map_targets
+        return [Task("batched map", each, targets[each], 0) for each in self.batches[task.number]]
+
+
+def _advance_part(advance: Advance, number: int, count: int, share: float) -> None:
+    advance((number + share) / count)
