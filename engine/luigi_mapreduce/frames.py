@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce import dtypes
 
 # An Arrow stream is its schema, its rows and an end mark. The schema begins with a mark and its length.
 MARK_SIZE = 8
@@ -80,17 +80,31 @@ def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
 
 
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """A column whose name starts with `_` may be missing from some. Any other would then be a silent gap."""
+    """Concatenate frames, with each column in a type that changes none of its values.
+
+    A column whose name starts with `_` may be missing from some. Any other would be a silent gap.
+    """
     held = list(frames)
     with suppress(pl.exceptions.PolarsError):
         return pl.concat(held)  # Far quicker, where all have the same columns and types.
     required = [{name for name in frame.columns if not name.startswith("_")} for frame in held]
     if partial := set.union(*required) - set.intersection(*required):
-        raise RunError(
-            f"Only part of the input gives the column {min(partial)!r}. "
-            "Select the same columns from every file in the mapper, with pl.lit(None) for one that is missing."
+        raise dtypes.TypeConflict(
+            f"Only part of the input gives the column {min(partial)!r}. Select the same columns "
+            "from every file in the mapper, with pl.lit(None) for one that is missing.",
+            min(partial),
         )
-    return pl.concat(held, how="diagonal_relaxed")
+    schemas = [frame.schema for frame in held]
+    names = dict.fromkeys(name for schema in schemas for name in schema)
+    common = {
+        name: dtypes.unified(name, (schema[name] for schema in schemas if name in schema))
+        for name in names
+    }
+    cast = [
+        pl.DataFrame([dtypes.cast_exactly(column, common[column.name]) for column in frame])
+        for frame in held
+    ]
+    return pl.concat(cast, how="diagonal")
 
 
 def batched(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[list[pl.DataFrame]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from luigi_mapreduce import frames
+from luigi_mapreduce import dtypes, frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 
@@ -112,11 +112,13 @@ class _Cursor:
 
     def _keys(self) -> list[pl.Series]:
         """An enum sorts by its number, and a time has more digits than Python's."""
-        columns = (self.held[name] for name in self._by)
-        return [
-            each if each.dtype.is_numeric() or each.dtype in TEXTS else each.to_physical()
-            for each in columns
-        ]
+        return [_ordered_form(self.held[name]) for name in self._by]
+
+
+def _ordered_form(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.Date, pl.Datetime, pl.Duration):  # Each run may have its own unit.
+        return dtypes.in_nanoseconds(column, column.dtype)
+    return column if column.dtype.is_numeric() or column.dtype in TEXTS else column.to_physical()
 
 
 def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:
