@@ -119,7 +119,7 @@ def test_a_password_is_never_shown():
 def test_a_folders_value_has_the_type_that_fits_every_file():
     paths = [
         "/x/n=1/zip=10001/day=2024-03-01/a",
-        "/x/n=__HIVE_DEFAULT_PARTITION__/zip=01234/s=a%2Fb/k=v.csv",
+        "/y/n=__HIVE_DEFAULT_PARTITION__/zip=01234/s=a%2Fb/k=v.csv",
     ]
     assert list(folder_columns(paths).values()) == [
         (("n", "1", "int"), ("zip", "10001", "text"), ("day", "2024-03-01", "date")),

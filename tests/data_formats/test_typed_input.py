@@ -22,8 +22,8 @@ from hypothesis import strategies as st
 
 from luigi_mapreduce import FrameTask, JsonLines, MapReduceTask, Number, Table, Text
 from luigi_mapreduce.formats.base import DEEPEST_JSON
-from luigi_mapreduce.formats.columnar import parquet
 from luigi_mapreduce.runners.base import count_cores
+from luigi_mapreduce.formats.columnar.parquet_footer import Footer
 from luigi_mapreduce.stages import batch
 from tasks import AverageScore, WordCount
 
@@ -95,13 +95,13 @@ def test_the_footer_is_read_as_arrow_reads_it(writer):
         pl.DataFrame({f"c{n}": [[n] * row for row in range(40)] for n in range(17)}), "a"
     )
     with open("a", "rb") as file:
-        groups = list(parquet.row_groups(parquet.read_footer(file)))
+        groups = Footer(file).groups
     facts = pyarrow.parquet.read_metadata("a")
     assert len(groups) == facts.num_row_groups
     for ours, theirs in zip(groups, map(facts.row_group, range(len(groups))), strict=True):
         chunks = [theirs.column(n) for n in range(17)]
         assert ours.rows == theirs.num_rows
-        assert [chunk[:3] for chunk in ours.chunks] == [
+        assert [chunk[:3] for chunk in ours.column_chunks] == [
             (
                 f"c{n}",
                 each.dictionary_page_offset or each.data_page_offset,
@@ -151,7 +151,7 @@ class Dropping(Sums):
 def test_a_column_that_the_job_does_not_use_is_not_decoded(job, capsys):
     path = save(SALES.with_columns(note=pl.lit("unused")))
     with open(path, "r+b") as file:
-        ((_, _, (*_, note)),) = parquet.row_groups(parquet.read_footer(file))
+        ((_, _, (*_, note)),) = Footer(file).groups
         os.pwrite(file.fileno(), b"\xff" * note.size, note.start)
     assert succeeds(job) == "north\t6\nsouth\t7\n"
     assert "in/a is a truncated or damaged Parquet file" in fails(Rows, capsys)

@@ -76,7 +76,7 @@ def named_paths(spec: JobSpec) -> list[str]:
 
 def versions_of(files: list[InputFile]) -> dict[str, str]:
     """Return the version of each file, as a cache key has it."""
-    return {_name_in_key(path): str(tuple(found)) for path, found in files}
+    return {_name_in_key(file.path): file.version for file in files}
 
 
 def readable(path: str) -> str:

@@ -1,32 +1,28 @@
-"""Cutting any file into hashed chunks, and turning chunks into blocks. Text is cut at record ends and a typed file at
-row groups; nothing above this module knows which.
+"""Cutting any file into hashed chunks, and turning chunks into blocks.
+
+Text is cut at record ends and a typed file at row groups. Nothing above this module knows which.
 """
 
-import io
 import os
+import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import msgspec
-import polars as pl
 import xxhash
 from msgspec.structs import replace
 
-from luigi_mapreduce import frames
 from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Block, MapContext, Part, Schema
-from luigi_mapreduce.formats.columnar.parquet import RowGroup
-from luigi_mapreduce.formats.columnar.typed_file import (
-    TYPED_BLOCKS,
-    TypedBlock,
-    TypedFile,
-    size_as_text,
-)
+from luigi_mapreduce.formats.columnar.drift import pack_types
+from luigi_mapreduce.formats.columnar.reader import RowGroup
+from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
+from luigi_mapreduce.formats.columnar.typed_file import TYPED_BLOCKS, TypedFile, size_as_text
 from luigi_mapreduce.formats.source import OpenedFile, Reading
 from luigi_mapreduce.formats.text.containers import PARQUET, TYPED, buffers, container_of
 from luigi_mapreduce.formats.text.decoding import RAW, Unreadable
@@ -46,12 +42,12 @@ Folders = Sequence[FolderColumn]
 
 
 class Chunk(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """Whole records. `offset` is a byte of the file, or a row of a typed one; unpacked text has none, but a copy."""
+    """Whole records. `offset` is a byte, or a row of a typed file. Unpacked text has none."""
 
     offset: int | None
     size: int
     digest: str
-    # Lines, or rows. They are counted here unless it is cheap to do so later, when a bad record needs its place.
+    # Lines, or rows. Plain local text is counted later, and only if a bad record needs its place.
     lines: int | None = None
 
     @property
@@ -67,6 +63,15 @@ class PlannedFile(msgspec.Struct, array_like=True, gc=False):
     stamp: Stamp
     reading: Reading
     chunks: list[Chunk]
+    table: bytes = b""
+    """As in InputFile."""
+    types: bytes = b""
+    """The packed types of a typed file's columns."""
+
+    @property
+    def listed(self) -> InputFile:
+        """The file as it was listed."""
+        return InputFile(self.path, self.stamp, self.table)
 
     @property
     def is_text(self) -> bool:
@@ -109,7 +114,7 @@ def open_input(file: InputFile) -> IO[bytes]:
 
 
 def opened(files: Sequence[InputFile]) -> Iterator[IO[bytes]]:
-    """Each file in turn. While one is cut, the first bytes of the next few objects are on their way."""
+    """Open each file in turn. While one is cut, the ends of the next few objects are fetched."""
 
     def with_ends(file: InputFile) -> IO[bytes]:
         if isinstance(stream := open_input(file), RemoteFile):
@@ -126,7 +131,7 @@ def opened(files: Sequence[InputFile]) -> Iterator[IO[bytes]]:
 
 
 class Splitter:
-    """Cuts one job's files. Text chunks are of `chunk_size`, and runs of row groups of at least `run_size`."""
+    """Cuts a job's files: text by `chunk_size`, and row groups into runs of at least `run_size`."""
 
     def __init__(
         self, form: Format, read_options: ReadOptions, chunk_size: int, run_size: int
@@ -135,15 +140,19 @@ class Splitter:
         self._chunk_size, self._run_size = chunk_size, run_size
 
     def cut(self, file: InputFile, stream: IO[bytes], folders: Folders, keep: Keep) -> PlannedFile:
-        """Settle how a file is read, and cut it. `keep` gets each chunk, with its text if that has been unpacked."""
+        """Settle how a file is read, and cut it. `keep` gets each chunk, with any unpacked text."""
         name = shown(file.path)
         if self.form.is_whole_file:
             whole = Chunk(0, file.stamp.size, _version(file, stream), 1)
-            return PlannedFile(*file, Reading(WHOLE_FILE, "", None, 0), [whole])
+            return PlannedFile(file.path, file.stamp, Reading(WHOLE_FILE, "", None, 0), [whole])
         if (container := _container(stream)) in TYPED:
-            with closing(TypedFile(stream, name, container, folders)) as typed:
+            with closing(TypedFile(stream, name, container, folders, file.table)) as typed:
                 reading = Reading(container, "", self.form.sniff_frame(typed.scan(), name), 0)
-                return PlannedFile(*file, reading, list(self._typed_chunks(file, stream, typed)))
+                runs = list(self._typed_chunks(file, stream, typed))
+                types = pack_types(typed.types)
+                return PlannedFile(file.path, file.stamp, reading, runs, file.table, types)
+        if file.table:
+            raise RunError(f"{name} belongs to a table, but is damaged: it is no typed file.")
         source, chunks = OpenedFile.open(stream, name, self.form, self.read_options), []
         try:
             source.sniff(name)
@@ -157,11 +166,9 @@ class Splitter:
                 raise changed(file.path) from None
             raise _unreadable(error, stream, name, self.form, self.read_options) from None
         reading = source.reading()
-        return PlannedFile(
-            *file,
-            replace(reading, encoding="") if self.read_options.encoding == RAW else reading,
-            chunks,
-        )
+        if self.read_options.encoding == RAW:
+            reading = replace(reading, encoding="")
+        return PlannedFile(file.path, file.stamp, reading, chunks)
 
     def _text_chunk(self, source: OpenedFile, stream: IO[bytes]) -> tuple[Chunk, list[bytes]]:
         start, state = source.records.position, xxhash.xxh3_128()
@@ -177,23 +184,23 @@ class Splitter:
         size = source.records.position - start
         if source.is_verbatim:
             return Chunk(start + source.text.mark_size, size, state.hexdigest(), lines or None), []
-        if in_place:  # The file started as ASCII, and proved to be in another encoding part of the way through.
+        if in_place:  # The file started as ASCII, and then proved to be in another encoding.
             position = stream.tell()
             stream.seek(start)
             parts.insert(0, stream.read(in_place))
             stream.seek(position)
-            state = xxhash.xxh3_128(
-                b"".join(parts)
-            )  # A copy is named by what it holds, even if the file has changed.
+            # A copy is named by what it holds, even if the file has changed.
+            state = xxhash.xxh3_128(b"".join(parts))
         return Chunk(None, size, state.hexdigest(), count_line_ends(parts)), parts
 
     def _typed_chunks(
         self, file: InputFile, stream: IO[bytes], typed: TypedFile
     ) -> Iterator[Chunk]:
-        # A local row group is known by its bytes, so it outlives a copy of its file or a change to another group.
+        # A local row group is known by its bytes, so its map outlives a change to another group.
         by_bytes = typed.container == PARQUET and not isinstance(stream, RemoteFile)
         version = "" if by_bytes else _version(file, stream)
-        for groups in _runs(typed.groups, self._run_size):
+        run_size = self._run_size if typed.can_be_cut else sys.maxsize
+        for groups in _runs(typed.groups, run_size):
             first, rows = groups[0].first, sum(group.rows for group in groups)
             content = _hashes(stream, groups) if by_bytes else (version, first)
             yield Chunk(
@@ -211,21 +218,27 @@ class Splitter:
         return kind(parts, layout, path, first, {each.name: each.text for each in folders})
 
     def blocks(
-        self, file: PlannedFile, chunks: Sequence[Chunk], first: int, folders: Folders, limit: int
+        self,
+        file: PlannedFile,
+        chunks: Sequence[Chunk],
+        first: int,
+        folders: Folders,
+        limit: int,
+        wider: Mapping[str, Any],
     ) -> Iterator[Block]:
-        """Chunks of a file that is not text, as blocks of about `limit` bytes."""
+        """Chunks of a file that is not text, as blocks of about `limit` bytes.
+
+        `wider` has the types that some columns take, to match other files.
+        """
         if file.reading.container == WHOLE_FILE:
             yield from _whole_file(file, first)
             return
-        with open_input(InputFile(file.path, file.stamp)) as stream:
-            if (
-                not isinstance(stream, RemoteFile)
-                and stamp_of(os.fstat(stream.fileno())) != file.stamp
-            ):
+        with open_input(file.listed) as stream:
+            is_local = not isinstance(stream, RemoteFile)
+            if is_local and stamp_of(os.fstat(stream.fileno())) != file.stamp:
                 raise changed(file.path)
-            with closing(
-                TypedFile(stream, shown(file.path), file.reading.container, folders)
-            ) as typed:
+            name, container = shown(file.path), file.reading.container
+            with closing(TypedFile(stream, name, container, folders, file.table, wider)) as typed:
                 for index, chunk in enumerate(chunks, first):
                     rows = range(chunk.offset or 0, (chunk.offset or 0) + (chunk.lines or 0))
                     yield from typed.blocks(
@@ -238,7 +251,7 @@ def read_in_place(file: PlannedFile, chunk: Chunk) -> bytes:
     assert chunk.offset is not None
     if remote.is_url(file.path):
         return remote.read_all(file.path, chunk.offset, chunk.size, file.stamp)
-    with open_input(InputFile(file.path, file.stamp)) as stream:
+    with open_input(file.listed) as stream:
         stream.seek(chunk.offset)
         return stream.read(chunk.size)
 
@@ -257,10 +270,7 @@ def pack_block(block: Block) -> bytes:
     """A block as bytes, for a process that cannot reach its file."""
     parts, start = block.parts, Place(block.first_chunk, 0)
     if isinstance(block, TypedBlock):
-        parts, start = (
-            [block.scan().collect().write_ipc(None, compression="lz4").getvalue()],
-            block.start,
-        )
+        parts, start = [block.pack()], block.start
     kind = type(block).__name__
     return msgspec.msgpack.encode(
         _PackedBlock(kind, parts, block.layout, block.file, start, dict(block.folders), block.part)
@@ -271,16 +281,7 @@ def unpack_block(data: bytes) -> Block:
     """The block that `pack_block` was given."""
     packed = msgspec.msgpack.decode(data, type=_PackedBlock)
     if packed.kind == TypedBlock.__name__:
-        rows = pl.read_ipc(io.BytesIO(packed.parts[0]))
-        facts = (
-            rows.schema,
-            rows.height,
-            packed.layout,
-            packed.file,
-            packed.start,
-            frames.size(rows),
-        )
-        block: Block = TypedBlock(lambda names: rows[list(names)], *facts)
+        block: Block = TypedBlock.unpack(packed.parts[0], packed.layout, packed.file, packed.start)
     else:
         kind = RawBlock if packed.kind == RawBlock.__name__ else Block
         block = kind(packed.parts, packed.layout, packed.file, packed.start.chunk, packed.folders)
@@ -294,7 +295,7 @@ def _container(stream: IO[bytes]) -> str:
 
 
 def _version(file: InputFile, stream: IO[bytes]) -> str:
-    """A hash of a file's bytes or, since that would mean a download, of an object's URL and ETag."""
+    """Hash a file's bytes or, to spare a download, an object's URL and ETag."""
     if isinstance(stream, RemoteFile):
         return digest(file.path, file.stamp)
     state = xxhash.xxh3_128()
@@ -305,7 +306,7 @@ def _version(file: InputFile, stream: IO[bytes]) -> str:
 
 
 def _runs(groups: Sequence[RowGroup], size: int) -> Iterator[list[RowGroup]]:
-    """Runs of about `size`. A short end goes with the run before it, since it is not worth a task."""
+    """Yield runs of about `size`. A short end joins the run before it, as it is not worth a task."""
     held: list[RowGroup] = []
     total, left = 0, sum(map(size_as_text, groups))
     for group in groups:
@@ -317,7 +318,7 @@ def _runs(groups: Sequence[RowGroup], size: int) -> Iterator[list[RowGroup]]:
 
 
 def _hashes(stream: IO[bytes], groups: Sequence[RowGroup]) -> list[str]:
-    """Of each group's bytes. Split is one task, so threads are what keeps the other cores at work."""
+    """Hash each group's bytes. Split is one task, so only threads keep the other cores at work."""
 
     def of_group(group: RowGroup) -> str:
         state = xxhash.xxh3_128()
@@ -326,7 +327,7 @@ def _hashes(stream: IO[bytes], groups: Sequence[RowGroup]) -> list[str]:
                 state.update(os.pread(stream.fileno(), min(256 * KB, start + size - at), at))
         return state.hexdigest()
 
-    is_large = sum(buffer.size for group in groups for buffer in group.column_chunks) > SMALL_OBJECT
+    is_large = sum(each.size for group in groups for each in group.column_chunks) > SMALL_OBJECT
     return list((remote.in_parallel if is_large else map)(of_group, groups))
 
 
@@ -354,6 +355,5 @@ def _unreadable(
                 if left is not None and (left := left - len(buffer)) <= 0:
                     return
 
-    return RunError(
-        f"{name}:{count_line_ends(readable(OpenedFile.open(stream, name, form, read_options).text)) + 1}: {error}"
-    )
+    text = OpenedFile.open(stream, name, form, read_options).text
+    return RunError(f"{name}:{count_line_ends(readable(text)) + 1}: {error}")

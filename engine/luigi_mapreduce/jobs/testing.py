@@ -29,9 +29,9 @@ class RunJobResult:
 
 
 def run_job(
-    job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[str]]
+    job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[str] | bytes]
 ) -> RunJobResult:
-    """Run the five stages in this process, on lines or on `{file name: lines}`.
+    """Run the five stages in this process, on lines or on `{file name: lines or bytes}`.
 
     A failure raises RunError.
     """
@@ -50,8 +50,11 @@ def run_job(
         return RunJobResult(rows, counters, text)
 
 
-def _write_lines(path: Path, lines: Iterable[str]) -> None:
+def _write_lines(path: Path, lines: Iterable[str] | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(lines, bytes):
+        path.write_bytes(lines)
+        return
     lines = [lines] if isinstance(lines, str) else lines
     path.write_bytes("".join(line.removesuffix("\n") + "\n" for line in lines).encode())
 

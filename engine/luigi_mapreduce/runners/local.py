@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from luigi_mapreduce import counters as names
 from luigi_mapreduce.cache.work import Writer
 from luigi_mapreduce.counters import summed
+from luigi_mapreduce.dtypes import TypeConflict
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.base import Backend, RunContext, Runner
@@ -58,11 +60,14 @@ class LocalRunner(Runner):
             return
         started = time.time()
         batched = self._batched_maps(task)
-        for number, each in enumerate(batched):
-            if not self.is_done(each):
-                advance_part = partial(_advance_part, advance, number, len(batched))
-                self._commit(each, advance_part, time.time())
-        self._commit(task, advance, started)
+        try:
+            for number, each in enumerate(batched):
+                if not self.is_done(each):
+                    advance_part = partial(_advance_part, advance, number, len(batched))
+                    self._commit(each, advance_part, time.time())
+            self._commit(task, advance, started)
+        except TypeConflict as error:  # Only the splits know which files have which types.
+            raise RunError(f"{error}{self.input.splits.drift.describe(error.column)}") from None
 
     def result(self) -> merge.JobResult:
         """Return the partitions' rows, with the counters and reads of every task."""

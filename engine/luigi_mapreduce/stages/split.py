@@ -89,9 +89,7 @@ def make_plan(
     """Only the files that no earlier plan has as they are now are read."""
     local = [file for file in inputs if not is_url(file.path)]
     settle(file.stamp for file in local)
-    known = {
-        InputFile(file.path, file.stamp): file for file in _earlier_files(store, split_options)
-    }
+    known = {file.listed: file for file in _earlier_files(store, split_options)}
     new = [file for file in inputs if file not in known]
     splitter = Splitter(
         split_options.form,

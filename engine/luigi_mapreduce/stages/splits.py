@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import xxhash
@@ -19,11 +19,12 @@ from luigi_mapreduce.formats.chunks import (
     open_input,
     read_in_place,
 )
+from luigi_mapreduce.formats.columnar.drift import Drift
 from luigi_mapreduce.formats.text.records import count_line_ends
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.storage import remote
-from luigi_mapreduce.storage.listing import FolderColumn, InputFile, folder_columns, shown
+from luigi_mapreduce.storage.listing import FolderColumn, folder_columns, shown
 
 # A file's index in the plan, and a chunk's in the file.
 Split = list[tuple[int, int]]
@@ -66,6 +67,11 @@ class InputSplits(msgspec.Struct, dict=True):
     def folders(self) -> dict[str, tuple[FolderColumn, ...]]:
         """The `key=value` folders above each file."""
         return folder_columns(file.path for file in self.files)
+
+    @cached_property
+    def drift(self) -> Drift:
+        """How the types of the columns differ from file to file."""
+        return Drift((file.path, file.types) for file in self.files)
 
     @cached_property
     def _first_chunks(self) -> list[int]:
@@ -127,7 +133,7 @@ class SplitReader:
                 yield from map(
                     with_part,
                     self._splitter.blocks(
-                        file, [each for _, each in chunks], first, folders, limit
+                        file, [each for _, each in chunks], first, folders, limit, self._wider(file)
                     ),
                 )
 
@@ -163,8 +169,14 @@ class SplitReader:
             else ()
         )
 
+    def _wider(self, file: PlannedFile) -> dict[str, Any]:
+        """A record job needs no wider types, since Python compares values whatever their types."""
+        is_frame_job = self.kernel.is_vectorised and self.kernel.form.keeps_types
+        return self.plan.drift.wider(file.types) if is_frame_job else {}
+
     def _seen_of(self, file: PlannedFile) -> tuple[object, ...]:
-        return file.reading.layout, self._folders(file), self.kernel.knows_files and file.path
+        path = self.kernel.knows_files and file.path
+        return file.reading.layout, self._folders(file), path, file.table, str(self._wider(file))
 
     def _runs(self, split: int) -> Iterator[_ReadTogether]:
         run, size = _ReadTogether(0, []), 0
@@ -208,6 +220,6 @@ class SplitReader:
             else:
                 keep_copy(self.store, chunk, parts)
 
-        with open_input(listed := InputFile(file.path, file.stamp)) as stream:
-            self._splitter.cut(listed, stream, (), keep)
+        with open_input(file.listed) as stream:
+            self._splitter.cut(file.listed, stream, (), keep)
         return b"".join(found)

@@ -1,178 +1,173 @@
-"""Files with types of their own: Parquet, Arrow and Avro. A column is read only when a query asks for it."""
+"""Files with types of their own: Parquet, Arrow, Avro and ORC, as the job is to see them."""
 
 import os
+import pickle
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date
-from functools import cached_property, partial
-from typing import IO, Any
+from functools import partial
+from itertools import compress
+from typing import IO
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
-from luigi_mapreduce import frames
+from luigi_mapreduce import dtypes, frames
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.cache.reads import unrecorded
 from luigi_mapreduce.errors import InputChanged, Place, RunError
-from luigi_mapreduce.formats.block import LINE_INDEX, Block, Schema
-from luigi_mapreduce.formats.columnar import parquet
-from luigi_mapreduce.formats.columnar.parquet import ColumnChunk, RowGroup
-from luigi_mapreduce.formats.text.containers import ARROW, AVRO, PARQUET
-from luigi_mapreduce.storage.listing import FolderColumn
+from luigi_mapreduce.formats.block import Schema
+from luigi_mapreduce.formats.columnar.arrow import open_arrow_file, open_arrow_stream
+from luigi_mapreduce.formats.columnar.parquet import open_parquet
+from luigi_mapreduce.formats.columnar.reader import Column, Reader, RowGroup, Unheld
+from luigi_mapreduce.formats.columnar.typed_block import TypedBlock as TypedBlock
+from luigi_mapreduce.formats.columnar.typed_block import as_frame, scan
+from luigi_mapreduce.formats.text.containers import ARROW, ARROW_STREAM, AVRO, ORC, PARQUET
+from luigi_mapreduce.storage.paths import FolderColumn
 from luigi_mapreduce.storage.remote import RemoteFile
 from luigi_mapreduce.storage.stamps import stamp_of
+from luigi_mapreduce.storage.tables import TableColumn, TableFile
 
-# Polars reads an Arrow stream or an Avro file only whole.
+# An Arrow stream can only be read whole.
 LARGEST_READ_WHOLE = 128 * MB
-SAMPLED_ROWS = 1000
-# Text is held as bytes, as cells and as typed columns. A typed file needs only the last, so its blocks are larger.
+# Text is held as bytes, as cells and as typed columns. A typed file needs only the last, so its
+# blocks are larger.
 TYPED_BLOCKS = 4
-FOLDER_TYPES: dict[str, tuple[Callable[[str], Any], Any]] = {
-    "int": (int, pl.Int64),
-    "date": (date.fromisoformat, pl.Date),
-    "text": (str, pl.String),
-}
-
-Read = Callable[[Sequence[str]], pl.DataFrame]
-
-
-class TypedBlock(Block):
-    """A run of a typed file's rows, from row `first_row` of its chunk. Each column is decoded once, on first use."""
-
-    def __init__(
-        self,
-        read: Read,
-        schema: pl.Schema,
-        height: int,
-        layout: Schema | None,
-        file: str,
-        start: Place,
-        size: int,
-    ) -> None:
-        super().__init__([], layout, file, start.chunk)
-        self.height, self.start, self.size = height, start, size
-        self._columns = _Columns(read, schema)
-        self.frame = self.scan().with_row_index(LINE_INDEX)
-
-    @property
-    def used(self) -> Collection[str]:
-        """The columns that have been asked for. It outlives the block, and keeps no data alive."""
-        return self._columns.used
-
-    def scan(self, lines: pl.Series | None = None) -> pl.LazyFrame:
-        """All the rows, or those with these indexes."""
-        columns = self._columns  # Not `self`, which would then wait for the garbage collector.
-        return _scan(columns.schema, lambda names: _pick(columns.read(names), lines))
-
-    def place(self, line: int) -> Place:
-        """Where the row with this index is in the split."""
-        return Place(self.start.chunk, self.start.line + line)
-
-    def text(self, line: int, count: int = 1) -> str:
-        """A row for a message, with only the columns that have been read."""
-        names = [name for name in self._columns.schema if name in self.used]
-        return ", ".join(
-            f"{name}={column[line]!s}"
-            for name, column in self._columns.read(names).to_dict().items()
-        )
-
-
-class _Columns:
-    def __init__(self, read: Read, schema: pl.Schema) -> None:
-        self.schema = schema
-        self.used: set[str] = set()
-        self._read = read
-        self._held: dict[str, pl.Series] = {}
-
-    def read(self, names: Sequence[str]) -> pl.DataFrame:
-        if missing := [name for name in names if name not in self._held]:
-            self._held |= self._read(missing).to_dict()
-            self.used.update(missing)
-        return pl.DataFrame({name: self._held[name] for name in names})
+FOLDER_TYPES = {"int": pl.Int64(), "bool": pl.Boolean(), "date": pl.Date(), "text": pl.String()}
 
 
 class TypedFile:
-    """An open typed file, with the `key=value` folders above it as its last columns."""
+    """An open typed file.
+
+    Its columns are those of its Delta or Iceberg `table`, or else its own and then those that the
+    `folders` above it give. `wider` has the types that some take, to match other files.
+    """
 
     def __init__(
-        self, file: IO[bytes], name: str, container: str, folders: Sequence[FolderColumn]
+        self,
+        file: IO[bytes],
+        name: str,
+        container: str,
+        folders: Sequence[FolderColumn],
+        table: bytes = b"",
+        wider: Mapping[str, pl.DataType] | None = None,
     ) -> None:
         self.name, self.container = name, container
         self._file = file
-        self._size = file.seek(0, os.SEEK_END)
         self._is_remote = isinstance(file, RemoteFile)
-        # Polars reads a real file, so an object gets a sparse one, in which only the ranges in use are filled in.
+        # Polars reads only real files, so an object gets a local one.
         self._local: IO[bytes] = tempfile.TemporaryFile(buffering=0) if self._is_remote else file  # noqa: SIM115
         self._stamp = None if self._is_remote else stamp_of(os.fstat(file.fileno()))
-        self._fetched: set[ColumnChunk] = set()
         with self._reading():
-            self._rows = self._open_parquet() if container == PARQUET else self._open_other()
-            own = self._rows.collect_schema()
-        self._constants = {each.name: _constant(each) for each in folders if each.name not in own}
-        self.schema = pl.Schema(own | {name: each.dtype for name, each in self._constants.items()})
+            self._reader = self._open()
+        self.groups = self._reader.groups
+        self.height = sum(group.rows for group in self.groups)
+        # Each map would have to download the whole of these.
+        is_copied = self._is_remote and container not in (PARQUET, ORC)
+        self.can_be_cut = self._reader.can_be_cut and not is_copied
+        described: TableFile = pickle.loads(table) if table else self._own_columns(folders)
+        self._columns = {each.name: self._located(each) for each in described.columns}
+        self._is_kept = self._kept_rows(described.deleted)
+        own = {name: each.dtype for name, each in self._columns.items()}
+        self.schema = pl.Schema(own | dict(wider or {}))
+
+    @property
+    def types(self) -> dict[str, pl.DataType]:
+        """The types of the columns that it stores. One that holds no value has the type Null."""
+        return {
+            name: pl.Null() if each.stored_as in self._reader.all_null else each.dtype
+            for name, each in self._columns.items()
+            if each.stored_as is not None
+        }
 
     def close(self) -> None:
         """Give up the local copy, if there is one."""
         if self._is_remote:
             self._local.close()
 
-    @cached_property
-    def groups(self) -> list[RowGroup]:
-        """The runs of rows between which the file may be cut."""
-        with self._reading():
-            return list(
-                parquet.row_groups(self._footer)
-                if self.container == PARQUET
-                else self._even_groups()
-            )
-
     def scan(self) -> pl.LazyFrame:
-        """The whole file."""
-        height = sum(group.rows for group in self.groups)
-        return _scan(
-            self.schema,
-            partial(self._read, 0, height),
-            lambda names, rows: self._read(0, rows, names),
-        )
+        """Return the whole file."""
+
+        def read(names: Sequence[str], limit: int | None) -> pl.DataFrame:
+            is_limited = limit is not None and self._is_kept is None
+            height = min(self.height, limit or 0) if is_limited else self.height
+            return as_frame(self._read(0, height, names), self.name)
+
+        return scan(self.schema, read)
 
     def blocks(
         self, rows: range, limit: int, layout: Schema | None, file: str, chunk: int
     ) -> Iterator[TypedBlock]:
-        """Some rows, in blocks of about `limit` decoded bytes. The first block shows which columns count."""
+        """Yield rows in blocks of about `limit` decoded bytes, of the columns that the last used."""
         used: Collection[str] = ()
         first = rows.start
         while first < rows.stop:
-            height, size = self._fitting(
-                first, rows.stop, limit, set(used) - self._constants.keys()
-            )
-            start = Place(chunk, first - rows.start)
-            made = [
-                TypedBlock(
-                    partial(self._read, first, height),
-                    self.schema,
-                    height,
-                    layout,
-                    file,
-                    start,
-                    size,
-                )
-            ]
+            stored = {self._columns[name].stored_as for name in used} - {None}
+            height, size = self._fitting(first, rows.stop, limit, stored)
+            lines = None
+            if self._is_kept is not None:
+                lines = self._is_kept.slice(first, height).arg_true().to_list()
+            read, start = partial(self._read, first, height), Place(chunk, first - rows.start)
+            count = height if lines is None else len(lines)
+            made = [TypedBlock(read, self.schema, count, layout, file, start, size, lines)]
             used, first = made[0].used, first + height
             yield made.pop()  # So that a block's columns are gone before the next are read.
 
-    def _fitting(
-        self, first: int, stop: int, limit: int, names: Collection[str]
-    ) -> tuple[int, int]:
-        """How many rows from `first` fit the limit, as whole groups if any does; and the size of all their columns."""
-        height = held = size = 0
-        for group in self._groups_of(first, stop - first):
-            needed = sum(
-                column_chunk.decoded_size
-                for column_chunk in group.column_chunks
-                if not names or column_chunk.column in names
+    def _open(self) -> Reader:
+        if self.container == PARQUET:
+            return open_parquet(self._file, self._local)
+        if self.container == ORC:
+            from luigi_mapreduce.formats.columnar.orc import OrcReader
+
+            return OrcReader(self._file, self.name)
+        if self.container == ARROW_STREAM and self._file.seek(0, os.SEEK_END) > LARGEST_READ_WHOLE:
+            raise RunError(
+                f"{self.name} is over {LARGEST_READ_WHOLE // MB} MB, the limit for an Arrow stream, "
+                "which is read whole. Save it as Parquet, or as several files."
             )
+        if self._is_remote:
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, self._local, MB)
+        if self.container == AVRO:
+            from luigi_mapreduce.formats.columnar.avro import AvroReader
+
+            return AvroReader(self._local)
+        return (open_arrow_file if self.container == ARROW else open_arrow_stream)(self._local)
+
+    def _own_columns(self, folders: Sequence[FolderColumn]) -> TableFile:
+        stored = self._reader.schema
+        columns = [TableColumn(name, dtype, name) for name, dtype in stored.items()]
+        columns += [
+            TableColumn(each.name, FOLDER_TYPES[each.kind], None, value=each.value)
+            for each in folders
+            if each.name not in stored
+        ]
+        return TableFile(columns)
+
+    def _located(self, column: TableColumn) -> TableColumn:
+        """Settle a column's type, and the name under which this file stores it, if it does."""
+        stored, field_ids = self._reader.schema, self._reader.field_ids
+        name = column.stored_as
+        if column.field_id is not None and field_ids:
+            name = field_ids.get(column.field_id)
+        if name is None or name not in stored:
+            return column._replace(stored_as=None, dtype=column.dtype or pl.Null())
+        return column._replace(stored_as=name, dtype=column.dtype or stored[name])
+
+    def _kept_rows(self, deleted: bytes) -> pl.Series | None:
+        if not deleted:
+            return None
+        is_deleted = frames.decode(deleted).to_series()  # It may end at the last deleted row.
+        return ~is_deleted.extend_constant(False, max(0, self.height - len(is_deleted)))
+
+    def _fitting(
+        self, first: int, stop: int, limit: int, names: Collection[str | None]
+    ) -> tuple[int, int]:
+        """Return how many rows fit the limit, as whole groups if any does, and their whole size."""
+        height = held = size = 0
+        for group in self._reader.groups_of(first, stop - first):
+            chunks = group.column_chunks
+            needed = sum(each.decoded_size for each in chunks if not names or each.column in names)
             rows = min(stop, group.first + group.rows) - max(first, group.first)
             if height and held + needed > limit:
                 break
@@ -181,105 +176,52 @@ class TypedFile:
             size += size_as_text(group) * rows // group.rows
         return height, size
 
-    def _groups_of(self, first: int, height: int) -> list[RowGroup]:
-        return [group for group in self.groups if first - group.rows < group.first < first + height]
-
-    def _read(self, first: int, height: int, names: Sequence[str]) -> pl.DataFrame:
-        stored = [name for name in names if name not in self._constants]
-        height = min(height, sum(group.rows for group in self.groups) - first)
+    def _read(self, first: int, height: int, names: Sequence[str]) -> dict[str, Column]:
+        if not height:
+            return {name: pl.Series(name, dtype=self.schema[name]) for name in names}
+        wanted = [self._columns[name] for name in names]
+        stored_names = [each.stored_as for each in wanted if each.stored_as is not None]
         with self._reading():
-            if self._is_remote and self.container == PARQUET:
-                self._fetch(
-                    [
-                        column_chunk
-                        for group in self._groups_of(first, height)
-                        for column_chunk in group.column_chunks
-                    ],
-                    stored,
-                )
-            columns = (
-                self._rows.slice(first, height)
-                .select(pl.selectors.by_name(stored))
-                .collect()
-                .to_dict()
-            )
-        repeated = {
-            name: each.new_from_index(0, height)
-            for name, each in self._constants.items()
-            if name in names
-        }
-        return pl.DataFrame({name: (columns | repeated)[name] for name in names})
+            stored = self._reader.read(first, height, stored_names) if stored_names else {}
+        columns = {each.name: self._column(each, stored, height) for each in wanted}
+        if self._is_kept is None:
+            return columns
+        is_kept = self._is_kept.slice(first, height)
+        return {name: _filtered(column, is_kept) for name, column in columns.items()}
 
-    def _fetch(self, column_chunks: list[ColumnChunk], names: Collection[str]) -> None:
-        assert isinstance(self._file, RemoteFile)
-        wanted = [
-            column_chunk
-            for column_chunk in column_chunks
-            if column_chunk.column in names and column_chunk not in self._fetched
-        ]
-        with unrecorded():  # A mapper may be waiting for this, but the connection is not the job's.
-            for start, data in self._file.read_ranges(
-                [(column_chunk.start, column_chunk.size) for column_chunk in wanted]
-            ):
-                os.pwrite(self._local.fileno(), data, start)
-        self._fetched.update(wanted)
-
-    def _open_parquet(self) -> pl.LazyFrame:
-        self._footer = parquet.read_footer(self._file)
-        if self._is_remote:
-            self._local.write(parquet.MAGIC)
-            os.pwrite(self._local.fileno(), self._footer, self._size - len(self._footer))
-        self._local.seek(0)
-        return pl.scan_parquet(self._local, hive_partitioning=False)
-
-    def _open_other(self) -> pl.LazyFrame:
-        if self.container != ARROW and self._size > LARGEST_READ_WHOLE:
-            raise RunError(
-                f"{self.name} is over {LARGEST_READ_WHOLE // MB} MB, the limit for {self.container}, "
-                "which is read whole. Save it as Parquet, or as several files."
-            )
-        self._file.seek(0)
-        if self._is_remote:
-            shutil.copyfileobj(self._file, self._local, MB)
-            self._local.seek(0)
-        if self.container == ARROW:
-            return pl.scan_ipc(self._local, hive_partitioning=False)
-        return (pl.read_avro if self.container == AVRO else pl.read_ipc_stream)(self._local).lazy()
-
-    def _even_groups(self) -> Iterator[RowGroup]:
-        """Groups for a file that shows none. One that each map would have to load whole is a single group."""
-        height, sample = (
-            self._rows.select(pl.len()).collect().item(),
-            self._rows.head(SAMPLED_ROWS).collect(),
-        )
-        row_sizes = {
-            name: frames.size(each.to_frame()) / max(1, len(each))
-            for name, each in sample.to_dict().items()
-        }
-        can_be_cut = self.container == ARROW and not self._is_remote
-        step = max(1, int(MB / max(1, sum(row_sizes.values()))) if can_be_cut else height)
-        for first in range(0, height, step):
-            rows = min(step, height - first)
-            yield RowGroup(
-                first,
-                rows,
-                [ColumnChunk(name, 0, 0, int(size * rows)) for name, size in row_sizes.items()],
-            )
+    def _column(self, column: TableColumn, stored: Mapping[str, Column], height: int) -> Column:
+        dtype = self.schema[column.name]
+        if column.stored_as is None:
+            return pl.Series(column.name, [column.value], dtype).new_from_index(0, height)
+        if column.refusal:
+            return Unheld(f"{dtype} ({column.refusal})", [...] * height)
+        values = stored[column.stored_as]
+        if isinstance(values, Unheld):
+            return values
+        try:
+            return dtypes.cast_exactly(values.alias(column.name), dtype)
+        except dtypes.TypeConflict:
+            return Unheld(f"{values.dtype} where {dtype} is needed", [...] * height)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            yield
-        except (
-            ValueError,
-            OSError,
-            pl.exceptions.PolarsError,
-            pl.exceptions.PanicException,
-        ) as error:
+            # A mapper may be waiting for this, but the imports and requests are not the job's.
+            with unrecorded():
+                yield
+        except (RunError, MemoryError):
+            raise
+        except ModuleNotFoundError as error:
+            what = "is ORC" if self.container == ORC else "has a type that Polars does not read"
+            raise RunError(
+                f"{self.name} {what}, so it needs {error.name}. "
+                "Install the lake extra: pip install '.[lake]'"
+            ) from None
+        except (Exception, pl.exceptions.PanicException) as error:  # Each library has its own.
             self._check_unchanged()
             if isinstance(error, OSError) and error.errno:
                 raise
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\n")[0] or "it ends too soon"
             raise RunError(
                 f"{self.name} is a truncated or damaged {self.container} file ({cause})."
             ) from None
@@ -291,43 +233,11 @@ class TypedFile:
 
 
 def size_as_text(group: RowGroup) -> int:
-    """The bytes of text that take as much time and memory to map as a group does."""
-    return (
-        sum(column_chunk.decoded_size for column_chunk in group.column_chunks) // TYPED_BLOCKS + 1
-    )
+    """Return the bytes of text that take as much time and memory to map as a group does."""
+    return sum(each.decoded_size for each in group.column_chunks) // TYPED_BLOCKS + 1
 
 
-def _constant(folder: FolderColumn) -> pl.Series:
-    parse, dtype = FOLDER_TYPES[folder.kind]
-    return pl.Series(folder.name, [None if folder.text is None else parse(folder.text)], dtype)
-
-
-def _pick(rows: pl.DataFrame, lines: pl.Series | None) -> pl.DataFrame:
-    if lines is None or lines.is_empty():
-        return rows if lines is None else rows.clear()
-    is_run = lines[-1] - lines[0] == len(lines) - 1 and lines.is_sorted()
-    return rows.slice(lines[0], len(lines)) if is_run else rows[lines]
-
-
-def _scan(
-    schema: pl.Schema,
-    read: Read,
-    read_head: Callable[[Sequence[str], int], pl.DataFrame] | None = None,
-) -> pl.LazyFrame:
-    """A LazyFrame that calls `read` with only the columns that its query needs."""
-
-    def source(
-        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _size: int | None
-    ) -> Iterator[pl.DataFrame]:
-        # A query that only counts rows names no column.
-        names = schema.names() if columns is None else columns or schema.names()[:1]
-        rows = (
-            read(names)
-            if limit is None
-            else read_head(names, limit)
-            if read_head
-            else read(names).head(limit)
-        )
-        yield rows if predicate is None else rows.filter(predicate)
-
-    return register_io_source(source, schema=schema)
+def _filtered(column: Column, is_kept: pl.Series) -> Column:
+    if isinstance(column, Unheld):
+        return column._replace(values=list(compress(column.values, is_kept)))
+    return column.filter(is_kept)

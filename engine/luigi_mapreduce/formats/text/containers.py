@@ -12,8 +12,10 @@ MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[P-_]\x2a\x4d\x18)|(?P<workbook>PK\x03\x04|\xd0\xcf\x11\xe0)"
     rb"|(?P<Parquet>PAR1[\x00-\x08\x0e-\x1f])|(?P<Arrow>ARROW1\0\0)|(?P<Arrow_stream>\xff{4}(?s:...)\0)|(?P<Avro>Obj\x01)"
+    # Text may start with these letters too, but has no control character soon after.
+    rb"|(?P<ORC>ORC(?s:.){0,12}?[\x00-\x08\x0e-\x1a])"
 )
-TYPED = PARQUET, ARROW, ARROW_STREAM, AVRO = "Parquet", "Arrow", "Arrow stream", "Avro"
+TYPED = PARQUET, ARROW, ARROW_STREAM, AVRO, ORC = "Parquet", "Arrow", "Arrow stream", "Avro", "ORC"
 XOPEN_FORMATS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
     "gzip": "gz",
     "bzip2": "bz2",

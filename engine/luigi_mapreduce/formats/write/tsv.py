@@ -52,12 +52,12 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _needs_python(dtype: Any, is_inner: bool = False) -> bool:
-    """Polars cannot write bytes that may not be UTF-8, nor a list in a list."""
+    """Polars cannot write bytes that may not be UTF-8, a map, or a list in a list."""
     if isinstance(dtype, pl.Struct):
         return any(_needs_python(each.dtype) for each in dtype.fields)
     if isinstance(dtype, pl.List | pl.Array):
         return is_inner or _needs_python(dtype.inner, True)
-    return dtype in (pl.Binary, pl.Object)
+    return dtype in (pl.Binary, pl.Map, pl.Object)
 
 
 def _fields_in_python(column: pl.Series) -> pl.Series:

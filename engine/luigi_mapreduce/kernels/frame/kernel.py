@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Protocol
 import polars as pl
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames
+from luigi_mapreduce import dtypes, frames
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.errors import RecordError, RunError, explain
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext
+from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
 from luigi_mapreduce.formats.write import tsv
 from luigi_mapreduce.formats.write.rows import RESERVED
 from luigi_mapreduce.kernels import core
@@ -81,7 +82,9 @@ class FrameKernel(Kernel):
 
     def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """The key columns, in types that hash alike in every block."""
-        return pairs.select(_by_value(pl.col(name), pairs.schema[name]) for name in self.group_by)
+        return pairs.select(
+            dtypes.by_value(pl.col(name), pairs.schema[name]) for name in self.group_by
+        )
 
     def map(self, blocks: Iterable[Block], context: MapContext) -> Iterator[pl.DataFrame]:
         """Map each block, and combine the pairs of as many as fit in memory."""
@@ -124,19 +127,11 @@ class FrameKernel(Kernel):
             yield self.combine(frames.joined(held)) if len(held) > 1 else held[0]
 
     def group_by_key(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """The pairs as they are, checked for a key that is text only in some."""
-        seen: dict[str, pl.DataType] = {}
+        """The pairs as they are, checked for a key whose types have no common type."""
+        common: dict[str, pl.DataType] = dict.fromkeys(self.group_by, pl.Null())
         for frame in pairs:
-            for name in self.group_by:
-                dtype = frame[name].dtype
-                if (
-                    dtype != pl.Null
-                    and [seen.setdefault(name, dtype), dtype].count(pl.String()) == 1
-                ):
-                    raise RunError(
-                        f"The key {name!r} is {seen[name]} in one part of the input and {dtype} in another. "
-                        "Cast it to one type in the mapper."
-                    )
+            for name, dtype in common.items():
+                common[name] = dtypes.unified(name, [dtype, frame[name].dtype])
             yield frame
 
     def reduce(self, pairs: Iterable[pl.DataFrame], load: ReduceContext) -> Iterator[pl.DataFrame]:
@@ -283,6 +278,8 @@ class FrameKernel(Kernel):
             raise
         except Exception as error:
             if rows.is_empty():
+                if isinstance(block, TypedBlock):
+                    block.explain(error)
                 raise
             # Polars does not say which row failed: halve until one is left, or none is to blame.
             for half in _halves(rows) if rows.height > 1 else [rows.clear()]:
@@ -367,15 +364,6 @@ class FrameKernel(Kernel):
                     raise wrong_combiner(
                         ", ".join(str((one or other)[name]) for name in self.group_by), one, other
                     )
-
-
-def _by_value(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """A key in a form that hashes alike whichever of several types a block gave it, as 1 and 1.0 must."""
-    if dtype.is_numeric() or dtype == pl.Null:
-        return key.cast(pl.Float64)
-    if dtype in (pl.Date, pl.Datetime):
-        return key.dt.epoch("ms")
-    return key.cast(pl.String) if dtype == pl.Enum else key
 
 
 def _halves(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
