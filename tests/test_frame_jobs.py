@@ -4,6 +4,7 @@ import inspect
 import json
 from collections import Counter
 
+import luigi
 import oracles
 import polars as pl
 import pytest
@@ -226,3 +227,9 @@ def test_any_nested_column_is_written_as_text():
 def test_an_inputs_column_is_never_taken_for_packed_rows():
     own = job(mapper=lambda self, rows: rows.select(pl.lit(b"\x91\x01").alias(ROW), word="line"))
     assert run_job(own, ["a"]).rows == [("a",)]
+
+
+def test_a_parameter_may_have_the_name_of_an_optional_member():
+    names = ("counted", "finish", "fault", "combiner", "file_column")
+    parameters = {name: luigi.Parameter(default="mine") for name in names}
+    assert run_job(job(mapper=by_word, **parameters), ["a 1"]).rows == [("a", 1.0)]

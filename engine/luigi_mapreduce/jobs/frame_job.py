@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 import polars as pl
 
 from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.dag.kind import JobKind
+from luigi_mapreduce.dag.kind import JobKind, hook
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.kernels.frame.job import FrameJob
 
 
 class FrameKind(JobKind):
@@ -36,9 +38,27 @@ class FrameKind(JobKind):
         """Return what runs the job's queries in the stages."""
         from luigi_mapreduce.kernels.frame.kernel import FrameKernel
 
-        self.job._upstream_results = upstream_results
         form = TypedRows() if upstream_results else self.job.input_format
-        return FrameKernel(self.job, form, budget)
+        return FrameKernel(self._frame_job(upstream_results), form, budget)
+
+    def _frame_job(self, upstream_results: Mapping[str, str]) -> FrameJob:
+        job = self.job
+        key = (job.key,) if isinstance(job.key, str) else tuple(job.key)
+        if not key:
+            raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
+        return FrameJob(
+            key=key,
+            mapper=job.mapper,
+            combiner=hook(job, "combiner"),
+            reducer=job.reducer,
+            finish=hook(job, "finish"),
+            from_totals=job.from_totals if job._has_one_pass() else None,
+            fault=hook(job, "fault", lambda: None),
+            counted=hook(job, "counted"),
+            file_column=hook(job, "file_column", ""),
+            check_combiner=hook(job, "check_combiner", True),
+            upstream_results=upstream_results,
+        )
 
 
 class FrameTask(Job):

@@ -1,10 +1,9 @@
 """Frame jobs: the mapper, combiner and reducer each turn one LazyFrame into another."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, zip_longest
-from typing import Any, ClassVar, Protocol
 
 import polars as pl
 
@@ -20,6 +19,7 @@ from luigi_mapreduce.formats.write.rows import RESERVED
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.base import Kernel, ReduceContext, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
+from luigi_mapreduce.kernels.frame.job import FrameJob
 from luigi_mapreduce.kernels.frame.one_pass import OnePass
 from luigi_mapreduce.kernels.frame.ordered_queries import ordered_queries
 from luigi_mapreduce.kernels.frame.whole_groups import TRIED_FROM, WholeGroups
@@ -28,29 +28,6 @@ SAMPLED, KEYS_COUNTED = 2000, 100_000
 # On one thread the core sums about as fast as Polars does on this many.
 CORE_KEEPS_UP = 2
 ALL_ROWS = 2**32 - 77
-
-
-class FrameJob(Protocol):
-    """What the kernel uses of a FrameTask."""
-
-    key: ClassVar[Sequence[str]]
-    counted: ClassVar[pl.Expr | None]
-    file_column: ClassVar[str]
-    check_combiner: bool
-    combiner: ClassVar[Any]
-    finish: ClassVar[Any]
-    _upstream_results: Mapping[str, str]
-
-    def fault(self) -> pl.Expr | None:
-        """Why a row is a bad record."""
-
-    def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame:
-        """From rows to pairs."""
-
-    def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame:
-        """From pairs to result rows."""
-
-    def _has_one_pass(self) -> bool: ...
 
 
 class FrameKernel(Kernel):
@@ -62,16 +39,12 @@ class FrameKernel(Kernel):
     def __init__(self, job: FrameJob, form: Format, budget: Budget) -> None:
         super().__init__(form, budget)
         self.job = job
-        self.group_by = self.shuffle_order = self.result_order = (
-            [job.key] if isinstance(job.key, str) else [*job.key]
-        )
+        self.group_by = self.shuffle_order = self.result_order = job.key
         self.knows_files = bool(job.file_column)
         self.has_combiner = job.combiner is not None
         self._is_checked = not (self.has_combiner and job.check_combiner)
-        self.uses_core = job._has_one_pass()
+        self.uses_core = job.from_totals is not None
         self.has_finish = job.finish is not None
-        if not self.group_by:
-            raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
 
     def split_size(self, input_size: int) -> int:
         """Large, since each split hands on all its keys. Where there are few, they are equal, so that no core idles."""
@@ -240,7 +213,7 @@ class FrameKernel(Kernel):
     def _lazy(self, rows: pl.DataFrame, block: Block) -> pl.LazyFrame:
         lazy, file = (
             self.form.lazy(rows, block),
-            self.job._upstream_results.get(block.file, block.file),
+            self.job.upstream_results.get(block.file, block.file),
         )
         return (
             lazy.with_columns(pl.lit(file).alias(self.job.file_column))
