@@ -4,8 +4,10 @@ No value ever changes. Two types have a common type or they do not, and a cast t
 every value back or is refused.
 """
 
+import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from functools import reduce
+from typing import Any
 
 import polars as pl
 
@@ -27,8 +29,6 @@ INTEGERS: dict[Any, range] = {
     pl.UInt64: range(2**64),
     pl.Int64: range(-(2**63), 2**63),
 }
-
-Values = TypeVar("Values", pl.Expr, pl.Series)
 
 
 class TypeConflict(RunError):
@@ -134,19 +134,41 @@ def by_value(key: pl.Expr, dtype: Any) -> pl.Expr:
         return key.cast(pl.String).cast(pl.Float64)
     if dtype.is_numeric() or dtype == pl.Null:
         return key.cast(pl.Float64)
-    if dtype in (pl.Date, pl.Datetime, pl.Duration):
-        return in_nanoseconds(key, dtype)
-    if isinstance(dtype, pl.Array):
-        return by_value(key.arr.to_list(), pl.List(dtype.inner))
+    if dtype.is_nested():
+        return pl.when(key.is_not_null()).then(_nested_hash(key, dtype))
+    return key.cast(pl.String) if dtype in TEXTS else in_one_unit(key, dtype)
+
+
+def in_one_unit(column: pl.Expr, dtype: Any) -> pl.Expr:
+    """Turn dates, times and durations, at any depth, into nanoseconds that can be compared."""
     if isinstance(dtype, pl.List):
-        return key.list.eval(by_value(pl.element(), dtype.inner))
-    return key.cast(pl.String) if dtype == pl.Enum else key
-
-
-def in_nanoseconds(column: Values, dtype: Any) -> Values:
-    """Turn an expression or a series of dates, times or durations into comparable integers."""
+        return column.list.eval(in_one_unit(pl.element(), dtype.inner))
+    if isinstance(dtype, pl.Struct):
+        fields = (in_one_unit(pl.field(each.name), each.dtype) for each in dtype.fields)
+        return column.struct.with_fields(fields)
+    if dtype not in (pl.Date, pl.Datetime, pl.Duration):
+        return column
     unit = NANOSECONDS_A_DAY if dtype == pl.Date else NANOSECONDS[dtype.time_unit]
     return column.to_physical().cast(pl.Int128) * unit
+
+
+def _nested_hash(key: pl.Expr, dtype: Any) -> pl.Expr:
+    """A struct's hash leaves out its null fields and their order, in which files may differ."""
+    if isinstance(dtype, pl.Struct):
+        hashes = (_field_hash(key, each) for each in dtype.fields)
+        return reduce(pl.Expr.xor, hashes, key.is_null().cast(pl.UInt64))
+    if isinstance(dtype, pl.Map):
+        entry = pl.Struct({"key": dtype.key, "value": dtype.value})
+        return _nested_hash(key.map.entries(), pl.List(entry))
+    items = key.arr.to_list() if isinstance(dtype, pl.Array) else key
+    return items.list.eval(by_value(pl.element(), dtype.inner).hash()).hash()
+
+
+def _field_hash(struct: pl.Expr, field: pl.Field) -> pl.Expr:
+    values = struct.struct.field(field.name)
+    # With one seed for all, two equal fields would cancel each other.
+    hashed = by_value(values, field.dtype).hash(zlib.crc32(field.name.encode()))
+    return pl.when(values.is_not_null()).then(hashed).otherwise(0)
 
 
 def leaves(column: pl.Series) -> Iterator[pl.Series]:

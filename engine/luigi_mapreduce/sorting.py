@@ -116,9 +116,11 @@ class _Cursor:
 
 
 def _ordered_form(column: pl.Series) -> pl.Series:
-    if column.dtype in (pl.Date, pl.Datetime, pl.Duration):  # Each run may have its own unit.
-        return dtypes.in_nanoseconds(column, column.dtype)
-    return column if column.dtype.is_numeric() or column.dtype in TEXTS else column.to_physical()
+    if column.dtype.is_numeric() or column.dtype in TEXTS:
+        return column
+    # Each run may have its times in another unit.
+    times = dtypes.in_one_unit(pl.first(), column.dtype)
+    return column.to_frame().select(times).to_series().to_physical()
 
 
 def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:
