@@ -16,6 +16,7 @@ import polars as pl
 import xxhash
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.cache.compression import Codec, compress, decompress
 from luigi_mapreduce.counters import Counters, Grouped, grouped
 from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.storage.commit import TemporaryFile, committed
@@ -26,12 +27,14 @@ UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
 
 class Segment(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """Where some of a bucket's bytes lie in a file."""
+    """Where some of a bucket's bytes lie in a file. `size` counts them before compression."""
 
     bucket: int
     offset: int
     size: int
     digest: str
+    stored_size: int
+    codec: Codec
 
 
 class Entry(msgspec.Struct):
@@ -52,16 +55,19 @@ class Writer:
     def __init__(self, draft: TemporaryFile, run_id: str) -> None:
         self.entry = Entry(run_id, time.time())
         self.counters = Counters()
+        self.codec: Codec = "none"
+        """How the segments that are added from now on are compressed."""
         self._draft = draft
         self._checksum = xxhash.xxh3_128(draft.path.name.encode())
         self._offset = 0
 
     def add(self, data: bytes, bucket: int = 0) -> None:
         """Append one segment."""
-        self.entry.segments.append(
-            Segment(bucket, self._offset, len(data), xxhash.xxh3_128_hexdigest(data))
-        )
-        self._write(data)
+        stored = compress(data, self.codec)
+        digest = xxhash.xxh3_128_hexdigest(stored)
+        segment = Segment(bucket, self._offset, len(data), digest, len(stored), self.codec)
+        self.entry.segments.append(segment)
+        self._write(stored)
 
     def add_frames(self, parts: Iterable[pl.DataFrame]) -> None:
         """Append a segment for each frame."""
@@ -122,7 +128,7 @@ class Store:
         return False
 
     def size(self, name: str) -> int:
-        """The bytes in a file's segments."""
+        """Return the bytes in a file's segments, before compression."""
         return sum(segment.size for segment in self.entry(name).segments)
 
     def entry(self, name: str) -> Entry:
@@ -150,9 +156,10 @@ class Store:
             for segment in self.entry(name).segments:
                 if segment.bucket in buckets:
                     file.seek(segment.offset)
-                    if xxhash.xxh3_128_hexdigest(data := file.read(segment.size)) != segment.digest:
+                    stored = file.read(segment.stored_size)
+                    if xxhash.xxh3_128_hexdigest(stored) != segment.digest:
                         raise InputChanged(f"{self.folder / name} was damaged during the run.")
-                    yield data
+                    yield decompress(stored, segment.codec)
 
     def frames(self, name: str, buckets: Container[int] = (0,)) -> Iterator[pl.DataFrame]:
         """The segments of some buckets, as frames."""
