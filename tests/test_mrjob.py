@@ -29,7 +29,7 @@ NOT_STREAMING = sorted(
 APART = ["mr_boom.py", "mr_log_sampler.py"]
 ARGUMENTS = {"mr_grep.py": "-e 'fox|the'", "mr_text_classifier.py": "--min-df 1 --max-ngram-size 2"}
 IMPORTS = """\
-import os
+import os, sys
 from mrjob import protocol
 from mrjob.compat import jobconf_from_env
 from mrjob.job import MRJob
@@ -37,13 +37,11 @@ from mrjob.step import MRStep
 """
 
 
-def define(body, above=""):
+def define(body, above="", main="Job.run()"):
     """Write job.py, whose class has this body."""
     members = textwrap.indent(textwrap.dedent(body), "    ")
-    return write(
-        "job.py",
-        f"{IMPORTS}{above}\nclass Job(MRJob):\n{members}\nif __name__ == '__main__':\n    Job.run()\n",
-    )
+    end = "if __name__ == '__main__':\n" + textwrap.indent(main, "    ")
+    return write("job.py", f"{IMPORTS}{above}\nclass Job(MRJob):\n{members}\n{end}\n")
 
 
 def ours(script="job.py", arguments="", **options):
@@ -60,7 +58,7 @@ def ours(script="job.py", arguments="", **options):
 
 def theirs(script="job.py", arguments=""):
     inputs = sorted(Path("in").absolute().iterdir())
-    runner = ["-r", "local", "--no-conf", "--no-bootstrap-mrjob", "--num-cores", "1", "--quiet"]
+    runner = ["-r", "local", "--no-bootstrap-mrjob", "--num-cores", "1", "--quiet"]
     command = [sys.executable, script, *runner, *shlex.split(arguments), *inputs]
     # Where Python has distutils, this spares each of mrjob's processes the import of setuptools.
     quicker = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"} if sys.version_info < (3, 12) else {}
@@ -80,6 +78,12 @@ def refusal(capsys, script="job.py", arguments="", **options):
         MrJob(script=script, script_args=arguments, input_path="in", output_path="out", **options)
     )
     return capsys.readouterr().err
+
+
+@pytest.fixture(autouse=True)
+def conf(monkeypatch):
+    """An empty mrjob.conf, in place of any that the machine has."""
+    monkeypatch.setenv("MRJOB_CONF", os.path.abspath(write("mrjob.conf", "")))
 
 
 @pytest.fixture
@@ -197,7 +201,9 @@ def test_commands_and_pre_filters_in_every_role(texts):
 
         def steps(self):
             return [
-                MRStep(mapper_cmd="tr -s ' ' '\\\\n'", combiner_cmd="uniq", reducer_cmd="sh shout.sh"),
+                MRStep(
+                    mapper_cmd="tr -s ' ' '\\\\n'", combiner_cmd="uniq", reducer_cmd="sh shout.sh"
+                ),
                 MRStep(
                     mapper_pre_filter="grep -a -v DOG | cat", mapper=self.flip,
                     combiner_pre_filter="sed s/FOX/CAT/", combiner=self.keep,
@@ -272,8 +278,10 @@ def test_files_folders_archives_arguments_and_the_environment(texts):
             print("only a note", file=__import__("sys").stderr)
         def mapper_final(self):
             from tools.late import WORD
-            files = [open(path).read() for path in ("listed.txt", self.options.extra, "packed/inside.txt")]
-            settings = [jobconf_from_env(name) for name in ("my.limit", "my.flag", "my.other", "map.input.file")]
+            paths = "listed.txt", self.options.extra, "packed/inside.txt"
+            files = [open(path).read() for path in paths]
+            names = "my.limit", "my.flag", "my.other", "map.input.file"
+            settings = list(map(jobconf_from_env, names))
             yield self.options.shift, [WORD, *files, *settings]
     """)
     assert_same_lines(arguments="--extra=other/listed.txt --shift -1 -D my.other=x")
@@ -317,7 +325,8 @@ def test_only_what_the_output_protocol_writes_is_the_result():
             yield from [("same", 1)] * 2
         """,
         above="class Numbered:\n    n = 0\n    read = None\n"
-        "    def write(self, key, value):\n        self.n += 1\n        return b'%d,\\xff\\r' % self.n\n",
+        "    def write(self, key, value):\n"
+        "        self.n += 1\n        return b'%d,\\xff\\r' % self.n\n",
     )
     assert ours() == b"1,\xff\r\n2,\xff\r\n3,\xff\r\n4,\xff\r\n"
 
@@ -326,7 +335,8 @@ def test_a_comparator_in_the_jobconf_is_honoured():
     write("in", "9\n100\n20\n")
     define("""
         JOBCONF = {
-            "mapred.output.key.comparator.class": "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator",
+            "mapred.output.key.comparator.class":
+                "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator",
             "mapred.text.key.comparator.options": "-nr",
         }
         def mapper(self, _, line): yield int(line), 1
@@ -380,7 +390,8 @@ def test_each_step_resumes_on_its_own_and_every_change_is_seen(capsys):
 def test_a_file_and_a_variable_that_the_script_reads_are_seen(monkeypatch):
     write("in", "a\n")
     define(
-        f"def mapper(self, _, line): yield open({os.path.abspath('table')!r}).read(), os.environ['COLOUR']"
+        "def mapper(self, _, line):\n"
+        f"    yield open({os.path.abspath('table')!r}).read(), os.environ['COLOUR']"
     )
     for content, colour in [("one", "red"), ("two", "red"), ("two", "blue")]:
         write("table", content)
@@ -409,13 +420,87 @@ def test_a_module_is_seen_wherever_and_whenever_the_script_imports_it(monkeypatc
 
 def test_mapper_raw_maps_only_the_file_that_changed():
     define(
-        "def mapper_raw(self, path, uri): yield uri.rpartition('/')[2], len(open(path, 'rb').read())"
+        "def mapper_raw(self, path, uri):\n"
+        "    yield uri.rpartition('/')[2], len(open(path, 'rb').read())"
     )
     write("in/empty", "")
     for size in (3, 4):
         write("in/image.zip", b"PK\3\4" + bytes(size))
         assert ours().decode() == f'"empty"\t0\n"image.zip"\t{4 + size}\n'
     assert ran()["map"] == 1
+
+
+def test_mapper_raw_gets_its_file_unpacked_and_the_path_of_the_original():
+    write("in/a.txt.gz", gzip.compress(b"plain"))
+    define("def mapper_raw(self, path, uri): yield open(path).read(), [uri, os.path.getsize(uri)]")
+    assert_same_lines()
+
+
+def test_mrjob_conf_lies_under_the_scripts_own_settings_and_an_edit_is_seen(capsys):
+    write("in/a", "a\n")
+    write("listed.txt", "listed")
+    write("base.conf", "runners: {local: {jobconf: {my.a: base, my.b: base, my.c: true}}}")
+    define("""
+        JOBCONF = {"my.b": "script"}
+        def mapper(self, _, line):
+            settings = [jobconf_from_env(f"my.{name}") for name in "abc"]
+            yield settings, [os.environ["COLOUR"], open("listed.txt").read()]
+    """)
+    local = "{jobconf: {my.a: 5}, cmdenv: {COLOUR: %s}, upload_files: [listed.txt], owner: amy}"
+    write("mrjob.conf", "include: base.conf\nrunners: {local: %s}" % (local % "red"))
+    assert_same_lines()
+    assert "ignored owner" in capsys.readouterr().out
+    write("mrjob.conf", "include: base.conf\nrunners: {local: %s}" % (local % "blue"))
+    assert ours() == b'["5", "script", "true"]\t["blue", "listed"]\n'
+    for content, said in [
+        ("runners: {local: {setup: [make]}}", "setup command"),
+        ("runners: {local: {cmdenv: {A: a}}, inline: {cmdenv: {A: b}}}", "'-r local'"),
+        ("runners: [", "cannot be read"),
+    ]:
+        write("mrjob.conf", content)
+        assert said in refusal(capsys)
+
+
+TIMES = """
+    def configure_args(self):
+        super().configure_args()
+        self.add_passthru_arg("--times", type=int, default=1)
+    def mapper(self, _, line): yield line, self.options.times
+"""
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        "Job(['--times', '3', *sys.argv[1:]]).execute()",
+        "def main():\n    Job(args=['--times=3']).run_job()\n    return 0\nsys.exit(main())",
+        "class Other(MRJob): pass\nOther([]), sys.argv[0]\nJob(['--times=3']).execute()",
+    ],
+)
+def test_the_arguments_that_a_script_gives_its_job_are_kept(main):
+    write("in", "a\n")
+    define(TIMES, main=main)
+    assert ours() == b'"a"\t3\n'
+
+
+@pytest.mark.parametrize(
+    ("main", "said"),
+    [
+        ("Job.run(); print('done')", "code after its job's run(), at line 15"),
+        ("def main():\n    Job.run()\nmain()\nprint('done')", "code after its job's run()"),
+        ("try: Job.run()\nexcept OSError: pass\nelse: print('done')", "code after"),
+        ("for times in '12':\n    Job(['--times', times]).execute()", "in a loop"),
+        ("with Job([]).make_runner() as runner: runner.run()", "make_runner"),
+        ("Job.run_job = lambda self: None\nJob.run()", "its own run_job()"),
+        ("Job(['in']).execute()", "Give the input with --input"),
+        ("TOTAL = len(open(sys.argv[1]).read())\nJob.run()", "reads sys.argv at line 15"),
+        ("FILES = len(sys.argv) - 1\nJob.run()", "reads sys.argv"),
+    ],
+)
+def test_a_script_that_does_more_than_run_one_job_is_refused(main, said, capsys):
+    write("in", "a\n")
+    define(TIMES, main=main)
+    assert said in refusal(capsys)
 
 
 class MostUsed(MrJob):
@@ -434,7 +519,7 @@ class After(StreamingJob):
 def test_it_stands_in_a_pipeline_with_its_own_input_and_output():
     write("in", "x y z y\n")
     two_steps()
-    assert build(After(mapper="awk '{ print $2 FS $1 }' FS='\t'", output_path="out"))
+    assert build(After(mapper="awk -F '\t' '{ print $2 FS $1 }'", output_path="out"))
     assert Path("most.tsv").read_text() == '2\t"1"\n'
     assert result() == '"1"\t2\n'
 
@@ -450,7 +535,8 @@ def test_it_stands_in_a_pipeline_with_its_own_input_and_output():
         ("def mapper(self, _, line): raise SystemExit(0)", "", "The mapper of step 1 failed"),
         ("def mapper(self, _, line) yield", "", "SyntaxError"),
         (
-            "class INPUT_PROTOCOL:\n    def read(self, line): next(iter(()))\ndef mapper(self, _, line): pass",
+            "class INPUT_PROTOCOL:\n    def read(self, line): next(iter(()))\n"
+            "def mapper(self, _, line): pass",
             "",
             "StopIteration",
         ),

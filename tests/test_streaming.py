@@ -1,4 +1,4 @@
-"""Existing Hadoop Streaming programs. tests/hadoop/test_plain_streaming.py compares them with Hadoop itself."""
+"""Existing Streaming programs. hadoop/test_plain_streaming.py compares them with Hadoop itself."""
 
 import gzip
 import os
@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import time
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -167,7 +169,8 @@ def test_counters_side_files_and_the_input_files_variable():
     write("lib/prefix.txt", "seen")
     write(
         "m.sh",
-        '#!/bin/sh\necho reporter:counter:Mine,Files,1 >&2\necho "$(cat prefix.txt) ${mapreduce_map_input_file##*/}"\n',
+        "#!/bin/sh\necho reporter:counter:Mine,Files,1 >&2\n"
+        'echo "$(cat prefix.txt) ${mapreduce_map_input_file##*/}"\n',
     )
     assert streamed(mapper="m.sh", files="lib/prefix.txt") == b"seen one\nseen two\n"
     assert counters()["Files"] == 2
@@ -196,7 +199,8 @@ def test_the_environment_is_hadoops_and_all_of_it_counts(monkeypatch):
 
 
 def test_a_mapper_that_asks_where_it_is_gets_the_truth_after_a_new_file():
-    where = "sh -c 'echo $mapreduce_task_partition $mapreduce_map_input_start $map_input_length $(wc -c)'"
+    where = "$mapreduce_task_partition $mapreduce_map_input_start $map_input_length $(wc -c)"
+    where = f"sh -c 'echo {where}'"
     write("in/b", "".join(f"line {number}\n" for number in range(9)))
     streamed(mapper=where, split_size=20)
     write("in/a", "new\n")
@@ -301,6 +305,39 @@ def test_the_users_own_files_are_never_written_through_a_linked_folder():
 def test_a_job_can_ask_for_its_file_whole(setting):
     job = StreamingJob(mapper="awk 'END { print NR }'", hadoop_properties=setting)
     assert run_job(job, ["x" * 999] * 3000).text == "3000\n"
+
+
+def test_a_command_is_cut_into_words_as_hadoop_cuts_it():
+    job = StreamingJob(mapper=r"sed s/,/\t/", reducer=r"""awk -F'\t' '{ print $2 "\"" $1 }'""")
+    assert run_job(job, ["amy,1"]).text == '1"amy\n'
+
+
+def test_archives_are_unpacked_and_their_programs_can_be_run():
+    write("in", "a\n")
+    for word in ("one", "two"):
+        with zipfile.ZipFile("tools.zip", "w") as archive:
+            archive.writestr("bin/say", "#!/bin/sh\ncat data.tgz/word\n")
+        with tarfile.open("data.tgz", "w:gz") as archive:
+            archive.add(write("word", word))
+        said = streamed(mapper="env/bin/say", archives="tools.zip#env,data.tgz")
+        assert said.decode() == f"{word}\n"
+    write("tools.zip", "no zip")
+    with pytest.raises(RunError, match=r"tools\.zip cannot be unpacked"):
+        run_job(StreamingJob(archives="tools.zip"), ["a"])
+
+
+def test_side_output_is_never_lost():
+    mapper = "sh -c 'tee $mapreduce_task_output_dir/copy'"
+    with pytest.raises(RunError, match=r"wrote copy .* --cmdenv mapreduce_task_output_dir="):
+        run_job(StreamingJob(mapper=mapper), ["a"])
+    run_job(StreamingJob(mapper=mapper, cmdenv=[f"mapreduce_task_output_dir={Path.cwd()}"]), ["a"])
+    assert Path("copy").read_text() == "a\n"
+
+
+def test_compression_that_is_not_applied_is_named(capsys):
+    write("in", "a\n")
+    assert streamed(hadoop_properties="mapred.output.compress=true") == b"a\n"
+    assert "compress was ignored" in capsys.readouterr().out
 
 
 def test_python_may_have_windows_line_ends():

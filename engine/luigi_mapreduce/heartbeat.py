@@ -1,7 +1,7 @@
 """Telling a task that is slow from one that hangs, for whoever times tasks out.
 
-A task is alive while it moves data, or while the job's code keeps returning. A thread sees the second from outside, by
-whether the same call is still running, so a mapper pays nothing for it.
+A task is alive while it moves data, or while the job's code keeps returning. A thread checks from
+outside whether the same call is still running, so a mapper pays nothing for it.
 """
 
 import threading
@@ -25,7 +25,7 @@ def watch(
     tell: Callable[[], object],
     period: float,
 ) -> None:
-    """Call `tell` after each `period` of seconds in which this thread got further, or `count()` changed.
+    """Call `tell` after each `period` of seconds in which this thread or `count()` moved on.
 
     `is_jobs` says whether a source file is the job's own.
     """
@@ -45,7 +45,7 @@ def watch(
 
 
 def _current_call(innermost: FrameType, is_jobs: Callable[[str], bool]) -> FrameType:
-    """The outermost call into the job's code, since a loop that never ends still calls other functions."""
+    """Return the outermost call into the job's code, since an endless loop still makes calls."""
     found = innermost
     frame: FrameType | None = innermost
     while frame:

@@ -1,12 +1,13 @@
-"""What a Streaming command depends on: the files that travel with it, the programs that stay, and its environment."""
+"""The plan of a Streaming job: its commands, the files in their folders, and their environment."""
 
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from luigi_mapreduce.budget import MB
@@ -35,81 +36,53 @@ class CommandLine:
     words: list[str]
     files: dict[str, str]
     """The path of each file in that folder, by its name there."""
-    installed: list[str]
-    """The other files that it names, which stay where they are."""
 
     @classmethod
     def of(
-        cls, text: str, listed: Mapping[str, str], search_path: str | None = None
+        cls, words: Sequence[str], listed: Mapping[str, str], archives: Mapping[str, str]
     ) -> "CommandLine":
-        """`listed` are the files that it gets in any case."""
-        words, files, installed = shlex.split(text), dict(listed), set()
-        for at, word in enumerate(words):
-            if _is_listed(word, listed):
-                words[at] = os.path.normpath(word) if at == 0 else word
-            elif not os.path.isfile(word):
-                # A line for a shell or for awk is not ours to rewrite, so its files keep their paths.
-                for path in _paths_in(word):
-                    if os.path.isabs(path):
-                        installed.add(path)
-                    elif os.path.normpath(path).startswith(os.pardir + os.sep):
-                        whole = rf"(?<![\w./]){re.escape(path)}(?![\w./])"
-                        words[at] = add_file(files, path).join(re.split(whole, words[at]))
-                    elif not _is_listed(path, listed):
-                        add_file(files, path, os.path.normpath(path))
-            elif _is_installed_program(word):
-                words[at] = os.path.abspath(word)
-                installed.add(words[at])
-            else:
-                words[at] = add_file(files, word)
-        names = {name for word in words for name in PATH_LIKE.findall(word)}
-        # Scripts name programs on their first line.
-        names.update(name for path in files.values() for name in _interpreter(path))
-        on_path = (
-            shutil.which(name, path=search_path)
-            for name in names
-            if os.path.isabs(name) or os.sep not in name
-        )
-        installed |= {
-            path
-            for path in on_path
-            if path and os.path.isabs(path) and os.path.basename(path) not in files
-        }
-        written = {
-            name
-            for word in words
-            for each in REDIRECTION.findall(word)
-            for name in PATH_LIKE.findall(each)
-        }
-        command = cls(words, files, sorted(installed - written))
+        """Return the command with the `listed` files, and with every other that it names."""
+        files = dict(listed)
+        provided = {*listed, *archives}
+        placed = [_place_files(word, files, provided) for word in words]
+        if _is_provided(words[0], provided):
+            placed[0] = os.path.normpath(words[0])
+        command = cls(placed, files)
         command._check_line_ends()
         return command
 
-    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
-        """Whether the pattern is in the command, or in a file that it gets or names."""
-        paths = (*self.files.values(), *self.installed)
-        return bool(pattern.search(os.fsencode(" ".join(self.words)))) or any(
-            _holds(path, pattern) for path in paths
-        )
+    def programs(self, search_path: str | None) -> list[str]:
+        """Return the files outside the folder that the command names, by full path or on PATH."""
+        words = (REDIRECTION.sub(" ", word) for word in self.words)
+        names = {name for word in words for name in PATH_LIKE.findall(word)}
+        found = {name for name in names if os.path.isabs(name) and os.path.isfile(name)}
+        for name in names - self.files.keys():
+            if os.sep not in name:
+                found.add(shutil.which(name, path=search_path) or "")
+        return sorted(filter(os.path.isabs, found))
+
+    def names_its_position(self, search_path: str | None) -> bool:
+        """Return True if it, or one of its files, names a variable that says where a mapper is."""
+        if POSITION_VARIABLE.search(os.fsencode(" ".join(self.words))):
+            return True
+        paths = (*self.files.values(), *self.programs(search_path))
+        return any(_holds(path, POSITION_VARIABLE) for path in paths)
 
     def _check_line_ends(self) -> None:
-        """A CR breaks a #! line and a shell script, in a pipe without even an exit code. Python does not mind it."""
+        """Refuse a script that a CR would break, since in a pipe it fails with no exit code."""
         lines = [self.words]
         if os.path.basename(self.words[0]) in SHELLS:
             lines += map(_shell_words, self.words[2:])
         for words in lines:
-            for before, word in zip(["", *words], words, strict=False):
-                path = self.files.get(
-                    os.path.normpath(word), word if word in self.installed else ""
-                )
+            for before, word in pairwise(["", *words]):
+                path = word if os.path.isabs(word) else self.files.get(os.path.normpath(word), "")
                 first = _first_line(path)
-                is_run = os.path.basename(before) in SHELLS or (
-                    before in BEFORE_PROGRAM and first.startswith(b"#!")
-                )
-                if is_run and first.endswith(b"\r\n"):
+                is_run_by_shell = os.path.basename(before) in SHELLS
+                is_run_itself = before in BEFORE_PROGRAM and first.startswith(b"#!")
+                if (is_run_by_shell or is_run_itself) and first.endswith(b"\r\n"):
                     raise RunError(
-                        f"The script {os.path.basename(path)} has Windows line ends (CRLF), so it cannot run. "
-                        "Save it with Unix line ends (LF), as dos2unix does."
+                        f"The script {os.path.basename(path)} has Windows line ends (CRLF), so it "
+                        "cannot run. Save it with Unix line ends (LF), as dos2unix does."
                     )
 
 
@@ -120,6 +93,7 @@ class Environment:
     contract: Contract
     variables: dict[str, str]
     knows_positions: bool
+    """If not, a split is reused when a new file renumbers it."""
 
     @classmethod
     def of(
@@ -129,30 +103,67 @@ class Environment:
         cmdenv: dict[str, str],
         of_map: Iterable[CommandLine],
     ) -> "Environment":
-        """`reducers` is --partitions, and `of_map` is what runs in a map task."""
-        properties = contract.with_new_names(properties) | (
-            {contract.REDUCERS: str(reducers)} if reducers else {}
-        )
+        """Return the environment. `reducers` is --partitions, and `of_map` runs in a map task."""
+        properties = contract.with_new_names(properties)
+        if reducers:
+            properties[contract.REDUCERS] = str(reducers)
         locale = {name: os.environ[name] for name in LOCALE_VARIABLES if name in os.environ}
-        return cls(
-            Contract.of(properties),
-            locale | contract.as_variables({contract.REDUCERS: "1"} | properties) | cmdenv,
-            # Otherwise a new file would renumber the splits after it, and they would all be mapped again.
-            knows_positions=any(each.mentions(POSITION_VARIABLE) for each in of_map),
-        )
+        variables = locale | contract.as_variables({contract.REDUCERS: "1"} | properties) | cmdenv
+        knows_positions = any(each.names_its_position(cmdenv.get("PATH")) for each in of_map)
+        return cls(Contract.of(properties), variables, knows_positions)
 
 
-def outside_state(commands: list[CommandLine]) -> dict[str, str]:
-    """The hash of each variable of the caller's that the commands get, and of each installed file that they name."""
-    names = (*LOCALE_VARIABLES, *(MACHINE_VARIABLES if commands else ()))
-    variables = {
-        f"${name}": digest(os.fsencode(os.environ[name])) for name in names if name in os.environ
-    }
-    return variables | {path: _digest(path) for command in commands for path in command.installed}
+@dataclass(frozen=True)
+class ProgramPlan:
+    """What a job's tasks run. Files and archives are given by their names in a task's folder."""
+
+    commands: dict[str, CommandLine]
+    """The command of each role that has one."""
+    files: dict[str, str]
+    """The files that every role gets."""
+    archives: dict[str, str]
+    environment: Environment
+    notes: list[str]
+
+    def side_files(self) -> list[str]:
+        """Return the path of every file that a task gets."""
+        return sorted(self._paths(self.commands.values()))
+
+    def reducers_own_files(self) -> set[str]:
+        """Return the paths of the files that no map task gets."""
+        return set(self.side_files()) - self._paths(self._commands(of_map=True).values())
+
+    def hashes(self, of_map: bool) -> dict[str, str]:
+        """Hash what bears on a stage, by names that a user knows. Side files are hashed apart."""
+        environment = self.environment
+        commands = self._commands(of_map)
+        found = {f"${name}": digest(repr(value)) for name, value in environment.variables.items()}
+        shape = (environment.contract, environment.knows_positions, "reducer" in self.commands)
+        found["how lines are cut and sorted"] = digest(repr(shape))
+        found["the list of files"] = digest(repr([_names(self.files), _names(self.archives)]))
+        for role, command in commands.items():
+            found[f"the {role}'s command"] = digest(repr([command.words, _names(command.files)]))
+            programs = command.programs(environment.variables.get("PATH"))
+            found |= {path: _digest(path) for path in programs}
+        for name in MACHINE_VARIABLES if commands else ():
+            found.setdefault(f"${name}", digest(repr(os.environ.get(name))))
+        return found
+
+    def _commands(self, of_map: bool) -> dict[str, CommandLine]:
+        left_out = "reducer" if of_map else None
+        return {role: command for role, command in self.commands.items() if role != left_out}
+
+    def _paths(self, commands: Iterable[CommandLine]) -> set[str]:
+        named = (path for command in commands for path in command.files.values())
+        return {*self.files.values(), *self.archives.values(), *named}
 
 
 def named_files(entries: Iterable[str]) -> dict[str, str]:
-    """Paths by name, from Hadoop's `path` or `path#name`."""
+    """Return paths by their names, from Hadoop's `path` or `path#name`.
+
+    >>> named_files(["/data/a.txt", "/data/b.txt#c"])
+    {'a.txt': '/data/a.txt', 'c': '/data/b.txt'}
+    """
     files: dict[str, str] = {}
     for entry in entries:
         path, _, name = entry.partition("#")
@@ -163,7 +174,7 @@ def named_files(entries: Iterable[str]) -> dict[str, str]:
 
 
 def add_file(files: dict[str, str], path: str, name: str = "") -> str:
-    """Enter a file, by default under its own name. Returns the name."""
+    """Enter a file, by default under its own name, and return the name."""
     path = absolute(path)
     name = name or os.path.basename(path)
     if files.setdefault(name, path) != path:
@@ -173,13 +184,39 @@ def add_file(files: dict[str, str], path: str, name: str = "") -> str:
     return name
 
 
-def _is_listed(word: str, listed: Mapping[str, str]) -> bool:
-    parts = Path(word).parts
-    return any(os.path.join(*parts[:count]) in listed for count in range(1, len(parts) + 1))
+def _names(files: Mapping[str, str]) -> list[str]:
+    """Return the names in the order of their paths, which holds when the project is moved."""
+    return sorted(files, key=files.__getitem__)
+
+
+def _place_files(word: str, files: dict[str, str], provided: set[str]) -> str:
+    """Add to `files` those that a word names, and return the word as the task must have it."""
+    if _is_provided(word, provided):
+        return word
+    if os.path.isfile(word):
+        return os.path.abspath(word) if _is_installed_program(word) else add_file(files, word)
+    # A line for a shell or for awk is not ours to rewrite, so its files keep their paths.
+    for path in _paths_in(word):
+        if os.path.normpath(path).startswith(os.pardir + os.sep):
+            whole_path = rf"(?<![\w./]){re.escape(path)}(?![\w./])"
+            word = add_file(files, path).join(re.split(whole_path, word))
+        elif not (os.path.isabs(path) or _is_provided(path, provided)):
+            add_file(files, path, os.path.normpath(path))
+    return word
+
+
+def _is_provided(word: str, provided: set[str]) -> bool:
+    """Return True if a word is one of these names, or a path inside one.
+
+    >>> _is_provided("./tools/run.sh", {"tools"})
+    True
+    """
+    path = Path(word)
+    return any(str(each) in provided for each in (path, *path.parents))
 
 
 def _paths_in(word: str) -> Iterator[str]:
-    """The files that a word names, but for those that it redirects output to."""
+    """Yield the files that a word names, but for those that it redirects output to."""
     word = REDIRECTION.sub(" ", word)
     return filter(os.path.isfile, sorted({*PATH_LIKE.findall(word), *_shell_words(word)}))
 
@@ -189,24 +226,23 @@ def _shell_words(line: str) -> list[str]:
     lexer.whitespace_split = True
     try:
         return list(lexer)
-    except ValueError:  # Not a line for a shell, then.
+    except ValueError:  # It is not a line for a shell.
         return []
 
 
 def _is_installed_program(path: str) -> bool:
-    """An interpreter finds its libraries by where it is, so it stays there. A script or one's own build travels."""
+    """Return True for a program that must stay in place, as an interpreter finds its libraries.
+
+    A script, or the user's own build, goes into the task's folder.
+    """
     is_in_place = os.path.isabs(path) or (os.sep in path and os.path.islink(path))
     return is_in_place and os.access(path, os.X_OK) and b"\0" in _first_line(path)
 
 
-def _interpreter(path: str) -> list[str]:
-    first = _first_line(path)
-    return os.fsdecode(first[2:]).split() if first.startswith(b"#!") and b"\0" not in first else []
-
-
 def _first_line(path: str) -> bytes:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.readline(1000)
+    if os.path.isfile(path):  # A pipe or a terminal would block.
+        with suppress(OSError), open(path, "rb") as file:
+            return file.readline(1000)
     return b""
 
 
@@ -218,7 +254,7 @@ def _digest(path: str) -> str:
 
 
 def _holds(path: str, pattern: re.Pattern[bytes]) -> bool:
-    """This runs in every command, so a large file is searched only if it is a program."""
+    """Search a file or a folder. Every command does this, so large data files are passed over."""
     if os.path.isdir(path):
         return any(_holds(str(each), pattern) for each in Path(path).rglob("*") if each.is_file())
     with suppress(OSError):

@@ -15,19 +15,16 @@ class _RecordJobByDefault(Register):
         cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any
     ) -> Any:
         has_kind = any(getattr(base, "_job_kind", JobKind) is not JobKind for base in bases)
-        return super().__new__(
-            cls,
-            name,
-            bases if has_kind or Job in bases else (*bases, MapReduceTask),
-            members,
-            **options,
-        )
+        if not has_kind and Job not in bases:
+            bases = (*bases, MapReduceTask)
+        return super().__new__(cls, name, bases, members, **options)
 
 
 class HadoopJobTask(Job, metaclass=_RecordJobByDefault):
     """Sends a job's own mapper, combiner and reducer through Hadoop Streaming.
 
-    Put it before any job, as in `class Nightly(HadoopJobTask, MyJob)`. On its own it is the base of a record job.
+    Put it before any job, as in `class Nightly(HadoopJobTask, MyJob)`. On its own it is the
+    base of a record job.
     """
 
     _is_base = True

@@ -1,4 +1,4 @@
-"""Reading and writing lines by an mrjob protocol, which is where mrjob itself spends most of its time."""
+"""Reading and writing lines by an mrjob protocol, where mrjob itself spends most of its time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -26,22 +26,18 @@ class Reader(dict[bytes, Record]):
         self._is_reading = False
 
     def records(self, read: Callable[[bytes], Pair]) -> Iterator[Record]:
-        """Each line in turn, decoded by a protocol's `read`."""
+        """Yield each line in turn, decoded by a protocol's `read`."""
         self._read, self._remembers = _quicker_read(read), is_mrjobs_own(read)
         return chain(self._reading(True), map(self.__getitem__, self._file), self._reading(False))
 
     def line_in_hand(self) -> str | None:
-        """The end of it, if it is long."""
+        """Return the line that was read last, or its end if it is long."""
         if not self._is_reading:
             return None
         end = self._file.tell()
         start = self._file.seek(max(0, end - 64 * KB))
-        return (
-            self._file.read(end - start)
-            .removesuffix(b"\n")
-            .rpartition(b"\n")[2]
-            .decode(errors="backslashreplace")
-        )
+        _, _, line = self._file.read(end - start).removesuffix(b"\n").rpartition(b"\n")
+        return line.decode(errors="backslashreplace")
 
     def __missing__(self, line: bytes) -> Record:
         try:
@@ -59,7 +55,11 @@ class Reader(dict[bytes, Record]):
 
 
 def written(pairs: Iterable[Pair], write: Callable[[Any, Any], bytes]) -> Iterator[bytes]:
-    """Each pair's line. The default protocol's for a text and a count is made here, and another's is made once."""
+    """Yield each pair's line.
+
+    For speed, a text and a count in the default protocol are written here, and a pair that comes
+    again is looked up.
+    """
     known: dict[Pair, bytes] = {}
     is_json, scalars = _is_standard_json(write), SCALARS if is_mrjobs_own(write) else ()
     for key, value in pairs:
@@ -86,7 +86,7 @@ def _is_standard_json(method: Any) -> bool:
 
 
 def _quicker_read(read: Callable[[bytes], Pair]) -> Callable[[bytes], Pair]:
-    """The default protocol's lines are parsed by a faster library. What that refuses, such as NaN, is left to mrjob."""
+    """Parse the default protocol with a faster library, and leave to mrjob what that refuses."""
     decode = msgspec.json.Decoder().decode
 
     def read_json(line: bytes) -> Pair:

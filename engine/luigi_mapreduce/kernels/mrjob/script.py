@@ -1,69 +1,136 @@
 """Loading an mrjob script into this process, as `python script.py` would."""
 
+import inspect
 import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partialmethod
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from luigi_mapreduce.errors import RunError, explain
 
+# The methods of `MRJob` by which a script starts its job.
+LAUNCHERS = ("execute", "run_job", "make_runner")
 _imported: set[str] = set()
 
 
-class _Started(BaseException):
-    """Stops a script where it makes its job. It carries the job's class."""
+@dataclass(frozen=True)
+class Script:
+    """How a task loads a script. Relative paths are in the task's folder."""
+
+    path: str
+    job_class: str
+    arguments: Sequence[str]
+    search_path: Sequence[str]
+    """Where modules are looked for."""
+    unpacks_files: bool
+    """Whether `mapper_raw` gets a .gz or .bz2 file unpacked, as it does but for `-r inline`."""
+    modules: Mapping[str, str]
+    """The hash of each of the user's modules that it imports from elsewhere than beside itself."""
+
+
+class Launch(NamedTuple):
+    """The point at which a script starts its job."""
+
+    job: Any
+    method: str
+    """One of LAUNCHERS."""
+    calls: list[inspect.Traceback]
+    """The calls in the user's code that led there."""
+
+
+class _Stop(BaseException):
+    """Ends a script early. It carries what the script was run for."""
 
 
 def mrjob_base() -> Any:
-    """The class `MRJob`."""
+    """Return the class `MRJob`."""
     if not find_spec("mrjob"):
         raise RunError("MrJob needs the mrjob package: pip install 'luigi-mapreduce[mrjob]'.")
     if not find_spec("distutils"):
-        import_module(
-            "setuptools"
-        )  # It supplies distutils, which mrjob imports and Python 3.12 dropped.
+        # This supplies distutils, which mrjob imports and Python 3.12 dropped.
+        import_module("setuptools")
     from mrjob.job import MRJob
 
     return MRJob
 
 
 def is_mrjobs_own(method: Any) -> bool:
-    """Whether a protocol's method is of one that comes with mrjob. A user's own may keep state."""
+    """Return True for a method of one of mrjob's protocols. A user's own may keep state."""
     return type(getattr(method, "__self__", None)).__module__ == "mrjob.protocol"
 
 
 def is_overridden(job: Any, method: str) -> bool:
-    """Whether the job has its own version of a method of `MRJob`."""
+    """Return True if the job has its own version of a method of `MRJob`."""
     return getattr(type(job), method) is not getattr(mrjob_base(), method)
 
 
 @contextmanager
-def loaded(script: str, arguments: Sequence[str], search_path: Sequence[str] = ()) -> Iterator[Any]:
-    """Run the script as `__main__` up to its call of `run()`, and give the class that it would have run.
+def as_main(
+    script: str, arguments: Sequence[str], search_path: Sequence[str] = ()
+) -> Iterator[ModuleType]:
+    """Give an empty `__main__` for a script, with its arguments and its search path in place.
 
-    The script and the modules beside it are read afresh each time, so no task sees another's globals or an old edit.
+    The modules beside it are read afresh, so no task sees another's globals or an old edit.
     """
-    base, main = mrjob_base(), ModuleType("__main__")
+    mrjob_base()
+    main = ModuleType("__main__")
     main.__file__ = script
     folders = [os.path.dirname(script), *search_path]
     forget_modules()
     hidden = {name: sys.modules.pop(name) for name in ("__main__", *own_modules(folders))}
     sys.modules["__main__"] = main
+    argv = [script, *arguments]
     try:
-        with _replaced(
-            sys, argv=[script, *arguments], path=[*folders, *sys.path], dont_write_bytecode=True
-        ):
-            yield _job_class(main, base)
+        with _replaced(sys, argv=argv, path=[*folders, *sys.path], dont_write_bytecode=True):
+            yield main
     finally:
         # The others stay for now, so that the task's record of what it read can find their files.
         _imported.update(own_modules(folders).keys() - hidden.keys())
         sys.modules.update(hidden)
+
+
+def run_to_launch(main: ModuleType) -> Launch:
+    """Run the script until it starts a job. If it starts none, it must define just one."""
+    base = mrjob_base()
+    name = os.path.basename(str(main.__file__))
+    load_args = base.load_args
+
+    def refuse_arguments(message: str) -> NoReturn:
+        raise RunError(f"{name} does not take these --script-args: {message}")
+
+    def load_strictly(job: Any, args: list[str]) -> None:
+        job.arg_parser.error = refuse_arguments
+        load_args(job, args)
+
+    def stop(job: Any, method: str) -> NoReturn:
+        raise _Stop(Launch(job, method, list(_calls_in_script())))
+
+    launchers = {method: partialmethod(stop, method) for method in LAUNCHERS}
+    with _replaced(base, load_args=load_strictly, **launchers):
+        launch: Launch | None = _run(main)
+        return launch or Launch(_only_job_class(main)(sys.argv[1:]), "execute", [])
+
+
+def run_to_job_class(main: ModuleType, name: str) -> Any:
+    """Run the script until it makes a job of the class of this name, and return that class."""
+    base = mrjob_base()
+    initialize = base.__init__
+
+    def stop_at_job(job: Any, *args: Any, **kwargs: Any) -> None:
+        if type(job).__qualname__ == name:
+            raise _Stop(type(job))
+        initialize(job, *args, **kwargs)
+
+    with _replaced(base, __init__=stop_at_job):
+        return _run(main) or _only_job_class(main)
 
 
 def forget_modules() -> None:
@@ -73,7 +140,7 @@ def forget_modules() -> None:
 
 
 def own_modules(folders: Sequence[str]) -> dict[str, str | None]:
-    """The modules that have been imported from the folders, each with its file if it has one."""
+    """Return the modules that were imported from the folders, each with its file if it has one."""
     packages = set()
     for name, module in list(sys.modules.items()):
         # A script may lie beside the packages that are running it.
@@ -102,28 +169,39 @@ def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
         time.tzset()  # mrjob calls it for a TZ among the variables.
 
 
-def _job_class(main: ModuleType, base: Any) -> Any:
-    def stop(job: Any, *_: Any, **__: Any) -> None:
-        raise _Started(type(job))
-
+def _run(main: ModuleType) -> Any:
+    """Run the script, and return what stopped it, or None if it ran to its end."""
     script = str(main.__file__)
     try:
-        with _replaced(base, __init__=stop):
-            exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), vars(main))
-    except _Started as started:
-        return started.args[0]
+        exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), vars(main))
+    except _Stop as stop:
+        return stop.args[0]
+    except RunError:
+        raise
     except (Exception, SystemExit) as error:
-        raise RunError(f"{os.path.basename(script)} cannot be loaded.\n{explain(error)}") from None
-    defined = {
-        each
-        for each in vars(main).values()
-        if isinstance(each, type) and each.__module__ == "__main__"
-    }
-    if len(jobs := [each for each in defined if issubclass(each, base)]) != 1:
-        raise RunError(
-            f"{os.path.basename(script)} runs no MRJob. End it with a call such as MyJob.run()."
-        )
+        raise RunError(f"{os.path.basename(script)} cannot be loaded.\n{explain(error)}") from error
+    return None
+
+
+def _only_job_class(main: ModuleType) -> Any:
+    classes = {each for each in vars(main).values() if isinstance(each, type)}
+    own = [each for each in classes if each.__module__ == "__main__"]
+    jobs = [each for each in own if issubclass(each, mrjob_base())]
+    if len(jobs) != 1:
+        name = os.path.basename(str(main.__file__))
+        raise RunError(f"{name} runs no MRJob. End it with a call such as MyJob.run().")
     return jobs[0]
+
+
+def _calls_in_script() -> Iterator[inspect.Traceback]:
+    """Yield the calls on the stack that the script or one of its modules has made."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not _run.__code__:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_library = package in ("mrjob", "luigi_mapreduce", *sys.stdlib_module_names)
+        if not is_library and os.path.isfile(frame.f_code.co_filename):
+            yield inspect.getframeinfo(frame, context=0)
+        frame = frame.f_back
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a job's Hadoop properties say of how its lines are cut into keys, sorted, partitioned and written."""
+"""How a job's Hadoop properties have its lines cut into keys, sorted, partitioned and written."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -19,7 +19,9 @@ COMPARATOR = "mapreduce.job.output.key.comparator.class"
 COMPARATOR_OPTIONS = "mapreduce.partition.keycomparator.options"
 FIELD_SEPARATOR = "mapreduce.map.output.key.field.separator"
 OUTPUT_SEPARATOR = "mapreduce.output.textoutputformat.separator"
+COMPRESS = "mapreduce.output.fileoutputformat.compress"
 OLD_NAMES = {
+    "mapred.output.compress": COMPRESS,
     "mapred.reduce.tasks": REDUCERS,
     "mapred.map.tasks": MAPPERS,
     "mapred.min.split.size": LEAST_SPLIT,
@@ -30,13 +32,14 @@ OLD_NAMES = {
     "map.output.key.field.separator": FIELD_SEPARATOR,
     "mapred.textoutputformat.separator": OUTPUT_SEPARATOR,
 }
-# The properties with which Hadoop itself changes a job's records. One that Contract does not read is refused.
+# With these properties Hadoop changes a job's records. One that Contract does not read is refused.
 CHANGES_RECORDS = re.compile(
     r"stream\.(?!jobconf\.truncate|joindelay|tmpdir|numinputspecs|map\.input\.field\.separator).*"
     r"|mapred(uce)?\..*(\.class|\.comparator|\.groupfn)"
     r"|mapred(uce)?\.(job\.)?(cache|skip|map\.skip|reduce\.skip|fieldsel)\..*"
     r"|mapred(uce)?\.(child|map|reduce)(\.child)?\.env(\..*)?"
-    r"|.*(textinputformat\.record\.delimiter|linerecordreader\..*|\.linespermap)|tmpfiles|tmparchives"
+    r"|.*(textinputformat\.record\.delimiter|linerecordreader\..*|\.linespermap)"
+    r"|tmpfiles|tmparchives"
 )
 
 
@@ -60,7 +63,7 @@ def _separator(text: str) -> str:
 
 
 def _one_of(*known: str) -> Callable[[str], str]:
-    """A Java class is known by its last name."""
+    """Return a reader of one of these names. A Java class is known by its last name."""
 
     def read(text: str) -> str:
         if (name := text.strip().rpartition(".")[2]) not in known:
@@ -120,9 +123,9 @@ class Contract:
 
     @classmethod
     def of(cls, properties: Mapping[str, str]) -> "Contract":
-        """Raises RunError for a property that would change the result and cannot be honoured."""
+        """Read the properties, and refuse one that would change the result and is not honoured."""
         given = {OLD_NAMES.get(name, name): _read(name, text) for name, text in properties.items()}
-        # Hadoop takes the partitioner's class as a flag, not as a property, so here its options imply it.
+        # Hadoop takes the partitioner's class as a flag, so here its options imply it.
         partitioner = given.get(PARTITIONER_OPTIONS, () if PARTITIONER in given else None)
         if PARTITION_FIELDS in given:
             partitioner = (KeyPart(end_field=given[PARTITION_FIELDS]),)
@@ -147,12 +150,12 @@ class Contract:
 
 
 def with_new_names(properties: Mapping[str, str]) -> dict[str, str]:
-    """The properties, each under its current name."""
+    """Return the properties, each under its current name."""
     return {OLD_NAMES.get(name, name): value for name, value in properties.items()}
 
 
 def for_cluster(properties: Mapping[str, str]) -> dict[str, str]:
-    """Those that the kernel leaves to Hadoop, such as the queue and the memory."""
+    """Return those that the kernel leaves to Hadoop, such as the queue and the memory."""
     return {
         name: value
         for name, value in properties.items()
@@ -161,7 +164,7 @@ def for_cluster(properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def as_variables(properties: Mapping[str, str]) -> dict[str, str]:
-    """As a program finds them in its environment, under their old names too."""
+    """Return the properties as a program's variables, under their old names too."""
     named = with_new_names(properties)
     named |= {old: named[new] for old, new in OLD_NAMES.items() if new in named}
     return {re.sub("[^0-9A-Za-z]", "_", name): value for name, value in named.items()}
@@ -174,14 +177,16 @@ def _read(name: str, text: str) -> Any:
         except ValueError as error:
             raise RunError(f"The property {name}={text} cannot be honoured: {error}.") from None
     if CHANGES_RECORDS.fullmatch(name):
-        advice = (
-            "use --cmdenv"
-            if ".env" in name
-            else "use --files"
-            if re.search("cache|^tmp", name)
-            else "leave it out"
-        )
         raise RunError(
-            f"The property {name} would change the result, and cannot be honoured here: {advice}."
+            f"The property {name} would change the result, and cannot be honoured here: "
+            f"{_advice(name)}."
         )
     return text
+
+
+def _advice(name: str) -> str:
+    if ".env" in name:
+        return "use --cmdenv"
+    if re.search("cache|^tmp", name):
+        return "use --archives" if "archives" in name else "use --files"
+    return "leave it out"

@@ -1,7 +1,7 @@
-"""Streaming jobs: the mapper, combiner and reducer are filters of lines, under Hadoop Streaming's contract.
+"""Streaming jobs, whose mapper, combiner and reducer are filters of lines.
 
-Lines may hold any bytes, and Polars can cut only text. So between the filters a line is held as Latin-1, in which each
-character stands for one byte and sorts as that byte does.
+Lines may hold any bytes, and Polars can cut only text. So between the filters a line is held as
+Latin-1, in which each character stands for one byte and sorts as that byte does.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,12 +36,12 @@ class RawLines(Lines):
     """Lines of the file's own bytes, unless --encoding asks for them in UTF-8."""
 
     def read_options(self, given: ReadOptions) -> ReadOptions:
-        """No decoding by default."""
+        """Decode nothing by default."""
         return given._replace(encoding=given.encoding or RAW)
 
 
 class Filters(NamedTuple):
-    """With no mapper, the input's lines are the pairs. With no reducer, the pairs are the result."""
+    """With no mapper, the input is the pairs. With no reducer, the pairs are the result."""
 
     mapper: Filter | None
     combiner: Filter | None
@@ -49,7 +49,7 @@ class Filters(NamedTuple):
 
 
 class StreamingKernel(Kernel):
-    """A pair is a line as the reducer gets it, with its key, and with its reducer's number if there are several."""
+    """A pair is a reducer's input line, its key and, if there are several, its reducer's number."""
 
     result_order: Sequence[str] = ()
 
@@ -59,22 +59,21 @@ class StreamingKernel(Kernel):
         super().__init__(RawLines(), budget)
         self.filters, self.contract, self.knows_positions = filters, contract, knows_positions
         self.has_combiner = filters.combiner is not None
-        # One by default, as in Hadoop: a script that keeps a running total or a top ten counts on seeing every key.
-        self._reducers = self.default_partitions = (
-            (contract.reducers or 1) if filters.reducer else 1
-        )
+        # The default is one, as in Hadoop: a script that keeps a top ten must see every key.
+        self._reducers = contract.reducers if filters.reducer and contract.reducers else 1
+        self.default_partitions = self._reducers
         self._key_order = (*(f"part {number}" for number in range(len(contract.comparator))), "key")
         self.group_by = ("reducer",) if self._reducers > 1 else ()
         self.shuffle_order = (*self.group_by, *self._key_order) if filters.reducer else ()
 
     def split_size(self, input_size: int) -> int:
-        """A job asks for few mappers or large splits to keep its files whole, so this errs on the large side."""
+        """Return a size that errs on the large side, since a job asks so to keep files whole."""
         share = input_size // self.contract.mappers if self.contract.mappers else 0
         wanted = min(max(share, self.contract.least_split), LARGEST_SPLIT)
         return max(super().split_size(input_size), 2 << wanted.bit_length())
 
     def bucket(self, buckets: int) -> pl.Expr:
-        """Hadoop's partitions in their order, spread over the buckets."""
+        """Spread Hadoop's partitions over the buckets, in their order."""
         if self._reducers == 1:
             return super().bucket(buckets)
         return (pl.col("reducer").cast(pl.UInt64) * buckets // self._reducers).cast(pl.UInt32)
@@ -109,7 +108,7 @@ class StreamingKernel(Kernel):
             )
 
     def key_text(self, pairs: pl.DataFrame) -> pl.Series:
-        """The fields that choose the reducer, with commas between."""
+        """Return the fields that choose the reducer, with commas between."""
         group = KEY
         if self.contract.partitioner:
             group = (
@@ -118,12 +117,12 @@ class StreamingKernel(Kernel):
         return pl.Series(list(map(_key_text, pairs.select(group).to_series())), dtype=pl.String)
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
-        """Those fields, and the rest of the line."""
+        """Yield the fields that choose the reducer, and the rest of the line."""
         for text, line in zip(self.key_text(pairs), map(_readable, pairs["line"]), strict=True):
             yield text, excerpt(line[len(text) + 1 :], 80)
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-        """A program does not say which line made what, so it is run on halves until one line is left."""
+        """Run the mapper on halves down to one line, since it cannot say which line made what."""
 
         def search(first: int, lines: list[bytes]) -> Iterator[tuple[int, list[tuple[str, str]]]]:
             mapped = self._map_file(iter([Block([b"".join(lines)], file=block.file)]), Counters())
@@ -161,7 +160,7 @@ class StreamingKernel(Kernel):
         self, combiner: Filter, pairs: Iterable[pl.DataFrame], counters: Counters, task: TaskInfo
     ) -> Iterator[pl.DataFrame]:
         batches = frames.batches(_counted(pairs, counters, names.COMBINE_INPUT), self.budget.groups)
-        # A job has a combiner because its keys repeat, and sorting keys is far quicker than sorting lines.
+        # A job with a combiner has keys that repeat, and sorting keys is quicker than lines.
         keys = (
             batch.group_by(self._key_order).agg(lines=self._input_line().str.join("\n"))
             for batch in batches
@@ -198,7 +197,7 @@ class StreamingKernel(Kernel):
                 _cut(contract.reduce_output, contract.output_separator)[1]
             )
             if has_no_values:
-                # The tab that stood for a missing value is no field of the result, if the reducer handed it on.
+                # Drop the tab that stood for a missing value, if the reducer has passed it on.
                 is_key = LINE.str.count_matches("\t", literal=True) == fields
                 lines = lines.select(
                     line=pl.when(is_key).then(LINE.str.strip_suffix("\t")).otherwise(LINE)
@@ -241,13 +240,13 @@ class StreamingKernel(Kernel):
 
 
 def split_lines(data: bytes) -> pl.DataFrame:
-    """The column `line`, from bytes in which only LF ends a line."""
+    """Return the column `line`, from bytes in which only LF ends a line."""
     text = pl.Series("line", [data.removesuffix(b"\n").decode("latin-1")])
     return text.str.split("\n")[0].to_frame("line")  # type: ignore[no-any-return]
 
 
 def as_rows(data: bytes) -> pl.DataFrame:
-    """Result rows that are written as exactly these lines."""
+    """Return result rows that are written as exactly these lines."""
     data = data.removesuffix(b"\n")
     try:
         return pl.Series([data.decode()]).str.split("\n")[0].to_frame(TEXT)  # type: ignore[no-any-return]
@@ -258,11 +257,12 @@ def as_rows(data: bytes) -> pl.DataFrame:
 
 
 def joined(lines: pl.Series) -> bytes:
+    """Return the bytes of the lines, each with its line end."""
     return (str(lines.str.join("\n").item()) + "\n").encode("latin-1")
 
 
 def _cut(cut: Cut, between: str) -> tuple[pl.Expr, pl.Expr]:
-    """A line's key, and the line with `between` after its key. With too few fields, it is all key."""
+    """Return a line's key, and the line with `between` after the key. A short line is all key."""
     fields = LINE.str.splitn(cut.separator, cut.fields + 1).struct
     key = fields[0]
     if cut.fields > 1:

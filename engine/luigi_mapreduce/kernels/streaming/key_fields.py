@@ -17,7 +17,7 @@ INVERTED = bytes(range(255, -1, -1))
 
 
 class KeyPart(NamedTuple):
-    """One `-k` option. Positions count from 1, and an end of 0 is the end of the key or of the field."""
+    """One `-k` option. Positions count from 1, and an end of 0 is the key's or the field's end."""
 
     field: int = 1
     character: int = 1
@@ -26,7 +26,7 @@ class KeyPart(NamedTuple):
     flags: str = ""
 
     def of(self, key: pl.Expr, separator: str) -> pl.Expr:
-        """This part of each key, or null where the key is too short to have it."""
+        """Return this part of each key, or null where the key is too short to have it."""
         fields, size = key.str.split(separator), key.str.len_chars().cast(pl.Int64)
 
         def end_of(field: int) -> pl.Expr:
@@ -46,7 +46,7 @@ class KeyPart(NamedTuple):
 
 
 def parse_options(options: str) -> tuple[KeyPart, ...]:
-    """Read options such as `-k1,1 -k2,2nr`. As in `sort`, a lone -n or -r holds for parts with no flags."""
+    """Read options such as `-k1,1 -k2,2nr`. A lone -n or -r holds for the parts with no flags."""
     parts, common = [], ""
     for word in re.sub(r"-k\s+", "-k", options).split():
         if re.fullmatch("-[nr]+", word):
@@ -68,7 +68,7 @@ def parse_options(options: str) -> tuple[KeyPart, ...]:
 
 
 def sort_keys(keys: pl.Series, parts: Sequence[KeyPart], separator: str) -> list[pl.Series]:
-    """For each part, bytes that sort as KeyFieldBasedComparator sorts that part."""
+    """Return for each part the bytes that sort as KeyFieldBasedComparator sorts that part."""
     texts = (
         keys.to_frame("key").select(part.of(pl.col("key"), separator)).to_series() for part in parts
     )
@@ -81,7 +81,7 @@ def sort_keys(keys: pl.Series, parts: Sequence[KeyPart], separator: str) -> list
 def partitions(
     keys: pl.Series, parts: Sequence[KeyPart] | None, separator: str, count: int
 ) -> pl.Series:
-    """The reducer that Hadoop sends each key to: by HashPartitioner or, given `parts`, KeyFieldBasedPartitioner."""
+    """Return each key's reducer, by HashPartitioner or, given `parts`, KeyFieldBasedPartitioner."""
     if parts:
         hashed = pl.concat_str([part.of(pl.col("key"), separator).fill_null("") for part in parts])
         keys = keys.to_frame("key").select(hashed).to_series()
@@ -103,7 +103,7 @@ def _each_once(texts: pl.Series, function: Callable[[Any], Any], dtype: pl.DataT
 
 
 def _sort_key(text: str | None, flags: str) -> bytes:
-    """No key starts with another, so inverting the bytes reverses the order. A missing part comes first."""
+    """Return bytes of which none starts with another, so that inverting them reverses the order."""
     if text is None:
         key = b"\0"
     elif "n" in flags:
@@ -114,7 +114,7 @@ def _sort_key(text: str | None, flags: str) -> bytes:
 
 
 def _number_key(text: bytes) -> bytes:
-    """By the decimal number that the text starts with, of any length. Other text counts as zero."""
+    """Order by the decimal number, of any length, that the text starts with, or else as zero."""
     match = NUMBER.match(text)
     assert match
     sign, whole, fraction = match.groups(b"")

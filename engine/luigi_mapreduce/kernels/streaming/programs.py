@@ -7,12 +7,11 @@ import shlex
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -23,6 +22,7 @@ from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.text.records import LONGEST_RECORD
+from luigi_mapreduce.kernels.streaming.workspace import Workspace, executable_copy
 from luigi_mapreduce.storage.listing import shown
 
 COUNTER = re.compile(rb"reporter:counter:([^,]*),([^,]*),\s*([-+]?\d+)\s*")
@@ -39,7 +39,7 @@ LOCALE_VARIABLES = ("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_NUMERIC", "L
 POSITION_VARIABLE = re.compile(
     rb"map(red(uce)?[._](tip|task[._](id|attempt|partition))|[._]input[._](start|length))"
 )
-# Its input ends when this process does, however that happens. It then kills the program's process group.
+# Its input ends when this process does, however that happens. It then kills the program's group.
 WATCHDOG = 'read group; read _; kill -s KILL -- "-$group"'
 
 
@@ -53,7 +53,7 @@ class TaskInfo(NamedTuple):
     length: int = 0
 
     def variables(self) -> dict[str, str]:
-        """What Hadoop tells a task, under the current names and the old ones. The ids are alike in every run."""
+        """Return what Hadoop tells a task, under new names and old. Every run has the same ids."""
         job = "local_0001"
         task = f"{job}_{'m' if self.is_map else 'r'}_{self.number:06}"
         values = {
@@ -64,9 +64,9 @@ class TaskInfo(NamedTuple):
             ("mapreduce_task_partition", "mapred_task_partition"): str(self.number),
         }
         if self.file:
+            url = f"file:{self.file}" if os.path.isabs(self.file) else self.file
             values |= {
-                ("mapreduce_map_input_file", "map_input_file"): "file:" * os.path.isabs(self.file)
-                + self.file,
+                ("mapreduce_map_input_file", "map_input_file"): url,
                 ("mapreduce_map_input_start", "map_input_start"): str(self.start),
                 ("mapreduce_map_input_length", "map_input_length"): str(self.length),
             }
@@ -74,7 +74,7 @@ class TaskInfo(NamedTuple):
 
     @property
     def where(self) -> str:
-        """For a message."""
+        """Return the input file, as part of a message."""
         return f" on {shown(self.file)}" if self.file else ""
 
 
@@ -82,30 +82,7 @@ class Filter(Protocol):
     """A mapper, a combiner or a reducer."""
 
     def run(self, data: Iterable[bytes], counters: Counters, task: TaskInfo) -> Iterator[bytes]:
-        """From chunks of whole lines to chunks of whole lines."""
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """What a program finds around it. Files and archives are given by the names that they get."""
-
-    files: Mapping[str, str]
-    variables: Mapping[str, str]
-    archives: Mapping[str, str] = field(default_factory=dict)
-
-    @contextmanager
-    def folder(self) -> Iterator[Path]:
-        """A fresh folder that holds the files and nothing else. Its parent is for temporary files."""
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            folder = Path(scratch, "task").resolve()
-            folder.mkdir()
-            for name, source in self.files.items():
-                _provide(Path(source), _free_place(folder, name))
-            for name, source in self.archives.items():
-                shutil.unpack_archive(
-                    source, _free_place(folder, name), "zip" if source.endswith(".jar") else None
-                )
-            yield folder
+        """Filter chunks of whole lines into chunks of whole lines."""
 
 
 class Stderr:
@@ -125,12 +102,12 @@ class Stderr:
                 self.said.append(_text(line[:1000]))
 
     def flush(self) -> None:
-        """Nothing is held back."""
+        """Do nothing, since no line is held back."""
 
 
 @dataclass(frozen=True)
 class Program:
-    """A command that runs without a shell, in its workspace. Nothing that it starts outlives this process."""
+    """A command that runs in its workspace, with no shell. All that it starts ends with us."""
 
     role: str
     command: Sequence[str]
@@ -139,8 +116,9 @@ class Program:
     """The highest that is no failure."""
 
     def run(self, data: Iterable[bytes], counters: Counters, task: TaskInfo) -> Iterator[bytes]:
-        """From chunks of whole lines to chunks of whole lines."""
-        stderr = Stderr(counted := Counters())
+        """Filter chunks of whole lines into chunks of whole lines."""
+        counted = Counters()
+        stderr = Stderr(counted)
         with (
             self.workspace.folder() as folder,
             _watchdog() as watchdog,
@@ -158,13 +136,15 @@ class Program:
                     os.killpg(process.pid, signal.SIGKILL)
             fed.result()
             heard.result()
-        # A program that a signal killed was cut short, whatever the job says of exit codes.
-        if not 0 <= (code := process.returncode) <= self.highest_exit_code:
-            how = f"exit code {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
-            raise RunError(
-                "\n".join([f"{self._name} failed{task.where}, with {how}.", *stderr.said])
-            )
+            self._check_exit(process.returncode, task, stderr)
         counters.update(counted)
+
+    def _check_exit(self, code: int, task: TaskInfo, stderr: Stderr) -> None:
+        # A program that a signal killed was cut short, whatever the job says of exit codes.
+        if 0 <= code <= self.highest_exit_code:
+            return
+        how = f"exit code {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
+        raise RunError("\n".join([f"{self._name} failed{task.where}, with {how}.", *stderr.said]))
 
     @property
     def _name(self) -> str:
@@ -172,15 +152,16 @@ class Program:
 
     def _start(self, folder: Path, task: TaskInfo) -> "subprocess.Popen[bytes]":
         program, *arguments = self.command
-        if (own := folder / program).is_file() and not os.path.isabs(program):
-            # Hadoop makes it executable. This may be a link to the user's own file, so a copy is run.
-            program = str(
-                own if os.access(own, os.X_OK) else _copy(own, folder.parent / f"run-{own.name}")
-            )
+        own = folder / program
+        if own.is_file() and not os.path.isabs(program):
+            if not os.access(own, os.X_OK):
+                # Hadoop makes it executable. It may be a link to the user's file, so we run a copy.
+                own = executable_copy(own, folder.parent / f"run-{own.name}")
+            program = str(own)
         environment = {name: os.environ[name] for name in MACHINE_VARIABLES if name in os.environ}
         environment |= {
             "TMPDIR": str(folder.parent),
-            **self.workspace.variables,
+            **self.workspace.variables_in(folder),
             **task.variables(),
         }
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -194,7 +175,7 @@ class Program:
 
 
 def whole_lines(stream: IO[bytes], name: str) -> Iterator[bytes]:
-    """What `name` printed, in chunks that end with a line."""
+    """Yield what `name` printed, in chunks that end with a line."""
     while data := stream.read(MB):
         if len(rest := stream.readline(LONGEST_RECORD)) == LONGEST_RECORD:
             raise RunError(
@@ -210,36 +191,13 @@ def _why_not(error: OSError, path: str | None) -> str:
     with open(path, "rb") as file:
         first = file.readline(200)
     if first.startswith(b"#!"):
-        return f"its first line, {_text(first).strip()}, names a program that cannot run here ({error.strerror})"
+        line = _text(first).strip()
+        return f"its first line, {line}, names a program that cannot run here ({error.strerror})"
     if error.errno != errno.ENOEXEC or b"\0" in first:
         return f"it was built for another kind of machine, or is not a program ({error.strerror})"
     if first.startswith(b"\xef\xbb\xbf#!"):
         return "a byte order mark hides its #! line. Save it as UTF-8 with no BOM"
-    return "it has no #! line. Add one, or name its interpreter in the command, as in 'python3 mapper.py'"
-
-
-def _provide(source: Path, target: Path) -> None:
-    """Scripts are copied, not linked: Python would follow a link to modules that no fingerprint covers."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir() or source.stat().st_size > MB:
-        target.symlink_to(source.absolute())
-    else:
-        _copy(source, target)
-
-
-def _copy(source: Path, target: Path) -> Path:
-    shutil.copyfile(source, target)
-    target.chmod(0o700)
-    return target
-
-
-def _free_place(folder: Path, name: str) -> Path:
-    """A name inside a linked folder would lead back among the user's files."""
-    if (place := folder / name).resolve() != place or place.exists():
-        raise RunError(
-            f"The name {name} is taken by another of the job's files. Choose another, as in path#other."
-        )
-    return place
+    return "it has no #! line. Add one, or name its interpreter, as in 'python3 mapper.py'"
 
 
 @contextmanager
@@ -262,7 +220,7 @@ def _watchdog() -> Iterator[IO[bytes]]:
 
 
 def _feed(data: Iterable[bytes], stdin: IO[bytes]) -> None:
-    """A program may stop reading early. The rest is still drawn, so that it is checked and counted."""
+    """Write the input. If the program stops reading, the rest is still checked and counted."""
     try:
         for chunk in data:
             with suppress(BrokenPipeError):
@@ -284,7 +242,7 @@ def _text(data: bytes) -> str:
 
 
 def _in_thread(work: "partial[Any]") -> "Future[Any]":
-    """In a daemon thread, which cannot hold up the end of a stopped run."""
+    """Start work in a daemon thread, which cannot hold up the end of a stopped run."""
     future: Future[Any] = Future()
 
     def run() -> None:
