@@ -58,15 +58,16 @@ class Input(NamedTuple):
 
 
 def find_input(inputs: Iterable[str], output: Output) -> Input:
-    """Return each input's files in path order. A job's output is read only where it is asked for."""
+    """Return each input's files in path order. A job's output is read only if it is asked for."""
     found: dict[str, InputFile] = {}
     hidden: list[str] = []
     outputs: list[str] = []
     lines: list[str] = []
+    cleared: set[tuple[str, str]] = set()
     for pattern in map(remote.normal, inputs):
         search = _Search(pattern, output)
         try:
-            found.update((file.path, file) for file in search.files())
+            found.update((file.path, file) for file in search.files(cleared))
         except OSError as error:
             path = error.filename or pattern
             raise RunError(f"Cannot read {shown(path)}: {error.strerror}.") from None
@@ -105,7 +106,8 @@ class _Search:
         self._written_by_job = cache(self._tree.written_by_job)
         self._real = cache(self._tree.real)
 
-    def files(self) -> list[InputFile]:
+    def files(self, cleared: set[tuple[str, str]]) -> list[InputFile]:
+        """Find the files. `cleared` is for `tables.refuse_parts`."""
         name = shown(self._pattern + self._tail)
         is_named = self._tree.exists(trimmed(self._pattern))
         matches = [trimmed(self._pattern)] if is_named else self._tree.glob(self._pattern)
@@ -123,7 +125,9 @@ class _Search:
             raise RunError(
                 f"{shown(top)} is half written: the job that writes it has not finished."
             )
-        tables.refuse_parts(self._tree, paths, absolute(top))
+        # A pattern such as `t/part-*` has listed only some of the names in `t`.
+        is_listed_whole = is_named or self._pattern.startswith(f"{top}/*")
+        tables.refuse_parts(self._tree, paths, top if is_listed_whole else "", cleared)
         files = [file for path in paths for file in self._walk(path, (), is_named)]
         if files or self.tables or (files := self._results(paths)):
             return sorted({file._replace(path=file.path + self._tail) for file in files})

@@ -190,6 +190,9 @@ def _newest_metadata(paths: list[str]) -> tuple[str, Any]:
 def _iceberg_columns(metadata: Any) -> Iterator[TableColumn]:
     from pyiceberg.io.pyarrow import schema_to_pyarrow
 
+    # Files that were added from outside have no numbers, and the table maps their names.
+    mapped = metadata.name_mapping()
+    mapping = {each.field_id: tuple(each.names) for each in mapped.root} if mapped else {}
     for field in metadata.schema().fields:
         # The names that its inner fields have had, and the field that each name stood for.
         inner = {
@@ -199,20 +202,14 @@ def _iceberg_columns(metadata: Any) -> Iterator[TableColumn]:
             if old.field_id == field.field_id and not old.field_type.is_primitive
             for name, number in _numbered(old.field_type).items()
         }
-        # A file that does not number its columns has each under the name that it first had.
-        first = next(
-            old.name
-            for schema in metadata.schemas
-            for old in schema.fields
-            if old.field_id == field.field_id
-        )
         yield TableColumn(
             field.name,
             _polars_type(schema_to_pyarrow(field.field_type, include_field_ids=False)),
-            first,
-            field.field_id,
-            field.initial_default,
-            "" if _is_one_to_one(inner) else RENAMED_INSIDE,
+            stored_as=None if mapping else field.name,
+            field_id=field.field_id,
+            aliases=mapping.get(field.field_id, ()),
+            value=field.initial_default,
+            refusal="" if _is_one_to_one(inner) else RENAMED_INSIDE,
         )
 
 

@@ -8,6 +8,7 @@ import pickle
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from luigi_mapreduce.storage.trees import Tree
 DELTA, ICEBERG, HUDI = "Delta", "Iceberg", "Hudi"
 # The folder in which each kind of table keeps its log. A table may have two, and Delta's leads.
 LOGS = {DELTA: "_delta_log", HUDI: ".hoodie", ICEBERG: "metadata"}
-ICEBERG_METADATA = re.compile(r"v?(\d+)(-[0-9a-f-]{36})?(\.gz)?\.metadata\.json(\.gz)?")
+ICEBERG_METADATA = re.compile(r"v?(\d+)(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?")
 
 Log = tuple[tuple[str, Stamp], ...]
 """The files of a table's log, each with its stamp."""
@@ -37,6 +38,8 @@ class TableColumn(NamedTuple):
     """Its name in the file. A partition column has none."""
     field_id: int | None = None
     """What stands for the name, in a file that numbers its columns."""
+    aliases: tuple[str, ...] = ()
+    """Other names that it may have, in a file that does not number its columns."""
     value: Any = None
     """Its value in every row, if the file does not have it."""
     refusal: str = ""
@@ -60,36 +63,43 @@ def is_iceberg_metadata(path: str) -> bool:
 def kind_of(tree: Tree, folder: str, names: Collection[str]) -> str | None:
     """Return the kind of table that a folder with these names is, or None for a plain folder."""
     for kind, log in LOGS.items():
-        if log in names and _is_log(kind, tree.names(f"{folder}/{log}")):
+        if log in names and (kind != ICEBERG or _is_log(kind, tree.names(f"{folder}/{log}"))):
             return kind
     return None
 
 
-def refuse_parts(tree: Tree, paths: Iterable[str], top: str) -> None:
-    """Raise RunError if a path lies inside a table. `top` is the folder that was listed for them.
+def refuse_parts(tree: Tree, paths: Iterable[str], top: str, cleared: set[tuple[str, str]]) -> None:
+    """Raise RunError if a path lies inside a table. A table's log may be read as plain files.
 
-    A table's log may be read as plain files.
+    All that lies below the folder `top` has been listed already. `cleared` remembers, from one
+    input to the next, each log that a folder was found not to have.
     """
-    inside: dict[str, str] = {}
+    # For each folder above the paths, the names in it that lead to one, each with such a path.
+    inside: dict[str, dict[str, str]] = defaultdict(dict)
     for path in paths:
-        for folder in _folders_above(f"{tree.real(os.path.dirname(path))}/"):
-            if folder in inside:
+        below, name = os.path.split(path)
+        for folder, child in _folders_above(f"{tree.real(below)}/{name}"):
+            if child in inside[folder]:
                 break
-            inside[folder] = path
+            inside[folder][child] = path
 
-    def kind_at(folder: str) -> str | None:
-        was_listed = f"{folder}/".startswith(f"{top}/") and remote.is_url(top)
-        names = tree.names if was_listed and tree.stamp(top) is None else tree.names_beside
+    def error_at(folder: str) -> RunError | None:
+        was_listed = remote.is_url(top) and f"{folder}/".startswith(top + "/")
+        names = tree.names if was_listed else tree.names_beside
         for kind, log in LOGS.items():
-            if f"{folder}/{log}" not in {*inside, inside[folder]}:
-                if _is_log(kind, names(f"{folder}/{log}")):
-                    return kind
+            data = [path for child, path in inside[folder].items() if child != log]
+            if not data or (folder, log) in cleared:
+                continue
+            is_there = kind != ICEBERG and tree.exists(f"{folder}/{log}")
+            if is_there or _is_log(kind, names(f"{folder}/{log}")):
+                return _part_of_table(kind, folder, min(data))
+            cleared.add((folder, log))
         return None
 
-    kinds = (remote.in_parallel if top.startswith(remote.S3) else map)(kind_at, inside)
-    for folder, kind in zip(inside, kinds, strict=True):
-        if kind:
-            raise _part_of_table(kind, folder, inside[folder])
+    is_s3 = any(folder.startswith(remote.S3) for folder in inside)
+    for error in (remote.in_parallel if is_s3 else map)(error_at, inside):
+        if error:
+            raise error
 
 
 def refuse_listed_tables(paths: Iterable[str]) -> None:
@@ -142,13 +152,16 @@ def _is_log(kind: str, names: Collection[str]) -> bool:
     return any(map(ICEBERG_METADATA.fullmatch, names)) if kind == ICEBERG else bool(names)
 
 
-def _folders_above(path: str) -> Iterator[str]:
-    """
+def _folders_above(path: str) -> Iterator[tuple[str, str]]:
+    """Yield each folder above a path, with the name in it that leads to the path.
+
     >>> list(_folders_above("s3://bucket/a/b"))
-    ['s3://bucket/a', 's3://bucket']
+    [('s3://bucket/a', 'b'), ('s3://bucket', 'a')]
     """
-    while (path := path.rpartition("/")[0]) and not path.endswith((":", ":/")):
-        yield path
+    folder, _, name = path.rpartition("/")
+    while folder and not folder.endswith((":", ":/")):
+        yield folder, name
+        folder, _, name = folder.rpartition("/")
 
 
 def _part_of_table(kind: str, root: str, path: str) -> RunError:

@@ -206,7 +206,11 @@ class Bucket(Tree):
         if folder.startswith("http"):
             return ()
         try:
-            found = remote.listing(folder + self._tail)
+            if folder.startswith(remote.S3):  # This way takes one request, and not two.
+                above, _, name = folder.rpartition("/")
+                found = remote.listing(above, f"{name}/")
+            else:
+                found = remote.listing(folder + self._tail)
         except TransientError:
             raise
         except RunError:
