@@ -171,6 +171,15 @@ def _field_hash(struct: pl.Expr, field: pl.Field) -> pl.Expr:
     return pl.when(values.is_not_null()).then(hashed).otherwise(0)
 
 
+def has_dates(dtype: Any) -> bool:
+    """Return True if a type is a date or a time with a date, or has one inside it."""
+    if isinstance(dtype, pl.Struct):
+        return any(has_dates(field.dtype) for field in dtype.fields)
+    if dtype.is_nested():
+        return any(map(has_dates, _children(dtype)))
+    return dtype in (pl.Date, pl.Datetime)
+
+
 def leaves(column: pl.Series) -> Iterator[pl.Series]:
     """Yield the plain columns that a nested one is made of, or else the column itself."""
     if column.dtype.is_nested():

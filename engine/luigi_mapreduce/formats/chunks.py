@@ -306,7 +306,7 @@ def _version(file: InputFile, stream: IO[bytes]) -> str:
 
 
 def _runs(groups: Sequence[RowGroup], size: int) -> Iterator[list[RowGroup]]:
-    """Yield runs of about `size`. A short end joins the run before it, as it is not worth a task."""
+    """Yield runs of about `size`. A short end is not worth a task, so it joins the last."""
     held: list[RowGroup] = []
     total, left = 0, sum(map(size_as_text, groups))
     for group in groups:

@@ -49,6 +49,15 @@ def for_python(column: Column) -> Column:
     return Unheld(f"{column.dtype} with nanoseconds, or outside the years 1 to 9999", values)
 
 
+def check_for_python(column: pl.Series) -> None:
+    """Raise RunError if a result's column, which Python is to write as text, would change."""
+    if isinstance(for_python(column), Unheld):
+        raise RunError(
+            f"The column {column.name!r} is {column.dtype}, and has a value that cannot be written "
+            "exactly in this format. Cast it to text or to microseconds in the job."
+        )
+
+
 def _is_lost(times: pl.Series) -> pl.Series:
     """True for each time that has more digits than Python's, or lies outside their range."""
     dtype, counts = times.dtype, times.to_physical()

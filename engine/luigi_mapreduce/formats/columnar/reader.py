@@ -28,7 +28,7 @@ class RowGroup(NamedTuple):
 
 
 class Unheld(NamedTuple):
-    """Some rows of a column that no Polars type holds exactly. It is an error only if it is used."""
+    """Some rows of a column that no Polars type holds exactly. Only using it is an error."""
 
     type_name: str
     values: list[Any]

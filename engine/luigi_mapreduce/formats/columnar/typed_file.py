@@ -98,7 +98,7 @@ class TypedFile:
     def blocks(
         self, rows: range, limit: int, layout: Schema | None, file: str, chunk: int
     ) -> Iterator[TypedBlock]:
-        """Yield rows in blocks of about `limit` decoded bytes, of the columns that the last used."""
+        """Yield rows in blocks of about `limit` decoded bytes, in the columns that are in use."""
         used: Collection[str] = ()
         first = rows.start
         while first < rows.stop:
@@ -122,8 +122,8 @@ class TypedFile:
             return OrcReader(self._file, self.name)
         if self.container == ARROW_STREAM and self._file.seek(0, os.SEEK_END) > LARGEST_READ_WHOLE:
             raise RunError(
-                f"{self.name} is over {LARGEST_READ_WHOLE // MB} MB, the limit for an Arrow stream, "
-                "which is read whole. Save it as Parquet, or as several files."
+                f"{self.name} is over {LARGEST_READ_WHOLE // MB} MB, the limit for an Arrow "
+                "stream, which is read whole. Save it as Parquet, or as several files."
             )
         if self._is_remote:
             self._file.seek(0)
@@ -147,7 +147,7 @@ class TypedFile:
     def _located(self, column: TableColumn) -> TableColumn:
         """Settle a column's type, and the name under which this file stores it, if it does."""
         stored, field_ids = self._reader.schema, self._reader.field_ids
-        name = column.stored_as
+        name = next((each for each in column.aliases if each in stored), column.stored_as)
         if column.field_id is not None and field_ids:
             name = field_ids.get(column.field_id)
         if name is None or name not in stored:
@@ -211,6 +211,8 @@ class TypedFile:
                 yield
         except (RunError, MemoryError):
             raise
+        except pl.exceptions.DuplicateError as error:
+            raise RunError(f"{self.name} has two columns of one name ({error}).") from None
         except ModuleNotFoundError as error:
             what = "is ORC" if self.container == ORC else "has a type that Polars does not read"
             raise RunError(

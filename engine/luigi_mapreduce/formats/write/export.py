@@ -17,6 +17,7 @@ from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError, excerpt
+from luigi_mapreduce.formats.columnar.python_values import check_for_python
 from luigi_mapreduce.formats.write import tsv
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
 from luigi_mapreduce.plan import FileType
@@ -214,6 +215,8 @@ def _csv(frame: pl.DataFrame) -> bytes:
 
 
 def _json_lines(frame: pl.DataFrame) -> bytes:
+    for column in frame:
+        check_for_python(column)
     rows = (
         {name: _shortest(value) for name, value in row.items()}
         for row in frame.iter_rows(named=True)

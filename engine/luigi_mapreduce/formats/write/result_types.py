@@ -1,4 +1,4 @@
-"""The result as a table with one schema: the types that a job declares, or else those that fit all of its rows."""
+"""The result as a table with one schema: the declared types, or those that fit all rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.dtypes import DECIMAL_DIGITS
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.write import tsv
 from luigi_mapreduce.formats.write.rows import TEXT, field_names, fields, visible
@@ -29,11 +30,10 @@ PYTHON_TYPES: dict[type, pl.DataType] = {
     timedelta: pl.Duration("us"),
     Decimal: tsv.NUMBER,
 }
-DECIMAL_DIGITS = 38
 
 
 class ResultTable(NamedTuple):
-    """`frames()` yields at least one frame, and each has the schema. `size` is about how many bytes they all take."""
+    """`frames()` yields one or more frames with the schema, of about `size` bytes in all."""
 
     schema: pl.Schema
     frames: Rows
@@ -49,14 +49,14 @@ def declared_types(columns: Columns) -> dict[str, pl.DataType]:
             types[name] = PYTHON_TYPES.get(kind) or pl.Schema({name: kind})[name]
         except TypeError:
             raise RunError(
-                f"columns gives {name!r} the type {kind!r}. Give a Python type such as str or float, "
-                "or a full Polars type such as pl.Decimal(12, 2)."
+                f"columns gives {name!r} the type {kind!r}. Give a Python type such as str or "
+                "float, or a full Polars type such as pl.Decimal(12, 2)."
             ) from None
     return types
 
 
 def result_table(rows: Rows, columns: Columns) -> ResultTable:
-    """Go through the rows once for their schema, so that no type depends on how they were cut into frames."""
+    """Go through the rows once for their schema, so that no type depends on how they were cut."""
     declared = declared_types(columns)
     typed = pl.DataFrame()
     kinds: list[_Kinds] = []
@@ -77,7 +77,8 @@ def result_table(rows: Rows, columns: Columns) -> ResultTable:
     if typed.width:
         if unknown := [name for name in declared if name not in typed.columns]:
             raise RunError(
-                f"columns declares {unknown[0]!r}, but the result has only {', '.join(typed.columns)}."
+                f"columns declares {unknown[0]!r}, "
+                f"but the result has only {', '.join(typed.columns)}."
             )
         schema, conform = pl.Schema(typed.schema | declared), _conform_frame
     else:
@@ -93,7 +94,7 @@ def result_table(rows: Rows, columns: Columns) -> ResultTable:
 
 
 def converted(column: pl.Series, dtype: Any) -> pl.Series:
-    """A column in another type. A value that the type cannot hold is an error, never a null or a rounded number."""
+    """Cast a column. A value that the type cannot hold is an error, and never becomes a null."""
     if column.dtype == dtype:
         return column
     try:
@@ -156,7 +157,9 @@ def _series(name: str, values: Sequence[Any], dtype: pl.DataType) -> pl.Series:
     for kind in set(map(type, values)) - {type(None)}:
         alike = [value if type(value) is kind else None for value in values]
         try:
-            column = converted(pl.Series(name, alike), dtype).fill_null(column)
+            # Left to guess, Polars would take a dict for a struct.
+            given = pl.Series(name, alike, dtype if "Map(" in str(dtype) else None)
+            column = converted(given, dtype).fill_null(column)
         except (TypeError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
             raise _misfit(
                 name, dtype, next(value for value in alike if value is not None)

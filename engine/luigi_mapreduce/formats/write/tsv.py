@@ -10,11 +10,16 @@ from typing import Any
 
 import polars as pl
 
+from luigi_mapreduce import dtypes
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.columnar.python_values import check_for_python
 from luigi_mapreduce.formats.write.values import Unsupported
 
 NUMBER = pl.Decimal(38, 18)
 """Numbers as tables give them. They are written in their shortest form; any other decimal keeps its places."""
 
+# Polars panics on writing a date that is further from 1970, such as PostgreSQL's `infinity`.
+MOST_DAYS = 95_000_000
 PLAIN = frozenset({str, int, float, bool})
 ESCAPES = {"\t": "\\t", "\r": "\\r", "\n": "\\n"}
 _ESCAPE_TABLE = str.maketrans(ESCAPES)
@@ -43,12 +48,29 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     column = pl.nth(0) if name == "" else pl.selectors.by_name(name).as_expr()
     if _needs_python(dtype):
         return column.map_batches(_fields_in_python, pl.String, is_elementwise=True)
+    if dtypes.has_dates(dtype):
+        column = column.map_batches(_within_calendar, dtype, is_elementwise=True)
     if isinstance(dtype, pl.Array):
         column, dtype = column.arr.to_list(), pl.List(dtype.inner)
     if isinstance(dtype, pl.List):
         items = _scalar_text(pl.element(), dtype.inner).cast(pl.String).fill_null("")
         return column.list.eval(items).list.join(",")
     return _scalar_text(column, dtype)
+
+
+def _within_calendar(column: pl.Series) -> pl.Series:
+    for leaf in dtypes.leaves(column):
+        if leaf.dtype in (pl.Date, pl.Datetime):
+            days = leaf.cast(pl.Date, strict=False).to_physical()
+            if (
+                days.null_count() > leaf.null_count()
+                or not days.is_between(-MOST_DAYS, MOST_DAYS).all()
+            ):
+                raise RunError(
+                    f"The column {column.name!r} has a date that no calendar has, such as "
+                    "infinity. Replace it or filter it out in the mapper."
+                )
+    return column
 
 
 def _needs_python(dtype: Any, is_inner: bool = False) -> bool:
@@ -66,6 +88,7 @@ def _fields_in_python(column: pl.Series) -> pl.Series:
             return field(value)
         return ",".join(_json(item) if isinstance(item, list) else field(item) for item in value)
 
+    check_for_python(column)
     return pl.Series(
         column.name,
         [None if value is None else text(value) for value in column.to_list()],
