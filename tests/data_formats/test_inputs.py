@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
 from harness import build, write
 
 from luigi_mapreduce import RunError
+from luigi_mapreduce.storage import globs
 from luigi_mapreduce.storage.listing import find_input, folder_columns, shown
 from luigi_mapreduce.storage.output import Output
 from tasks import WordCount
@@ -125,3 +128,44 @@ def test_a_folders_value_has_the_type_that_fits_every_file():
         (("n", "1", "int"), ("zip", "10001", "text"), ("day", "2024-03-01", "date")),
         (("n", None, "int"), ("zip", "01234", "text"), ("s", "a/b", "text")),
     ]
+
+
+TREE = ["d1/a", "d2/a", "d2/deep/b", "d3/c", "e[1]/a", "f{x,y}/a", "g*/a"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["d[^1]", "d[!1]/?", "{d1,d2/deep,d9}", "d{1..2}/a", "**/b", "d2/**", "*/", r"g\*", "d[2-3]/*"],
+)
+def test_a_glob_selects_what_bash_does_on_every_backend(pattern):
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        for name in TREE:
+            archive.write(write(f"in/{name}", "a\n"))
+    script = f"shopt -s globstar; find in/{pattern} -type f"
+    printed = subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
+    expected = sorted(set(printed.split()))
+    assert expected and found(f"in/{pattern}")[0] == expected
+    tail = f"::{os.path.abspath('all.zip')}"
+    assert found(f"zip://in/{pattern}{tail}")[0] == [f"zip://{name}{tail}" for name in expected]
+    assert [f"in/{name}" for name in TREE if globs.selects(pattern, name)] == expected
+
+
+@pytest.mark.parametrize("pattern", ["e[1]", "e[1]/*", "f{x,y}", "f{x,y}/*"])
+def test_a_name_that_exists_is_no_glob(pattern):
+    for name in [*TREE, "e1/b", "fx/b"]:
+        write(name, "a\n")
+    assert found(pattern)[0] == [f"{pattern.removesuffix('/*')}/a"]
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/*/*", "in/**/a"])
+def test_a_folder_that_may_not_be_listed_is_never_taken_for_empty(pattern, monkeypatch):
+    def listdir(path, real=os.listdir):  # Root may list any folder, whatever its mode.
+        if path.endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    write("in/open/a", "a\n")
+    write("in/locked/a", "a\n")
+    monkeypatch.setattr(os, "listdir", listdir)
+    with pytest.raises(RunError, match="Cannot read in/locked: Permission denied"):
+        found(pattern)

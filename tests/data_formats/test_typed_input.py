@@ -22,8 +22,8 @@ from hypothesis import strategies as st
 
 from luigi_mapreduce import FrameTask, JsonLines, MapReduceTask, Number, Table, Text
 from luigi_mapreduce.formats.base import DEEPEST_JSON
-from luigi_mapreduce.runners.base import count_cores
 from luigi_mapreduce.formats.columnar.parquet_footer import Footer
+from luigi_mapreduce.runners.base import count_cores
 from luigi_mapreduce.stages import batch
 from tasks import AverageScore, WordCount
 
