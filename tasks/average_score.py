@@ -6,37 +6,49 @@ from typing import Any
 
 import polars as pl
 
-from luigi_mapreduce import Chart, FrameTask, Option, flag, whole_number
+from luigi_mapreduce import Chart, Counters, FrameTask, Option, flag, whole_number
+from tasks.gradebook import namesakes
+from tasks.gradebook.choices import split
 from tasks.gradebook.headings import kind_of
-from tasks.gradebook.namesakes import refuse_namesakes
 from tasks.gradebook.options import ScoreOptions
 from tasks.gradebook.score_sheet import ScoreSheet
 from tasks.samples import SAMPLES
 
-student_id = pl.col("^_id$")  # A pattern, since only some files have one.
 score, count = pl.col("score"), pl.col("count")
 STATISTICS = ("count", "lowest", "highest", "rank")
+RESERVED = {"", "score", "sum", "total", "average", "passed", "pass_rate", *STATISTICS}
+MICRO = Decimal("0.000001")
+UNEQUAL_COUNTS = (
+    "Some scores are absent, and a rank goes by the average of the rest. "
+    "To count a missed paper against a student, give --rank-by total."
+)
 
 
 def groups(text: str) -> str:
-    """Reads --by. Any heading for names or courses stands for `name` or `course`."""
-    parts = [each.strip() for each in re.split("[,，]", text)]
-    if {*parts} & {"", "score", "sum", "average", "passed", "pass_rate", *STATISTICS} or any(
-        p[0] in "_^*" for p in parts
-    ):
+    """Read --by or --rank-within. Any heading for names or courses stands for that word.
+
+    >>> groups("班级, 姓名")
+    '班级,name'
+    """
+    parts = split(text)
+    if any(part in RESERVED or part[0] in "_^*" for part in parts):
         raise ValueError("give name, course, or a column's position from 1")
-    return ",".join(
-        dict.fromkeys(
-            kind if (kind := kind_of(part)) in ("name", "course") else part for part in parts
-        )
-    )
+    roles = (kind_of(part) if kind_of(part) in ("name", "course") else part for part in parts)
+    return ",".join(map(str, dict.fromkeys(roles)))
 
 
-def mark(text: str) -> Decimal:
-    """Reads --pass-mark."""
-    if not re.fullmatch(r"-?\d{1,12}(\.\d{1,18})?%?", text):
-        raise ValueError("give a score, such as 60 or 59.5")
-    return Decimal(text.removesuffix("%"))
+def mark(text: str) -> str:
+    """Read --pass-mark."""
+    if not re.fullmatch(r"-?\d{1,12}(\.\d{1,18})?|\d{1,3}(\.\d{1,6})?%", text):
+        raise ValueError("give a score such as 59.5, or a share of the full marks such as 60%")
+    return text
+
+
+def measure(text: str) -> str:
+    """Read --rank-by."""
+    if text not in ("average", "total"):
+        raise ValueError("give average or total")
+    return text
 
 
 class AverageScore(ScoreOptions, FrameTask):
@@ -51,55 +63,84 @@ class AverageScore(ScoreOptions, FrameTask):
         "Average by name, course or any heading; or by several, separated by commas.",
     )
     stats = flag("Add the count of scores, the lowest, the highest and the rank.")
-    pass_mark = Option[Decimal | None](
-        mark, None, "As --stats, and add the percentage of scores that reach this."
+    pass_mark = Option(
+        mark, "", "As --stats, and add the percentage of scores that reach this score or share."
     )
+    rank_by = Option(measure, "", "As --stats. With `total`, add each total and rank by it.")
+    rank_within = Option(groups, "", "As --stats, with ranks that start again in each class.")
+    merge_names = flag("Take all the rows of one name for one student.")
 
     sample = SAMPLES / "average-score"
 
     @property
     def key(self) -> tuple[str, ...]:  # type: ignore[override]
         """What the scores are averaged by."""
-        return tuple(self.by.split(","))
+        by = self.by.split(",")
+        return (*(each for each in self.ranked_within if each not in by), *by)
+
+    @property
+    def ranked_within(self) -> list[str]:
+        """The columns in each of whose groups the ranks start again."""
+        by = self.by.split(",")
+        within = self.rank_within.split(",") if self.rank_within else []
+        is_each_course = "course" in by and set(by) - {"course", *within}
+        return list(dict.fromkeys([*within, "course"])) if is_each_course else within
 
     @property
     def columns(self) -> tuple[str, ...]:  # type: ignore[override]
         """The key, the average, and any statistics."""
-        return (
-            *self.key,
-            "average",
-            *STATISTICS * self.has_stats,
-            *["pass_rate"] * (self.pass_mark is not None),
-        )
+        columns = [*self.key, "average"]
+        if self.rank_by == "total":
+            columns.append("total")
+        if self.has_stats:
+            columns += STATISTICS
+        if self.pass_mark:
+            columns.append("pass_rate")
+        return tuple(columns)
 
     @property
     def has_stats(self) -> bool:
         """Whether the result has more than the average."""
-        return bool(self.stats) or self.pass_mark is not None
+        return bool(self.stats or self.pass_mark or self.rank_by or self.rank_within)
+
+    @property
+    def tells_students_apart(self) -> bool:
+        """Namesakes matter only where names are averaged."""
+        return "name" in self.key and not self.merge_names
 
     @property
     def input_format(self) -> ScoreSheet:
-        """Namesakes matter only where names are averaged."""
-        choices = self.choices(*["course"] * ("course" in self.key), "name", "score", *self.key)
-        return ScoreSheet(choices._replace(tells_students_apart="name" in self.key))
+        """A file with no header has the course first, if one is needed."""
+        course = ["course"] if "course" in self.key else []
+        choices = self.choices(*course, "name", "score", *self.key)._replace(
+            tells_students_apart=self.tells_students_apart,
+            needs_full_marks=self.pass_mark.endswith("%"),
+        )
+        return ScoreSheet(choices)
 
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """Each score, as the totals of one."""
-        more = {"lowest": score, "highest": score} if self.has_stats else {}
-        if self.pass_mark is not None:
-            more["passed"] = (score >= self.pass_mark).cast(pl.Int64)
-        return rows.select(*self.key, student_id, sum=score, count=pl.lit(1, pl.Int64), **more)
+        totals = {"sum": score, "count": pl.lit(1, pl.Int64)}
+        if self.has_stats:
+            totals |= {"lowest": score, "highest": score}
+        if self.pass_mark.endswith("%"):
+            full_marks = pl.col("_full_marks").cast(pl.Decimal(38, 6))
+            passed = score * 100 >= full_marks * Decimal(self.pass_mark[:-1]).quantize(MICRO)
+            totals["passed"] = passed.cast(pl.Int64)
+        elif self.pass_mark:
+            totals["passed"] = (score >= Decimal(self.pass_mark)).cast(pl.Int64)
+        return rows.select(*self.key, namesakes.EVIDENCE, **totals)
 
     def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        """The totals of each key. IDs stay apart, for the reducer to compare."""
-        return pairs.group_by(*self.key, student_id).agg(self.totals())
+        """The totals of each key. Classes, IDs and files stay apart, for the reducer to compare."""
+        return pairs.group_by(*self.key, namesakes.EVIDENCE).agg(self.totals())
 
     def totals(self) -> list[pl.Expr]:
         """A sum and a count can be added to others; an average of averages would be wrong."""
-        extremes = (
-            [pl.min("lowest"), pl.max("highest"), pl.sum("^passed$")] if self.has_stats else []
-        )
-        return [pl.sum("sum", "count"), *extremes]
+        totals = [pl.sum("sum", "count")]
+        if self.has_stats:
+            totals += [pl.min("lowest"), pl.max("highest"), pl.sum("^passed$")]
+        return totals
 
     @property
     def from_totals(self) -> Any:
@@ -108,31 +149,41 @@ class AverageScore(ScoreOptions, FrameTask):
         return (lambda totals: totals.rename({"key": "name"})) if is_plain else None
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        """The exact average, and any statistics."""
-        refuse_namesakes(pairs)
+        """The exact average, any statistics, and the evidence on who has this name."""
         # Whole numbers keep this exact: a score counts in units of 10^-18.
         total = pl.col("sum").to_physical()
         columns = {"average": quotient(total, self.decimals or 0, rounds=self.decimals is not None)}
+        if self.rank_by == "total":
+            columns["total"] = pl.col("sum")
         if self.has_stats:
-            columns |= {name: pl.col(name) for name in STATISTICS[:-1]} | {
-                "_unrounded": total // count
-            }
-        if self.pass_mark is not None:
-            columns["pass_rate"] = quotient(
-                pl.col("passed").cast(pl.Int128) * 10**18 * 100, self.decimals or 1
-            )
-        return pairs.group_by(self.key).agg(self.totals()).select(*self.key, **columns)
+            columns |= {name: pl.col(name) for name in ("count", "lowest", "highest")}
+            columns["_ranked"] = total if self.rank_by == "total" else total // count
+        if self.pass_mark:
+            passed = pl.col("passed").cast(pl.Int128) * 10**18
+            columns["pass_rate"] = quotient(passed * 100, self.decimals or 1)
+        rows = pairs.group_by(self.key).agg(self.totals()).select(*self.key, **columns)
+        evidence = namesakes.gathered(pairs, self.key)
+        return rows if evidence is None else rows.join(evidence, on=self.key)
 
     @property
     def finish(self) -> Any:
-        """A rank needs every row."""
-        rank = pl.col("_unrounded").rank("min", descending=True).cast(pl.Int64)
-        rank = rank.over("course") if "course" in self.key and self.key[1:] else rank
-        return (
-            (lambda result: result.with_columns(rank=rank).select(self.columns))
-            if self.has_stats
-            else None
-        )
+        """Ranks, and the check for namesakes, need every row."""
+        return self._checked_and_ranked if self.has_stats or self.tells_students_apart else None
+
+    def _checked_and_ranked(self, result: pl.LazyFrame) -> pl.LazyFrame:
+        namesakes.refuse_namesakes(result)
+        if self.has_stats:
+            rank = pl.col("_ranked").rank("min", descending=True).cast(pl.Int64)
+            within = self.ranked_within
+            result = result.with_columns(rank=rank.over(within) if within else rank)
+        return result.select(self.columns)
+
+    def notes(self, counters: Counters) -> list[str]:
+        """Warn that a student who missed papers may rank first."""
+        ranks_students = self.has_stats and "name" in self.key and "course" not in self.key
+        has_gaps = counters["Input", "Empty or absent values"]
+        warning = [UNEQUAL_COUNTS] if ranks_students and has_gaps and not self.rank_by else []
+        return super().notes(counters) + warning
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         """How many students fall in each band, or the highest averages of any other key."""
@@ -158,7 +209,10 @@ class AverageScore(ScoreOptions, FrameTask):
 
 
 def quotient(total: pl.Expr, places: int, rounds: bool = True) -> pl.Expr:
-    """`total`, in units of 10^-18, over the count. A half goes away from zero or, unless it `rounds`, is dropped."""
+    """Divide `total`, in units of 10^-18, by the count.
+
+    A half goes away from zero. Unless it `rounds`, the rest is dropped.
+    """
     divisor = count.cast(pl.Int128) * 10 ** (18 - places)
     units: pl.Expr = (total.abs() + (divisor // 2 if rounds else 0)) // divisor * total.sign()
     return units.cast(pl.Decimal(38, places)) / int(10**places)

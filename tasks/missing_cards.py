@@ -1,18 +1,19 @@
 """The suits of a deck that lack a face card."""
 
-from collections.abc import Sequence
-
 import polars as pl
+from msgspec.structs import replace
 
 from luigi_mapreduce import (
-    Block,
     Chart,
     Counters,
     Dialect,
     FrameTask,
-    MapContext,
+    Head,
     Number,
     Option,
+    Rule,
+    RunError,
+    Schema,
     Table,
     Text,
     flag,
@@ -28,21 +29,14 @@ class Cards(Table):
 
     dialects = (Dialect("dash, comma, colon or space", "-–—－,，:：;| \t\u3000\xa0", runs=True),)
 
-    def advice(self, names: Sequence[str]) -> str:
-        """The one layout that is read."""
-        return "MissingCards reads one card a line, as in Club-11."
-
-    def select(self, cells: pl.DataFrame, block: Block, context: MapContext) -> pl.DataFrame:
-        """Without a last line that counts the cards."""
-        rows = super().select(cells, block, context)
-        totals = [
-            each
-            for each in rows["suit"].unique()
-            if each.lower() in ("total", "count", "合计", "总计")
-        ]
-        cards = rows.filter(~suit.is_in(totals)) if totals else rows
-        context.skip(rows.height - cards.height)
-        return cards
+    def lay_out(self, head: Head) -> Schema:
+        """Skip any line that counts the cards."""
+        try:
+            schema = super().lay_out(head)
+        except RunError as error:
+            raise RunError(f"{error}\nMissingCards reads one card a line, as in Club-11.") from None
+        total = Rule("skip", dict(schema.fields)["suit"], "(?i)^(total|count|合计|总计)$")
+        return replace(schema, rules=(total,))
 
 
 class MissingCards(FrameTask):
@@ -87,7 +81,7 @@ class MissingCards(FrameTask):
     def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """Each card that is checked, under its suit."""
         cards = rows.select(spelling=suit, rank=rank.cast(pl.Int8))
-        # Every suit also goes on without a rank, or one that has only low cards would never be missed.
+        # Every suit also goes on without a rank, or one with only low cards would never be missed.
         named = pl.LazyFrame({"spelling": self.suits.replace("，", ",").split(",")}).select(
             spelling.str.strip_chars()
         )
@@ -121,7 +115,8 @@ class MissingCards(FrameTask):
         if seen == 4 or self.suits:
             return []
         return [
-            f"Only {seen} of four suits appear. To have an absent suit reported, name all four with --suits."
+            f"Only {seen} of four suits appear. "
+            "To have an absent suit reported, name all four with --suits."
         ]
 
     def chart(self, result: pl.LazyFrame) -> Chart:

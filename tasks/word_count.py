@@ -8,7 +8,7 @@ import polars as pl
 from luigi_mapreduce import Chart, FrameTask, Option, flag, whole_number
 from tasks.samples import SAMPLES
 
-# Letters and digits, with the apostrophe of "don't". A run of Chinese is one match, which is cut further.
+# Letters and digits, with the apostrophe of "don't". A run of Chinese is one match, to be cut up.
 WORD = r"\p{Han}+|[\p{L}\p{N}\p{M}--\p{Han}]+(?:['’][\p{L}\p{M}--\p{Han}]+)*"
 word = pl.col("word")
 

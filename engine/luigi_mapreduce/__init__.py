@@ -6,10 +6,10 @@ from luigi_mapreduce import startup as startup
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import BadRecord, RunError
 from luigi_mapreduce.formats.base import JsonLines, Lines
-from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema
+from luigi_mapreduce.formats.block import Rule, Schema
 from luigi_mapreduce.formats.table.columns import Number, Text, fold
-from luigi_mapreduce.formats.table.head import Head, Row
-from luigi_mapreduce.formats.table.sniff import Sample
+from luigi_mapreduce.formats.table.head import Head
+from luigi_mapreduce.formats.table.rows import Row
 from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.text.dialect import Dialect
 from luigi_mapreduce.jobs.daily import DailyBatch
@@ -26,9 +26,7 @@ from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.version import __version__ as __version__
 
 __all__ = [
-    "LINE_INDEX",
     "BadRecord",
-    "Block",
     "Chart",
     "Counters",
     "DailyBatch",
@@ -39,14 +37,13 @@ __all__ = [
     "Head",
     "JsonLines",
     "Lines",
-    "MapContext",
     "MapReduceTask",
     "MrJob",
     "Number",
     "Option",
     "Row",
+    "Rule",
     "RunError",
-    "Sample",
     "Schema",
     "StreamingJob",
     "Table",

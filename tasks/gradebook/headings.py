@@ -13,10 +13,10 @@ from tasks.gradebook.cells import is_mark, value
 KINDS = {
     fold(word): kind
     for kind, group in {
-        "other": words.NOT_SCORES,
+        "other": words.NOT_SCORES + words.CLASS,
         "sum": words.SUMS,
         "subject": words.SUBJECTS,
-        "id": words.ID + words.STUDENT_ID,
+        "id": words.ID + words.STUDENT_ID + words.EXAM_ID,
         "grade": words.SCORE_OR_NOT,
         "score": words.SCORE,
         "course": words.COURSE,
@@ -26,7 +26,13 @@ KINDS = {
     }.items()
     for word in group
 }
+CLASS = frozenset(map(fold, words.CLASS))
 RANK = re.compile("(rank(ing)?|排名|名次|[班级校][名次排])$")
+# Such as `(150分)`, `(out of 20)` or `/50`. A bare `(2)` may number a test, so it must be round.
+FULL_MARKS = re.compile(
+    r"\(?(?:满分|滿分|outof|max|/)(\d+)(?:分|pts|points|marks)?\)?$"
+    r"|\((\d+)(?:分制?|pts|points|marks)\)$|\((\d{1,2}[05])\)$"
+)
 NAMING = ("name", "first name", "last name", "id")
 # Such as `9o`, or a letter grade: a score that went wrong, and no heading.
 MISTYPED = re.compile(r"\d.*|[OoIlS]\d+|[A-F][+-]?")
@@ -34,7 +40,11 @@ MISTYPED = re.compile(r"\d.*|[OoIlS]\d+|[A-F][+-]?")
 
 @lru_cache(maxsize=4096)
 def kind_of(heading: str) -> str | None:
-    """Also in forms such as `Math score`, `语文(150分)` and `语文排名`."""
+    """Return the role that a heading proposes.
+
+    >>> kind_of("Math score"), kind_of("语文(150分)"), kind_of("语文排名")
+    ('subject', 'subject', 'other')
+    """
     text = _plain(heading)
     if text in KINDS:
         return KINDS[text]
@@ -49,11 +59,33 @@ def stem_of(heading: str) -> str:
 
 
 def _plain(heading: str) -> str:
-    return re.sub(r"[()]", "", re.sub(r"\((满分|outof|/)?\d*[分%]?\)$", "", fold(heading)))
+    text = fold(heading)
+    if full_marks(heading):
+        text = FULL_MARKS.sub("", text)
+    return re.sub(r"\(\d*[分%]?\)$|[()]", "", text)
+
+
+def full_marks(heading: str) -> int | None:
+    """Return the full marks that a heading gives.
+
+    >>> [full_marks(each) for each in ("语文(150分)", "Quiz /20", "Test (2)", "3/15")]
+    [150, 20, None, None]
+    """
+    text = fold(heading)
+    found = FULL_MARKS.search(text)
+    # Folding drops a decimal point, and `3/15` is a date.
+    if not found or re.search(r"\d\.\d+\D*$|\d/\d+$", heading):
+        return None
+    return int(next(filter(None, found.groups()))) or None
+
+
+def is_class(heading: str) -> bool:
+    """Return True if a heading is that of the class."""
+    return fold(heading) in CLASS
 
 
 def _one_heading(upper: str, lower: str) -> str:
-    """One heading from two rows. `Math` over `Score` is Math, and so is `Score` over `Math`; `Rank` over it is not."""
+    """Make one heading of two. `Math` over `Score` is Math, and so is `Score` over `Math`."""
     above, below = kind_of(upper), kind_of(lower)
     if below in (*NAMING, "course", "sum", "other"):
         return lower
@@ -70,7 +102,7 @@ def is_label(cell: str) -> bool:
 
 
 def known_headings(cells: Sequence[str], named: Collection[str] = ()) -> int:
-    """How many known headings a row has, if it reads as a header. `named` are those that the user gave, folded."""
+    """Count a row's known headings, if it reads as a header. The user gave those in `named`."""
     known = [cell for cell in cells if cell and (kind_of(cell) or fold(cell) in named)]
     kinds = set(map(kind_of, known))
     # Rows such as `Mark,B`, `math,Mark,9o` and `# note` hold known words too.
@@ -106,7 +138,7 @@ def _is_data(cells: Sequence[str]) -> bool:
 
 
 def _text_above_numbers(rows: Sequence[list[str]]) -> int | None:
-    """A header in any language: the fullest row that has only text where the rows below it have numbers."""
+    """Find a header in any language: the fullest row with text where others have numbers."""
     width = mode([len(cells) for cells in rows[::-1] if _is_data(cells)] or [0])
     full = [
         (at, cells)
@@ -142,7 +174,7 @@ def _text_above_numbers(rows: Sequence[list[str]]) -> int | None:
 
 
 def is_one_header(upper: Sequence[str], lower: Sequence[str]) -> bool:
-    """Whether two rows are halves of one header, in which a heading spans several that stand below it."""
+    """Return True if two rows are one header, in which a heading spans several below it."""
     if any(map(is_mark, filter(None, (*upper, *lower)))) or sum(map(bool, upper)) < 2:
         return False
     kinds = {kind_of(cell) for cell in lower if cell}
@@ -156,7 +188,7 @@ def is_one_header(upper: Sequence[str], lower: Sequence[str]) -> bool:
 
 def whole_header(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
     """A heading for each column, from one row given twice or from two."""
-    # With other words in its first cell, the upper row may be a title or a translation, and only fills gaps.
+    # An upper row that starts with other words may be a title, and only fills gaps.
     spans = not (upper[0] and lower[0]) or upper[0] == lower[0]
     headings, span = [], ""
     for above, below in zip_longest(upper, lower, fillvalue=""):

@@ -8,12 +8,15 @@ from itertools import pairwise
 
 from luigi_mapreduce import RunError, fold
 from tasks.gradebook import words
-from tasks.gradebook.cells import is_mark, may_be_total, value
-from tasks.gradebook.headings import kind_of
+from tasks.gradebook.cells import ROUNDED_ID, is_mark, may_be_total, value
+from tasks.gradebook.headings import is_class, kind_of
 from tasks.gradebook.sheet import Sheet
+from tasks.gradebook.sources import CLASS, SOURCE_COLUMNS
 
 Positions = tuple[int, ...]
 CODE = re.compile(r"[A-Za-z]*\d{3,}[A-Za-z]?")
+RANGE = re.compile(r"(\d+)(?: *[-–] *(\d+))?")
+MOST_COLUMNS = 16_384
 
 
 class Columns:
@@ -36,9 +39,12 @@ class Columns:
 
     @cached_property
     def codes(self) -> list[int]:
-        """The columns that number things: IDs, terms, the rows themselves. Footers may spoil their last cells."""
+        """The columns that number things, such as IDs, terms or the rows themselves."""
 
         def is_code(cells: list[str]) -> bool:
+            if re.match(ROUNDED_ID, cells[0]):
+                return True
+            # Footers may spoil the last cells.
             common = [cell for cell in cells if len(cell) == len(cells[0]) and CODE.fullmatch(cell)]
             if 3 * len(common) < 2 * len(cells):
                 return False
@@ -72,35 +78,57 @@ class Columns:
         return tuple(at for at in self.headed(*kinds) if at not in self.numeric)
 
     def chosen(self, wanted: str) -> Positions:
-        """The columns that a user means by headings or by positions from 1."""
+        """Return the columns that a user means by headings, positions from 1, or ranges."""
         headings = list(map(fold, self.header))
-        parts = (
-            [wanted]
-            if fold(wanted) in headings
-            else [each.strip() for each in re.split("[,，]", wanted)]
-        )
+        if self._is_heading(wanted):
+            parts = [wanted]
+        else:
+            parts = [each.strip() for each in re.split("[,，]", wanted)]
         # Headings may be numbers too. If one number given is no heading, all are positions.
-        by_position = any(each.isdecimal() and fold(each) not in headings for each in parts)
-        lower = [fold(cell) for row in self.sheet.header_rows[-1:] for cell in row.cells]
-        width = max([len(self.cells), *(len(row.cells) for row in self.sheet.body[:50])])
-        positions = []
+        by_position = any(RANGE.fullmatch(each) and not self._is_heading(each) for each in parts)
+        positions: list[int] = []
         for part in parts:
-            found = [
-                at
-                for at, each in enumerate(headings if fold(part) in headings else lower)
-                if each == fold(part)
-            ]
-            if part.isdecimal() and by_position:
-                found = [int(part) - 1] if 1 <= int(part) <= (width or int(part)) else []
-            if len(found) != 1:
-                why = (
-                    f"{len(found)} columns are headed {part!r}"
-                    if found
-                    else f"there is no column {part!r}"
-                )
-                raise self.refusal(why, f"Give a heading, or a position from 1 to {width}.")
-            positions += found
+            span = RANGE.fullmatch(part)
+            if span and by_position:
+                positions += self._in_range(int(span[1]), int(span[2] or span[1]), part)
+            elif fold(part) not in headings and fold(part) in SOURCE_COLUMNS:
+                positions.append(SOURCE_COLUMNS[fold(part)])
+            else:
+                positions.append(self._by_heading(part))
         return tuple(dict.fromkeys(positions))
+
+    def _is_heading(self, text: str) -> bool:
+        # Folding drops a dash, which would make the range 1-2 the heading 12.
+        return (
+            text in self.header if RANGE.fullmatch(text) else fold(text) in map(fold, self.header)
+        )
+
+    @cached_property
+    def _width(self) -> int:
+        return max([len(self.cells), *(len(row.cells) for row in self.sheet.body[:50])])
+
+    def _in_range(self, first: int, last: int, wanted: str) -> range:
+        if not 1 <= first <= last <= (self._width or MOST_COLUMNS):
+            raise self._no_column(f"there is no column {wanted!r}")
+        return range(first - 1, last)
+
+    def _by_heading(self, wanted: str) -> int:
+        """A heading may be the lower half of one of two rows. Any word for the class will do."""
+        lower = [cell for row in self.sheet.header_rows[-1:] for cell in row.cells]
+        for headings in (self.header, lower):
+            found = [at for at, each in enumerate(headings) if fold(each) == fold(wanted)]
+            if found:
+                break
+        if not found and is_class(wanted):
+            found = [at for at, each in enumerate(self.header) if is_class(each)] or [CLASS]
+        if len(found) > 1:
+            raise self._no_column(f"{len(found)} columns are headed {wanted!r}")
+        if not found:
+            raise self._no_column(f"there is no column {wanted!r}")
+        return found[0]
+
+    def _no_column(self, why: str) -> RunError:
+        return self.refusal(why, f"Give a heading, or a position from 1 to {self._width}.")
 
     def names(self, taken: Positions) -> Positions:
         """The columns of the name, or none if that cannot be told."""
@@ -121,7 +149,7 @@ class Columns:
                 named or self.headed("id") or [at for at in self.codes if self.kinds[at] is None]
             )
             return tuple(found) if len(found) == 1 else ()
-        # Under headings of no known meaning, it is the first column of text, if no other could tell students apart.
+        # Under unknown headings it is the first column of text, if no other is as varied.
         variety = [len(set(self.cells[at])) / len(self.cells[at]) for at in unknown]
         is_plain = sum(map(bool, self.cells)) - len(taken) == 2 or not any(
             self.header[unknown[0] :][:1]
@@ -145,16 +173,18 @@ class Columns:
         return "".join(self.header[at : at + 1]) or f"column {at + 1}"
 
     def ids(self, names: Positions) -> list[int]:
-        """The columns of IDs, whatever they are called: numbers or addresses, each of which stands for one name."""
+        """Return the columns of IDs: numbers or addresses, each of which has one name."""
 
         def is_id(at: int) -> bool:
+            if self.cells[at] and re.match(ROUNDED_ID, self.cells[at][0]):
+                return True
             if at not in self.codes and {"@" in cell for cell in self.cells[at]} != {True}:
                 return False
             rows = [
                 entry.cells for entry in self.sheet.entries if re.search(r"[\d@]", entry.cells[at])
             ]
             return len({row[at] for row in rows}) == len(
-                {(row[at], *(row[n] for n in names)) for row in rows}
+                {(row[at], *(row[n] for n in names if 0 <= n < len(row))) for row in rows}
             )
 
         headed = [
@@ -177,11 +207,13 @@ class Columns:
         return self.sheet.head.refusal("\n".join([f"{why}:", *lines[:60], advice]))
 
     def flag(self, positions: Sequence[int]) -> str:
-        """Columns as a user would paste them: by their headings, if those are enough."""
-        headings = [self.header[at] for at in positions]
+        """Return columns as a flag takes them: by their headings, if those are enough."""
         counts = Counter(map(fold, self.header))
-        are_enough = all(
-            re.fullmatch(r"[^\d,，'-][^,，']*", each) and counts[fold(each)] == 1
-            for each in headings
-        )
-        return "'" + ",".join(headings if are_enough else (str(at + 1) for at in positions)) + "'"
+        sources = {at: name for name, at in SOURCE_COLUMNS.items()} | {CLASS: "class"}
+
+        def word(at: int) -> str:
+            heading = sources[at] if at < 0 else "".join(self.header[at : at + 1])
+            is_enough = re.fullmatch(r"[^\d,，'-][^,，']*", heading) and counts[fold(heading)] == 1
+            return heading if is_enough or at < 0 else str(at + 1)
+
+        return ",".join(map(word, positions))

@@ -1,4 +1,4 @@
-"""Which of a sheet's number columns are scores. It stops rather than guess, lest a total or an ID be averaged in."""
+"""Which of a sheet's number columns are scores. In doubt it stops, lest an ID be averaged in."""
 
 from collections.abc import Collection, Iterator, Sequence
 from statistics import correlation, median
@@ -6,6 +6,7 @@ from statistics import correlation, median
 from luigi_mapreduce import fold
 from tasks.gradebook import words
 from tasks.gradebook.cells import value
+from tasks.gradebook.choices import quoted
 from tasks.gradebook.footers import Line
 from tasks.gradebook.headings import stem_of
 from tasks.gradebook.roles import Columns, Positions
@@ -60,7 +61,7 @@ def choose(columns: Columns, found: Sequence[int], students: Sequence[Line]) -> 
     in_percent = {line.entry.cells[at].endswith("%") for line in students[:1] for at in likely}
     advice = "Name those that are with --score-column HEADING, or several separated by commas."
     if is_explained and len(in_percent) == 1 and _are_alike([values[at] for at in likely]):
-        advice = f"If these are the scores, give --score-column {columns.flag(likely)}."
+        advice = f"If these are the scores, give --score-column {quoted(columns.flag(likely))}."
     if not found:
         raise columns.refusal("no column holds scores", advice)
     raise columns.refusal(
@@ -123,7 +124,7 @@ def _runs(positions: list[int]) -> Iterator[list[int]]:
 
 
 def _derived(column: Values, parts: list[Values]) -> str:
-    """SUM or MEAN, if the column is that of the parts, to within rounding, in nine rows of ten."""
+    """Return SUM or MEAN if the column is that of the parts, rounded, in nine rows of ten."""
     misses, rows = {SUM: 0, MEAN: 0}, 0
     for at, number in enumerate(column):
         if number is not None and (present := _numbers([part[at] for part in parts])):
@@ -153,7 +154,10 @@ def _is_ranking(numbers: list[float]) -> bool:
 
 
 def _are_alike(columns: list[Values]) -> bool:
-    """Whether they share a scale and none follows from the others. People paste what is offered, so this is strict."""
+    """Return True if the columns share a scale and none follows from the others.
+
+    People paste what is offered, so this is strict.
+    """
     rows = [row for row in map(_numbers, zip(*columns, strict=True)) if len(row) == len(columns)]
     if len(rows) < 3:
         return False

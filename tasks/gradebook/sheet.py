@@ -1,40 +1,32 @@
 """A score sheet's shape: its header, its titles, and the rows between them."""
 
 import re
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from luigi_mapreduce import Head, Row, Sample, Schema, fold
+from luigi_mapreduce import Head, Row, Schema, fold
 from tasks.gradebook import words
-from tasks.gradebook.cells import is_note, value
-from tasks.gradebook.headings import is_label, is_one_header, kind_of, known_headings, whole_header
+from tasks.gradebook.cells import CLASS_NAME, is_mark, is_note, is_total, value
+from tasks.gradebook.choices import Choices, either
+from tasks.gradebook.headings import (
+    find_header,
+    is_label,
+    is_one_header,
+    kind_of,
+    known_headings,
+    whole_header,
+)
 
 TITLE = re.compile(r"(\D+?)[\s,;:：]*(\d+)")
-TITLE_WORDS = frozenset(words.CLASSES + words.OCCASIONS)
-
-
-class Choices(NamedTuple):
-    """What the user said: the columns of each role, and the names of rows that are or are not students."""
-
-    columns: dict[str, str]
-    keep_totals: bool = False
-    keep_names: str = ""
-    skip_names: str = ""
-    tells_students_apart: bool = True
-    lists_ties: bool = False
-
-    def keeps(self, *labels: str) -> bool:
-        """Whether a row with these labels is a student, whatever it looks like."""
-        return self.keep_totals or _lists(self.keep_names, labels)
-
-    def skips(self, *labels: str) -> bool:
-        """Whether a row with these labels is none."""
-        return _lists(self.skip_names, labels)
+TITLE_WORDS = frozenset(words.GROUPS + words.OCCASIONS)
+SECOND_TABLE = (
+    "A second table starts here, with other columns than the first. Save it as a file of its own."
+)
 
 
 class Entry(NamedTuple):
-    """A row of the table, with a cell for each column. Each repeat of the header opens a section."""
+    """A row of the table, with a cell for each column and the index of its section."""
 
     row: Row
     cells: list[str]
@@ -42,11 +34,21 @@ class Entry(NamedTuple):
     follows_gap: bool
 
 
-class Sheet:
-    """The rows of one file, sorted by their shape alone. `shape` is a layout with no columns named yet."""
+class Section(NamedTuple):
+    """The rows from one title, repeated header or workbook sheet to the next."""
 
-    def __init__(self, head: Head, sample: Sample, choices: Choices, limit: int | None) -> None:
+    line: int
+    sheet: str
+    titles: list[Row]
+    header: Row | None
+
+
+class Sheet:
+    """The rows of one file, sorted by their shape alone. `shape` is a schema with no fields."""
+
+    def __init__(self, head: Head, choices: Choices, limit: int | None) -> None:
         self.head, self.choices = head, choices
+        sample = head.sample(partial(find_header, named=choices.headings()), has_score)
         rows = head.rows(sample.dialect, limit)
         self.is_whole = head.is_whole and limit is None
         top = end = len(sample.above)
@@ -58,7 +60,7 @@ class Sheet:
                 end += 1
         self.above, self.header_rows, self.body = rows[:top], rows[top:end], rows[end:]
         self.header = whole_header(rows[top].cells, rows[end - 1].cells) if sample.header else []
-        # `self.width` is the table's own. Whatever stands past an empty column is beside it, and no part of it.
+        # `self.width` is the table's own. What stands past an empty column is no part of it.
         self.width = width = max(
             (at + 1 for at, heading in enumerate(self.header) if heading), default=sample.width
         )
@@ -76,49 +78,91 @@ class Sheet:
         self.entries: list[Entry] = []
         self.headers: list[Row] = []
         self.titles: list[Row] = []
+        self.sections: list[Section] = []
         self._sort()
 
     def _sort(self) -> None:
-        shape, section, previous = self.shape, 0, 0
+        """Fill `entries`, `headers`, `titles` and `sections`."""
+        shape, previous = self.shape, 0
         headers = {_folded(row.cells) for row in self.header_rows}
-        openers = {row.cells[0] for row in self.above if is_label(row.cells[0])}
+        # What has come since the last entry.
+        titles, header = list(self.above), None
         for at, row in enumerate(self.body):
             cells = row.cells if len(row.cells) == shape.width else shape.cells(row.text)
-            has_value = any(value(cell) is not None for cell in reversed(cells))
-            may_head = not has_value or cells[0] == "".join(self.header[:1])
+            may_head = not has_number(cells) or cells[0] == "".join(self.header[:1])
             is_misfit = any(cells[shape.width :]) or (
                 shape.dialect.runs and len(cells) < shape.width
             )
             if headers and may_head and (_folded(cells) in headers or self._is_like_header(row)):
                 self.headers.append(row)
-                section += 1
-                before = self.body[max(0, at - len(self.above) - len(headers) + 1) : at]
-                self.titles += [
-                    each for each in before if _is_lone_text(each.cells) or each.cells[0] in openers
-                ]
-            elif cells[0] in openers or self._is_title(at, cells):
+                above = self._titles_above(at)
+                self.titles += above
+                titles, header = titles + [each for each in above if each not in titles], row
+            elif self._repeats_title(cells) or self._is_title(at, cells):
                 self.titles.append(row)
+                titles.append(row)
             elif not (_is_lone_text(cells) or is_misfit):
+                self._open_section(row, titles, header)
+                titles, header = [], None
                 follows_gap, previous = row.number > previous + 1, row.number
-                self.entries.append(
-                    Entry(row, (cells + [""] * shape.width)[: shape.width], section, follows_gap)
-                )
+                cells = (cells + [""] * shape.width)[: shape.width]
+                self.entries.append(Entry(row, cells, len(self.sections) - 1, follows_gap))
+
+    def _open_section(self, first: Row, titles: list[Row], header: Row | None) -> None:
+        """Start a section at an entry, if it follows a title or a header, or is on a new sheet."""
+        start, sheet = max(
+            (each for each in self.head.sheets if each[0] <= first.line), default=(0, "")
+        )
+        if titles or header or not self.sections or sheet != self.sections[-1].sheet:
+            titles = [row for row in titles if row.line >= start]
+            self.sections.append(Section(first.line, sheet, titles, header))
+
+    def _titles_above(self, at: int) -> list[Row]:
+        """Return the lone texts over a repeated header, as many as the first header has."""
+        room = len(self.above) + len(self.header_rows) - 1
+        return [row for row in self.body[max(0, at - room) : at] if _is_lone_text(row.cells)]
+
+    def _repeats_title(self, cells: Sequence[str]) -> bool:
+        """Return True for a row worded as one above the header, or naming a class or a subject."""
+        if cells[0] in self._openers:
+            return True
+        if not _is_lone_text(cells):
+            return False
+        text = "".join(cells)
+        is_subject = kind_of(text) == "subject" and self._has_subject_on_top
+        is_class = CLASS_NAME.search(text) and is_note([CLASS_NAME.sub("", text) or "-"])
+        return bool(is_class or is_subject or _wording(text) in self._wordings)
+
+    @cached_property
+    def _openers(self) -> set[str]:
+        return {row.cells[0] for row in self.above if is_label(row.cells[0])}
+
+    @cached_property
+    def _wordings(self) -> set[str]:
+        return {_wording("".join(row.cells)) for row in self.above}
+
+    @cached_property
+    def _has_subject_on_top(self) -> bool:
+        return any(kind_of("".join(row.cells)) == "subject" for row in self.above + self.body[:1])
 
     def _is_like_header(self, row: Row) -> bool:
-        """Whether a row is the header in other words. Any other header stops the run: its rows would be misread."""
-        if known_headings(row.cells) < 2 or (
-            is_label(row.cells[0]) and kind_of(row.cells[0]) != kind_of(self.header[0])
-        ):
+        """Return True for the header in other words. Any other would have its rows misread."""
+        first = row.cells[0]
+        if known_headings(row.cells) < 2 or is_total(first):
             return False
-        kinds = [kind_of(cell) for cell in row.cells if cell]
-        unsure = {None, "subject"} if "course" in self.choices.columns else {None}
-        if kinds != [kind_of(cell) for cell in self.header if cell] or unsure.intersection(kinds):
-            why = "A second table starts here, with other columns than the first. Save it as a file of its own."
-            raise self.head.refusal(why, row)
+        if is_label(first) and kind_of(first) != kind_of(self.header[0]):
+            return False
+        headings = zip(filter(None, row.cells), filter(None, self.header), strict=False)
+        is_alike = all(
+            fold(new) == fold(old) or (kind_of(new) and kind_of(new) == kind_of(old) != "other")
+            for new, old in headings
+        )
+        if not is_alike or sum(map(bool, row.cells)) != sum(map(bool, self.header)):
+            raise self.head.refusal(SECOND_TABLE, row)
         return True
 
     def _is_title(self, at: int, cells: Sequence[str]) -> bool:
-        """Whether a row such as `Class 1` is a title. One that may as well be a student stops the run."""
+        """Return True for a title such as `Class 1`. One that may be a student stops the run."""
         row = self.body[at]
         is_first = (
             not at
@@ -173,29 +217,33 @@ class Sheet:
         scores = ((row.cells[0], value(row.cells[-1])) for row in self.body)
         return len({name for name, score in scores if score is not None and score <= 12}) > 20
 
+    def other_headers(self) -> list[Row]:
+        """Return the repeats of a header of one row, which may name other subjects."""
+        return self.headers if len(self.header_rows) == 1 else []
+
     def doubt(self, row: Row, label: str, other: str) -> Exception:
         """The error for a row that could be either."""
         return self.head.refusal(either(row.text, label, other), row)
 
 
-def either(text: str, label: str, other: str) -> str:
-    """Says that a row may be a student or `other`, and what settles it."""
-    return (
-        f"{text[:200]!r} may be a student, or {other}.\n"
-        f"If it is a student, give --keep-names {quoted(label)}. If not, give --skip-names {quoted(label)}."
-    )
+def row_cell(row: Row, at: int) -> str:
+    """Return a row's cell, or nothing if the row is too short."""
+    return "".join(row.cells[at : at + 1])
 
 
-def quoted(text: str) -> str:
-    """For pasting into a shell."""
-    return "'" + text.replace("'", "'\\''") + "'"
+def has_number(cells: Sequence[str]) -> bool:
+    """Return True if a row has a number."""
+    return any(value(cell) is not None for cell in reversed(cells))
 
 
-def _lists(names: str, labels: Collection[str]) -> bool:
-    listed = re.sub(r"\s*[,，]\s*", ",", f",{names},") if names else ""
-    return bool(listed) and any(
-        label and re.sub(r"\s*[,，]\s*", ",", f",{label},") in listed for label in labels
-    )
+def has_score(cells: Sequence[str]) -> bool:
+    """Return True if a row has a number, or says that there is none."""
+    return any(map(is_mark, reversed(cells)))
+
+
+def _wording(text: str) -> str:
+    """Return a text with all numbers alike, since `Week 2` repeats the title `Week 1`."""
+    return re.sub(r"[\d一二三四五六七八九十]+", "0", text)
 
 
 def _folded(cells: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Reading bytes as Split and Map do, without the store, which is quick enough to try at many split sizes."""
+"""Reading bytes as Split and Map do, but quickly enough to try at many split sizes."""
 
 import io
 from typing import NamedTuple
@@ -21,6 +21,11 @@ class Read(NamedTuple):
     counters: Counters
 
 
+def visible(form, record):
+    """The values of a table's row, without those that a format adds to the job's columns."""
+    return tuple(record[name] for name in form.columns or record)
+
+
 def read_at(size, form, content, **read_options):
     data = content if isinstance(content, bytes) else content.encode()
     source = OpenedFile.open(io.BytesIO(data), "a.txt", form, ReadOptions(**read_options))
@@ -37,7 +42,7 @@ def read_at(size, form, content, **read_options):
             ]
         except RecordError as error:
             raise error.at(f"a.txt:{first + error.place.line}") from None
-        rows += [tuple(each.values()) if source.layout else each for each in records]
+        rows += [visible(form, each) if source.layout else each for each in records]
         rejected |= {first + each.place.line: each.reason for each in context.take_rejections()}
         first += count_line_ends([chunk])
     return Read(rows, rejected, context.counters)

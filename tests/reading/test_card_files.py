@@ -17,7 +17,8 @@ def test_a_card_without_its_separator_is_never_taken_for_a_note():
 
 
 def test_a_suit_is_one_however_it_is_spelt():
-    text = "Club - J\nCLUB - q\nclubs - K\nHeart - A\nＨｅａｒｔ - K\nSpade - J\nSpade - Q\nDiamond - 2\n"
+    text = "Club - J\nCLUB - q\nclubs - K\nHeart - A\nＨｅａｒｔ - K\n"
+    text += "Spade - J\nSpade - Q\nDiamond - 2\n"
     assert (
         succeeds(MissingCards, text, show_cards=True)
         == "Diamond\t11,12,13\nHeart\t11,12\nSpade\t13\n"

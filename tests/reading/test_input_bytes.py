@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,10 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd]
         ("It’s fine\n", "cp1252"),
         ("姓名,成绩\n" + "amy,缺考\n" * 30, "gbk"),
         ("山田さくら,80\n佐藤はると,70\n鈴木ゆい,60\n", "cp932"),
-        ("김민수 80\n이영희 70\n박철수 60\n", "cp949"),
-        ("Иван 80\nАнна 70\nОлег 60\n", "cp1251"),
-        ("陳大文,80\n李小龍,70\n張學友,60\n", "big5"),
+        ("김민수 80\n이영희 70\n박철수 60\n최지우 50\n", "cp949"),
+        ("Иван Петров 80\nАнна Орлова 70\nОлег Ким 60\n", "cp1251"),
+        ("陳大文,80\n李小龍,70\n張學友,60\n劉德華,50\n黃志偉,40\n林淑芬,30\n", "big5"),
+        ("姓名,语文\n张甲,80\n姚皓博,90\n", "gbk"),
         ("“It’s late,” she said—and left.\n" * 5, "gbk"),
     ],
 )
@@ -64,8 +66,19 @@ def test_damage_within_quotes_takes_its_record_and_keeps_later_line_numbers():
 
 
 def test_a_file_in_two_encodings_is_not_garbled():
-    found = read(Lines(), "张三 80\n".encode() + "李四 70\n王五 60\n赵六 50\n".encode("gbk"))
-    assert (found.rows, list(found.rejected)) == (["张三 80"], [2, 3, 4])
+    found = read(Lines(), "张三 80\n李四 70\n".encode() + "王五 60\n赵六 50\n".encode("gbk") * 3)
+    assert (found.rows, list(found.rejected)) == (["张三 80", "李四 70"], [3, 4, 5, 6, 7, 8])
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Benoît", "cp1252"), ("陳大文", "big5"), ("김민수", "cp949"), ("缺考", "gbk")],
+)
+def test_too_little_text_to_tell_its_encoding_stops_the_run(name, encoding, capsys):
+    said = fails(WordCount, f"Amy\n{name}\n".encode(encoding), capsys)
+    assert "a.txt:2: too little" in said
+    offered = re.search(rf"--encoding (\S+) +'{name}'", said)[1]
+    assert succeeds(WordCount, f"{name}\n".encode(encoding), encoding=offered) == f"{name}\t1\n"
 
 
 def test_another_encoding_is_read_by_name():

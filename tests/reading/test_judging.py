@@ -5,12 +5,9 @@ import io
 import polars as pl
 import pytest
 from harness import build, result, write
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from reading_kit import fails, read, read_at, refusal, succeeds
 
 from luigi_mapreduce.formats.source import OpenedFile
-from luigi_mapreduce.formats.table import table
 from luigi_mapreduce.plan import ReadOptions
 from tasks import AverageScore, RunError, SameScore, run_job
 from tasks.gradebook import score_sheet
@@ -44,7 +41,12 @@ def described(text):
             [*STUDENTS, "Dan", "Eve", "Fay"],
         ),
         ("Name,Math,English\nPoints Possible,100,100\nAmy,81,70\nBob,60,93\nCat,74,85\n", STUDENTS),
-        ("Nr,Name,Punkte\n1001,Amy,81\n1002,Bob,60\n1003,Cat,74\n,Beste,81\n", STUDENTS),
+        (
+            "Nr,Name,Math,Art\n1001,Amy,81,9\n1002,Bob,60,70\n1003,Cat,74,35\n,Beste,81,70\n",
+            STUDENTS,
+        ),
+        ("Name,Score\nAmy,80\nBob,60\nCat,70\nAverage,70\n", STUDENTS),
+        ("姓名,成绩\nAmy,80\nBob,61\nCat,93\n年级最高成绩,93\n", STUDENTS),
         (
             "Name,Math,English\nAmy,80,70\nBob,60,90\nCat,70,80\nAverage,70,80\nMax,80,90\nMin,60,70\n",
             STUDENTS,
@@ -84,6 +86,7 @@ def test_who_is_a_student(text, kept):
         ("Name,Score\nAmy,80\nBob,60\nCat,71\nAverage,70.33\n80-89,1\n", "80-89"),
         ("Name,Score\nAmy,80\nBob,60\nCat,71\n80-89,1\n", "80-89"),
         ("Class,Name,Math,Art\nA,Amy,80,70\nA,Bob,60,90\nA,Cat,73,41\nA,Alle,71,67\n", "Alle"),
+        ("Nr,Name,Punkte\n1001,Amy,81\n1002,Bob,60\n1003,Cat,74\n,Beste,81\n", "Beste"),
         ("Klasse 3\nAmy 80\nBob 60\nCat 75\n", "Klasse"),
     ],
 )
@@ -103,7 +106,8 @@ def test_a_row_that_could_be_either_stops_the_run_until_a_flag_says_which(text, 
         ),
         ("姓名,开课时间,百分成绩\n甲,202301,82\n乙,202301,64\n甲,202302,90\n", "乙\t64\n甲\t86\n"),
         (
-            "Name,Math,Out of,Art,Schnitt\nAmy,80,100,70,75\nBob,60,100,91,75.5\nCat,9,100,20,14.5\n",
+            "Name,Math,Out of,Art,Schnitt\nAmy,80,100,70,75\n"
+            "Bob,60,100,91,75.5\nCat,9,100,20,14.5\n",
             "Amy\t75\nBob\t75\nCat\t14\n",
         ),
         ("Name,Score\nAmy,85%\nAmy,91%\nBob,60%\n", "Amy\t88\nBob\t60\n"),
@@ -192,9 +196,14 @@ def test_the_summary_names_what_was_left_out():
     ],
 )
 def test_a_repeated_name_stops_a_table_with_a_row_for_each_student(text, apart):
-    said = refusal(SCORES, text)
-    assert said.startswith("a.txt:") and "Amy" in said and "--name-column 'Name'" in said
-    assert names(text, name_column="Name").count("Amy") == 1
+    with pytest.raises(RunError) as stop:
+        run_job(AverageScore, text)
+    said = str(stop.value)
+    assert "Amy" in said and "--merge-names" in said
+    merged = run_job(AverageScore(merge_names=True), text).text
+    assert (
+        merged.count("Amy") == 1 and run_job(AverageScore(name_column="Name"), text).text == merged
+    )
     if apart:
         assert f"--name-column '{apart}'" in said
         assert sum(name.endswith(" Amy") for name in names(text, name_column=apart)) == 2
@@ -227,72 +236,57 @@ def test_spellings_that_differ_only_by_case_or_width_get_a_line(capsys):
         AverageScore(input_path="in", name_column=2, score_column=3),
     )
     said = capsys.readouterr().out
-    assert "kept apart: Math and math." in said and "kept apart: Amy and ＡＭＹ." in said
+    assert "; Math and math." in said and "kept apart: Amy and ＡＭＹ." in said
 
 
-@settings(max_examples=200)
-@given(
-    st.lists(
-        st.tuples(
-            st.sampled_from(
-                ["amy", "Bob", "张三", "Max", "Class", "年级平均分", "Durchschnitt", "x1"]
-            ),
-            st.integers(0, 160),
-        ),
-        max_size=6,
-    ),
-    st.sampled_from(" ,\t;"),
-)
-def test_the_quick_look_at_a_plain_list_gives_what_judging_it_would(rows, separator):
-    def outcome():
-        try:
-            return read_at(
-                1000, SCORES, "".join(f"{name}{separator}{score}\n" for name, score in rows)
-            )
-        except RunError as error:
-            return str(error)
-
-    quick = outcome()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(score_sheet, "plain_list", lambda *_: None)
-        assert quick == outcome()
+def long_file(header, separator, width, rows):
+    marks = [[(row * 37 + column * 11) % 61 + 40 for column in range(width)] for row in range(rows)]
+    lines = [separator.join(map(str, [f"pupil{at % 300}", *row])) for at, row in enumerate(marks)]
+    totals = separator.join(str(sum(column)) for column in zip(*marks, strict=True))
+    return [*filter(None, [header]), *lines], totals
 
 
-def long_file(header, separator, width):
-    marks = [[(row * 37 + column * 11) % 61 + 40 for column in range(width)] for row in range(900)]
-    rows = [[f"pupil{row % 300}", *each] for row, each in enumerate(marks)]
-    return header + "".join(separator.join(map(str, row)) + "\n" for row in rows), list(
-        zip(*marks, strict=True)
-    )
-
-
-@pytest.mark.parametrize("sniffed", [1 << 22, 4000], ids=["seen whole", "seen in part"])
+@pytest.mark.parametrize("rows", [900, 9000], ids=["seen whole", "seen in part"])
 @pytest.mark.parametrize(
     ("header", "separator", "width"),
-    [("", " ", 1), ("name,score\n", ",", 1), ("name;math;art\n", ";", 2)],
+    [("", " ", 1), ("name,score", ",", 1), ("name;math;art", ";", 2)],
 )
-def test_a_long_file_reads_as_a_short_one_does(monkeypatch, sniffed, header, separator, width):
-    monkeypatch.setattr(table, "SNIFFED", sniffed)
-    text, columns = long_file(header, separator, width)
-    clean = run_job(AverageScore, text).text
+def test_a_long_file_reads_as_a_short_one_does(monkeypatch, rows, header, separator, width):
+    monkeypatch.setattr(score_sheet, "SMALL_FILE", 70_000)
+    lines, totals = long_file(header, separator, width, rows)
+    clean = run_job(AverageScore, lines).text
     assert clean.count("\n") == 300
-    total = separator.join(str(sum(column)) for column in columns)
-    assert run_job(AverageScore(split_size=3000), f"{text}Total{separator}{total}\n").text == clean
-    assert (
-        run_job(AverageScore(skip_names="Zusammen"), f"{text}Zusammen{separator}{total}\n").text
-        == clean
-    )
-    if sniffed > len(text):
-        assert run_job(AverageScore, f"{text}Zusammen{separator}{total}\n").text == clean
+    total, unknown = f"Total{separator}{totals}", f"Zusammen{separator}{totals}"
+    assert run_job(AverageScore(split_size=30_000), [*lines, total]).text == clean
+    assert run_job(AverageScore(skip_names="Zusammen"), [*lines, unknown]).text == clean
+    if rows == 900:
+        assert run_job(AverageScore, [*lines, unknown]).text == clean
     else:
         with pytest.raises(RunError, match="--skip-names 'Zusammen'"):
-            run_job(AverageScore, f"{text}Zusammen{separator}{total}\n")
+            run_job(AverageScore, [*lines, unknown])
+
+
+@pytest.mark.parametrize("job", [AverageScore, SameScore])
+@pytest.mark.parametrize("header", [[], ["course,name,score"]])
+def test_a_footer_far_from_both_ends_is_no_student(monkeypatch, job, header):
+    monkeypatch.setattr(score_sheet, "SMALL_FILE", 70_000)
+    rows = [f"art,pupil{at % 300},{at % 61 + 40}" for at in range(6000)]
+    job = job(by="course,name") if job is AverageScore else job()
+    clean = run_job(job, [*header, *rows, *rows]).text
+    assert run_job(job, [*header, *rows, "art,Average,70", *rows]).text == clean
+
+
+def test_a_footer_far_down_a_plain_list_is_no_student():
+    rows = [f"pupil{at % 300} {at % 61 + 40}" for at in range(9000)]
+    assert (
+        run_job(AverageScore, [*rows, "Average 70", *rows]).text == run_job(AverageScore, rows).text
+    )
 
 
 def test_a_number_far_down_an_empty_column_is_not_passed_over(monkeypatch):
-    monkeypatch.setattr(table, "SNIFFED", 1000)
+    monkeypatch.setattr(score_sheet, "SMALL_FILE", 70_000)
     with pytest.raises(RunError, match="--score-column"):
-        read_at(1 << 20, SCORES, "name,math,Lab\n" + "amy,80,\n" * 300 + "bob,80,20\n")
+        read_at(1 << 20, SCORES, "name,math,Lab\n" + "amy,80,\n" * 10_000 + "bob,80,20\n")
 
 
 CLASSES = "班级,姓名,语文,数学\n一班,甲,80,59.5\n一班,乙,60,91\n二班,丙,缺考,70\n二班,丁,45,85\n"

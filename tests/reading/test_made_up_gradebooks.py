@@ -1,4 +1,4 @@
-"""Gradebooks built from known marks, with extras in words that no list has. Each gives those marks, or a stop."""
+"""Gradebooks of known marks, with extras in unknown words. Each gives those marks, or stops."""
 
 import random
 import re
@@ -86,7 +86,7 @@ class Gradebook:
         return self.chance.sample(range(2024000, 2024999), len(self.names))
 
     def body(self):
-        """The students, in one group or two, each with the same footers. A lone extreme of one mark proves nothing."""
+        """The students, in one group or two, each with the same footers."""
         chance, size = self.chance, len(self.names)
         kinds = chance.sample(["sum", "mean"], chance.randint(0, 2))
         kinds += chance.sample(

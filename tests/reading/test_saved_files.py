@@ -1,4 +1,4 @@
-"""Whole runs on the files in saved_files.toml. A file given as a list is gzipped, one member an item."""
+"""Whole runs on the files in saved_files.toml. A list is a gzip file's members."""
 
 import gzip
 import tomllib

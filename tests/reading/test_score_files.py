@@ -39,7 +39,8 @@ FAR = 60  # More rows than the sniff looks at.
         "姓名,成绩\n满分,150\namy,80分\nbob,90\n",
         "考号,班级,姓名,语文,总分\n2024001,3,amy,80,80\n2024002,3,bob,90,90\n合计,,2人,170,170\n及格人数,,,2,\n",
         "姓名,语文\namy,80\n一班平均,80\nbob,90\n年级平均分,85\n优秀率,50%\n90分以上,1\n",
-        "Name,Subject,Score\namy,Art,80\namy Total,,80\nbob,Art,90\nbob,Total,90\nClass mean:,,85\nMean,,85\n",
+        "Name,Subject,Score\namy,Art,80\namy Total,,80\n"
+        "bob,Art,90\nbob,Total,90\nClass mean:,,85\nMean,,85\n",
         "Level,Name,Score\nFair,amy,80\nGood,bob,90\nAverage,,85\n",
         "Term,Name,Score\nTerm 1,amy,80\nTotal,amy,80\nTerm 1,bob,90\n",
         "班级,姓名,语文\n一班,amy,80\n一班,bob,90\n合计,共2人,170\n",
@@ -204,7 +205,8 @@ def test_a_number_under_an_unknown_heading_is_refused_wherever_it_is(empty, abov
         (COURSES, "math,amy,85\ncourse,name,score\nmath,bob,85\n", "above the header"),
         (COURSES, "amy,math,85\nbob,math,85\n", "--course-column"),
         (COURSES, "math,amy,85,f,20\nmath,bob,85,m,21\n", "--score-column"),
-        (COURSES, "name,math\namy,80\nname,english\nbob,80\n", "A second table"),
+        (COURSES, "name,math,art\namy,80,1\nname,english,art\nbob,80,2\n", "A second table"),
+        (SCORES, "学号,语文\n2.02401E+11,80\n2.02401E+11,60\n", "2.02401E+11 has lost its last"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_the_fix(form, text, words):
@@ -242,6 +244,18 @@ def test_one_student_may_have_an_id_in_some_files_only(memory):
     assert result() == "张伟\t70\n"
 
 
+def test_an_error_in_the_first_row_makes_no_header():
+    assert list(read(COURSES, "math,amy,#DIV/0!\nmath,bob,85\nart,amy,61\n").rejected) == [1]
+
+
+def test_a_score_above_its_full_marks_is_a_bad_record():
+    found = read(SCORES, "姓名,语文(100分),Math (out of 20)\n甲,100,20\n乙,855,3\n丙,70,20.5\n")
+    assert found.rejected == {
+        3: "the score 855 is above its maximum of 100",
+        4: "the score 20.5 is above its maximum of 20",
+    }
+
+
 def test_a_typo_beside_known_words_makes_no_header():
     assert read(COURSES, "math,amy,85\nmath,Mark,8S\n")[:2] == (
         [("math", "amy", 85)],
@@ -266,6 +280,11 @@ def test_a_typo_beside_known_words_makes_no_header():
             [("01 张伟", 80)],
         ),
         ({"score_column": "总评"}, "姓名,语文,\n,平时,总评\n张三,80,85\n", [("张三", 85)]),
+        (
+            {"name_column": "1", "score_column": "3-4,6"},
+            "a,9,1,2,9,3\n",
+            [("a", 1), ("a", 2), ("a", 3)],
+        ),
         ({"keep_totals": True}, "name,score\nSum,80\n", [("Sum", 80)]),
         ({"score_column": "2,3"}, "name,101,102\namy,1,2\n" * 2, [("amy", 1), ("amy", 2)] * 2),
     ],

@@ -2,6 +2,7 @@
 
 import io
 import re
+import tracemalloc
 import zipfile
 from datetime import datetime
 from pathlib import Path
@@ -86,7 +87,8 @@ def test_sheets():
     assert (
         read(SCORES, data, sheet="two").rows == read(SCORES, data, sheet="2").rows == [("bob", 2)]
     )
-    assert read(SCORES, data, sheet="one, two").rows == [("amy", 1), ("bob", 2)]
+    for both in ("one, two", "all"):
+        assert read(SCORES, data, sheet=both).rows == [("amy", 1), ("bob", 2)]
 
 
 def test_several_sheets_must_have_the_same_columns():
@@ -131,7 +133,54 @@ def test_a_date_is_written_out(moment, text):
 @pytest.mark.parametrize("saved", [0, ""])
 def test_a_formula_with_no_saved_value_stops_the_run(saved):
     data = one_sheet(lambda sheet, _: sheet.write_formula(2, 1, "=30+40", None, saved))
-    assert "a.txt:3: the formula in column 2" in refusal(SCORES, data)
+    for form in (SCORES, Table()):
+        said = refusal(form, data)
+        assert "a.txt:3" in said and "is a formula with no saved value" in said
+
+
+def test_a_formula_with_no_saved_value_that_is_not_used_stops_nothing():
+    rows = [["name", "math", "art", "Total"], ["amy", 1, 2, "=B2+C2"], ["Average", "=B2", "=C2"]]
+    assert read(SCORES, workbook(one=rows))[:2] == ([("amy", 1), ("amy", 2)], {})
+    rows[0][3] = "Lab"
+    assert "--score-column" in refusal(SCORES, workbook(one=rows))
+
+
+def edited(data, old, new):
+    """A workbook with a change to its XML."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(copy, "w") as target:
+        for name in source.namelist():
+            target.writestr(
+                name.replace(old, new), source.read(name).replace(old.encode(), new.encode())
+            )
+    return copy.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('<row r="3"', '<row r="2000000000"', "limit of 1,048,576 rows"),
+        ('r="B3"', 'r="ZZZZZZ3"', "limit of 16,384 columns"),
+        ("xl/workbook.xml", "xl/workbook.bin", ".xlsb"),
+    ],
+)
+def test_a_workbook_beyond_the_limits_is_refused(old, new, words):
+    assert words in refusal(SCORES, edited(one_sheet(lambda *_: None), old, new))
+
+
+def test_far_cells_and_long_merges_take_little_memory_or_time():
+    def fill(sheet, _):
+        sheet.write("C1", "note")
+        sheet.merge_range("C2:C3", "x")
+        sheet.write_column("XFD1", ["far"] + ["x"] * 2000)
+
+    data = edited(one_sheet(fill), "C2:C3", "C2:C2000000000")
+    tracemalloc.start()
+    try:
+        assert len(read_at(1 << 20, Table(name=Text(), score=Number()), data).rows) == 2
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(("cell", "stray"), [("XFD200000", "x"), ("XFD2", 5), ("Z900", 5)])

@@ -3,7 +3,7 @@
 import io
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -31,6 +31,10 @@ DOUBTFUL_JSON = pl.col("line").str.replace_all(WHOLE_ESCAPES, "").str.contains(S
 )
 
 
+Sheets = Sequence[tuple[int, str]]
+"""The first line and the name of each sheet, where a workbook is read as one text."""
+
+
 class Format(ABC):
     """Parses blocks: into a frame for a frame job, or into records for a record job. Both carry the line's index."""
 
@@ -52,13 +56,13 @@ class Format(ABC):
         return given
 
     def sniff(
-        self, records: Records, name: str, read_options: ReadOptions, is_sheet: bool
-    ) -> tuple[Schema | None, int]:
-        """Work out from its first records how a text is read, and how many of them lie above the data."""
-        return None, 0
+        self, records: Records, name: str, read_options: ReadOptions, sheets: Sheets
+    ) -> Schema | None:
+        """Work out from its first records how a text is read. `sheets` are a workbook's."""
+        return None
 
     def review(self, layout: Schema | None, tail: bytes, name: str) -> Schema | None:
-        """The last word on the layout of a text too long to sniff whole, once its end has been seen."""
+        """Return the final schema of a text, given its last bytes."""
         return layout
 
     def sniff_frame(self, rows: pl.LazyFrame, name: str) -> Schema | None:
@@ -77,10 +81,6 @@ class Format(ABC):
 
     def notes(self, layouts: Iterable[Schema | None]) -> list[str]:
         """Lines for the summary, on how the files were read."""
-        return []
-
-    def result_notes(self, rows: pl.LazyFrame) -> list[str]:
-        """Lines for the summary, on what the reducers' rows show of the input."""
         return []
 
     @abstractmethod

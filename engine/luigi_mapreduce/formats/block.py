@@ -1,18 +1,18 @@
-"""The unit that a mapper works on, and the tally that it keeps."""
+"""The block that a mapper works on, its schema, and what a map counts and rejects."""
 
 import codecs
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import polars as pl
 
 from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.counters import INPUT, REJECTED, Counters
-from luigi_mapreduce.errors import Place, RunError, excerpt
+from luigi_mapreduce.errors import Place, RunError
 from luigi_mapreduce.formats.text.decoding import damage
 from luigi_mapreduce.formats.text.dialect import Dialect
 from luigi_mapreduce.formats.text.records import Records, count_line_ends, with_line_feeds
@@ -24,27 +24,59 @@ KEPT_TEXT = 10_000
 SHOWN_REJECTIONS = 10
 
 
+class Rule(msgspec.Struct, frozen=True):
+    """What becomes of a row if its cells at `positions`, joined by spaces, match `pattern`."""
+
+    action: Literal["keep", "skip", "stop"]
+    positions: tuple[int, ...]
+    pattern: str
+    reason: str = ""
+
+
 class Schema(msgspec.Struct, frozen=True):
-    """Which column of one file is what. Positions count from 0."""
+    """How one file is read: which column is what, and which rows are no records.
+
+    Positions count from 0. A negative one is a cell of the row's section.
+    """
 
     dialect: Dialect
     header: tuple[str, ...]
     width: int
-    # The positions of each of the job's columns.
+    # The positions of each of the job's columns. Several texts are joined with spaces, and several
+    # numbers give a row each.
     fields: tuple[tuple[str, tuple[int, ...]], ...]
     # A row may lack the cells after these.
     required: int = 0
     # The rows above the header, which are skipped where they come again.
     titles: tuple[tuple[str, ...], ...] = ()
-    # The text of other rows that the sniff found to be no records.
+    # The text of other rows that are no records.
     skipped: tuple[str, ...] = ()
     is_sheet: bool = False
-    # What the summary should say of the file, and whatever else the format has to remember of it.
+    # How many records lie above the data, the header included.
+    top: int = 0
+    # Further columns, each with a text for each of the number's positions, such as its heading.
+    labels: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # The first line of each part of the data, from 0, and cells that hold for all of its rows.
+    sections: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    # Some positions, each with the highest number that is no bad record.
+    maxima: tuple[tuple[int, str], ...] = ()
+    # The first rule that a row matches decides.
+    rules: tuple[Rule, ...] = ()
+    # Whether the schema is to be settled once the file's last rows have been seen.
+    wants_end: bool = False
+    # What a workbook's first row calls the result's columns.
+    headings: tuple[tuple[str, str], ...] = ()
+    # What the summary says of the file, and texts that it lists if two differ only by case.
     notes: tuple[str, ...] = ()
-    facts: tuple[tuple[str, str], ...] = ()
+    spellings: tuple[str, ...] = ()
+
+    @property
+    def is_indivisible(self) -> bool:
+        """Whether the file must stay one chunk, since a row's line says which section it is in."""
+        return len(self.sections) > 1
 
     def cells(self, record: str) -> list[str]:
-        """A record's cells. If they do not fit, it is tried with the separators that people mix up."""
+        """Return a record's cells. A misfit is tried with the separators that people mix up."""
         cells = self.dialect.cells(record)
         if self.fits(cells) or self.is_sheet:
             return cells
@@ -65,7 +97,7 @@ class Part(NamedTuple):
 
 
 class Block:
-    """Whole records from consecutive chunks that are read the same way. `parts` are the chunks' own bytes."""
+    """Whole records from consecutive chunks that are read alike. `parts` are the chunks' bytes."""
 
     frame: pl.LazyFrame | None = None
     """The rows, if the file has types of its own."""
@@ -96,7 +128,7 @@ class Block:
         return sum(map(len, self.parts))
 
     def screen(self, context: "MapContext") -> "Block":
-        """Reject each record that is not UTF-8, and leave it out. Call this before anything reads the text."""
+        """Reject and leave out each record that is not UTF-8. Call this before the text is read."""
         if all(map(_is_utf8, self.parts)):
             return self
         kept: list[tuple[bytes, Place]] = []
@@ -145,6 +177,13 @@ class Block:
             self._starts[part].chunk, self._starts[part].line + line - self._first_lines[part]
         )
 
+    def lines_in_chunk(self, lines: pl.Series) -> pl.Series:
+        """Return the `line` of `place` for many indexes at once."""
+        firsts = pl.Series(self._first_lines, dtype=pl.Int64)
+        offsets = pl.Series([start.line for start in self._starts], dtype=pl.Int64) - firsts
+        lines = lines.cast(pl.Int64)
+        return lines + offsets.gather(firsts.search_sorted(lines, "right") - 1)
+
     def text(self, line: int) -> str:
         """The line with this index."""
         return str(self._lines[line])
@@ -167,13 +206,9 @@ class Rejection(NamedTuple):
     reason: str
     text: str
 
-    def at(self, where: str) -> str:
-        """For a message, given its file and line."""
-        return f"{where}: {self.reason}: {excerpt(self.text)}"
-
 
 class TooManyRejected(Exception):
-    """Ends a map early: the tally has what there is to tell."""
+    """Ends a map early. Its MapContext has examples of the bad records."""
 
 
 class MapContext:
@@ -185,15 +220,15 @@ class MapContext:
         self.counters = Counters() if counters is None else counters
         self.rejections: list[Rejection] = []
         self.examples: list[Rejection] = []
-        self._allowance = bad_record_limit
+        self._limit = bad_record_limit
 
     def reject(self, place: Place, reason: str, text: str) -> None:
-        """Note a bad record. Raises TooManyRejected past the allowance."""
+        """Note a bad record. Raises TooManyRejected past the limit."""
         self.rejections.append(Rejection(place, reason, text[:KEPT_TEXT]))
         if len(self.examples) < SHOWN_REJECTIONS:
             self.examples.append(self.rejections[-1])
         self.counters[REJECTED] += 1
-        if self.counters[REJECTED] > self._allowance:
+        if self.counters[REJECTED] > self._limit:
             raise TooManyRejected
 
     def skip(self, rows: int = 1) -> None:
@@ -208,8 +243,12 @@ class MapContext:
 
 
 def too_many_rejected(examples: Sequence[str], bad_record_limit: int) -> RunError:
+    """Return the error that lists the first bad records."""
     if bad_record_limit:
-        advice = f"That is more than --max-bad-records {bad_record_limit} allows. Fix them, or allow more."
+        advice = (
+            f"That is more than --max-bad-records {bad_record_limit} allows. "
+            "Fix them, or allow more."
+        )
     else:
         advice = "Fix the record, or let up to N bad ones through with --max-bad-records N."
     return RunError(
@@ -229,10 +268,14 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def shielded(data: bytes) -> tuple[bytes, int]:
-    """Polars takes text that starts with `x^` for zlib, and drops a byte order mark. A blank line first stops both."""
+    """Return text that is safe to give to Polars, and how many blank lines were put first.
+
+    Polars takes text that starts with `x^` for zlib, and drops a byte order mark.
+    """
     return (b"\n" + data, 1) if data[:1] in (b"x", b"\xef", b"") else (data, 0)
 
 
 def read_lines(data: bytes) -> pl.Series:
+    """Return each line of a text, without its end."""
     data, added = shielded(data)
     return pl.read_lines(data).to_series().slice(added)

@@ -5,12 +5,12 @@ from typing import IO
 
 import msgspec
 
-from luigi_mapreduce.formats.base import Format
+from luigi_mapreduce.formats.base import Format, Sheets
 from luigi_mapreduce.formats.block import Schema
 from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.text.containers import buffers, container_of, decompressed
 from luigi_mapreduce.formats.text.decoding import DecodedText, label
-from luigi_mapreduce.formats.text.records import Records, count_line_ends
+from luigi_mapreduce.formats.text.records import STRIDE, Records, count_line_ends
 from luigi_mapreduce.plan import ReadOptions
 
 
@@ -35,13 +35,19 @@ class OpenedFile:
     """A text or a workbook, as records in UTF-8."""
 
     def __init__(
-        self, data: Iterable[bytes], form: Format, read_options: ReadOptions, container: str = ""
+        self,
+        data: Iterable[bytes],
+        form: Format,
+        read_options: ReadOptions,
+        container: str = "",
+        sheets: Sheets = (),
     ) -> None:
         self.text = DecodedText(data, read_options.encoding)
         self.records = Records(self.text)
         self.layout: Schema | None = None
         self.skipped_lines = 0
-        self._form, self._hints, self._container = form, read_options, container
+        self._form, self._options = form, read_options
+        self._container, self._sheets = container, sheets
 
     @classmethod
     def open(
@@ -52,12 +58,13 @@ class OpenedFile:
         container = container_of(file.read(16))
         file.seek(0)
         if container == "workbook":
-            from luigi_mapreduce.formats.table.workbook import read_sheet
+            from luigi_mapreduce.formats.table.workbook import read_sheets
 
-            sheet, rows = read_sheet(
-                file, name, read_options.sheet, form if isinstance(form, Table) else None
-            )
-            return cls(rows, form, read_options._replace(encoding="utf-8"), f"sheet {sheet}")
+            table = form if isinstance(form, Table) else None
+            sheets, text = read_sheets(file, name, read_options.sheet, table)
+            titles = ", ".join(title for _, title in sheets)
+            options = read_options._replace(encoding="utf-8")
+            return cls(text, form, options, f"sheet {titles}", sheets)
         return cls(
             decompressed(file, container, name) if container else buffers(file),
             form,
@@ -67,12 +74,10 @@ class OpenedFile:
 
     def sniff(self, name: str) -> None:
         """Settle the layout, and move past all that lies above the data."""
-        self._skip(self._hints.skip_rows)
-        layout, above = self._form.sniff(
-            self.records, name, self._hints, self._container.startswith("sheet")
-        )
+        self._skip(self._options.skip_rows)
+        layout = self._form.sniff(self.records, name, self._options, self._sheets)
         self.follow(layout)
-        self._skip(above)
+        self._skip(layout.top if layout else 0)
 
     def follow(self, layout: Schema | None) -> None:
         """Read by a layout that is known already."""
@@ -81,6 +86,8 @@ class OpenedFile:
 
     def chunk(self, size: int) -> Iterator[bytes]:
         """The next chunk of about `size` bytes, in parts."""
+        if self.layout and self.layout.is_indivisible:
+            return iter(lambda: self.records.take(STRIDE), b"")
         return self.records.chunk(size)
 
     def finish(self, name: str) -> None:

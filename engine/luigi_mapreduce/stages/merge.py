@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from heapq import nlargest
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -47,7 +48,8 @@ from luigi_mapreduce.storage.record import (
 )
 from luigi_mapreduce.version import __version__
 
-SHOWN_ROWS, SHOWN_FIELDS, SHOWN_TEXT = 20, 20, 200
+SHOWN_ROWS, SHOWN_FIELDS, SHOWN_TEXT = 1000, 20, 200
+SHOWN_REJECTED = 20
 SHOWN_FILES, SHOWN_READINGS = 5, 50
 
 
@@ -116,7 +118,6 @@ def merge(
             lambda: (rows for partition in work.partitions for rows in partition())
         )
         result.chart = output_options.chart(reduced)
-        notes += kernel.form.result_notes(reduced)
     first_rejected = _write_rejected(work.rejected, committer.draft(folder / REJECTED))
     counters = grouped(work.counters, always=names.ALWAYS_SHOWN)
     counters_file, report_file, run_file = (
@@ -157,15 +158,13 @@ def describe_inputs(
     kernel: Kernel, files: Iterable[tuple[str, int, Reading | None]]
 ) -> list[InputRecord]:
     """Group files, given by name and size, by how they were read."""
-    alike: dict[Reading | None, InputRecord] = {}
+    alike: dict[str, InputRecord] = {}
+    describe = cache(lambda reading: reading.describe(kernel.form)[:1000] if reading else "")
     for name, size, reading in files:
-        if reading not in alike and len(alike) >= SHOWN_READINGS:
-            reading = None
-        if reading not in alike:
-            alike[reading] = InputRecord(
-                [], 0, 0, reading.describe(kernel.form)[:1000] if reading else ""
-            )
-        record = alike[reading]
+        read_as = describe(reading)
+        if read_as not in alike and len(alike) >= SHOWN_READINGS:
+            read_as = ""
+        record = alike.setdefault(read_as, InputRecord([], 0, 0, read_as))
         record.files, record.size = record.files + 1, record.size + size
         if len(record.names) < SHOWN_FILES:
             record.names.append(shown(name))
@@ -281,7 +280,7 @@ def _write_rejected(
     first: list[RejectedRecord] = []
     for each in rejected:
         draft.write(f"{tsv.line(msgspec.structs.astuple(each))}\n".encode())
-        if len(first) < SHOWN_ROWS:
+        if len(first) < SHOWN_REJECTED:
             first.append(
                 replace(each, reason=each.reason[:SHOWN_TEXT], text=each.text[:SHOWN_TEXT])
             )

@@ -21,9 +21,9 @@ def cell(at: int) -> pl.Expr:
 
 
 def split_cells(block: Block, layout: Schema, numbers: Collection[int] = ()) -> pl.DataFrame:
-    """A row for each record: its line's index, its cells by position, MISFIT, and RECORD if it was not regular.
+    """Return each record's line index, cells by position, MISFIT, and RECORD if it was irregular.
 
-    The columns at `numbers` come as integers if that is all they hold, which spares making text of them first.
+    The columns at `numbers` come as integers if that is all they hold, which is quicker than text.
     """
     data = block.data
     marks = _marks_in(data, PADDING + layout.dialect.separators + '"')
@@ -54,7 +54,8 @@ def split_cells(block: Block, layout: Schema, numbers: Collection[int] = ()) -> 
 def typed_cells(rows: pl.LazyFrame, layout: Schema, numbers: Collection[int]) -> pl.DataFrame:
     """What `split_cells` gives, for the columns of a typed file that the job uses."""
     schema, cells = rows.collect_schema(), {}
-    for at in sorted({at for _, positions in layout.fields for at in positions}):
+    used = [positions for _, positions in layout.fields] + [rule.positions for rule in layout.rules]
+    for at in sorted({at for positions in used for at in positions if at >= 0}):
         text = _as_text(layout.header[at], schema)
         cells[str(at)] = text if at in numbers else _composed(text.str.strip_chars(PADDING))
     text = as_record(schema) if layout.skipped else pl.lit(None, pl.String)
@@ -90,15 +91,14 @@ def _composed(text: pl.Expr) -> pl.Expr:
 def _marks_in(data: bytes, marks: str) -> set[str]:
     is_ascii = data.isascii()
     encoded = (mark.encode() for mark in set(marks) if mark.isascii() or not is_ascii)
-    return {
-        mark.decode() for mark in encoded if mark[:1] in data and mark in data
-    }  # One byte is found far sooner.
+    # One byte is found far sooner than several.
+    return {mark.decode() for mark in encoded if mark[:1] in data and mark in data}
 
 
 def _split_regular(
     data: bytes, layout: Schema, marks: set[str], numbers: Collection[int]
 ) -> pl.DataFrame | None:
-    """The quick way, for a block with one separator, a full row on every line, and quotes only round whole cells."""
+    """Cut a block that has one separator, full rows, and quotes only round whole cells."""
     dialect = layout.dialect
     separator = "".join(marks.intersection(dialect.separators)) or dialect.separator
     if len(separator.encode()) != 1 or (dialect.is_aligned and separator != "\t") or layout.skipped:
@@ -169,7 +169,7 @@ def _split_quoted(lines: pl.DataFrame, layout: Schema) -> pl.DataFrame:
     inside = (
         text.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
     )
-    # A quote that opens and never closes hides where the record ends, so its cell counts as missing.
+    # A quote that never closes hides where the record ends, so its cell counts as missing.
     is_closed, is_unclosed = text.str.contains(r'^"(?:[^"]|"")*"$'), text.str.contains(r'^"[^"]*$')
     unquoted = pl.when(is_closed).then(inside).when(~is_unclosed).then(text)
     whole = (record.str.strip_chars(SPACES) if dialect.runs else record) + dialect.separator

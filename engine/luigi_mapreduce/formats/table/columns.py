@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
@@ -27,6 +27,12 @@ SHEET_ERRORS = [
     "#SPILL!",
     "#CALC!",
 ]
+# Stands in a workbook's cell whose formula was saved without its value.
+UNSAVED = "#UNSAVED!"
+UNSAVED_REASON = (
+    "is a formula with no saved value. "
+    "Open the file in a spreadsheet, let it calculate, and save it"
+)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
@@ -45,17 +51,20 @@ class Column:
 
 @dataclass(frozen=True)
 class Text(Column):
-    """Text as typed, without the spaces round it, and with accents composed. Nothing, or `#N/A`, is a fault."""
+    """Text as typed, with accents composed and no spaces round it. `#N/A` or nothing is a fault."""
+
+    tidy: Callable[[pl.Series], pl.Series] | None = None
+    """Applied to the cells, in blocks that are not plain ASCII."""
 
 
 @dataclass(frozen=True)
 class Number(Column):
-    """An exact decimal. A cell among `absent` gives no row; one among `words` stands for that number."""
+    """An exact decimal. A cell among `absent` gives no row, and one among `words` that number."""
 
     absent: frozenset[str] = frozenset()
     words: Mapping[str, int] = field(default_factory=dict)
     units: tuple[str, ...] = ()
-    """What may follow the number."""
+    """What may follow the number. With `%`, a workbook's cell that shows 85% is 85."""
 
     @property
     def numeric_marks(self) -> list[str]:
@@ -78,6 +87,8 @@ class Number(Column):
         text = next(
             (text.removesuffix(unit).rstrip() for unit in self.units if text.endswith(unit)), text
         )
+        if cell == UNSAVED:
+            raise ValueError(UNSAVED_REASON)
         if not TYPED_NUMBER.fullmatch(text):
             raise ValueError(f"{excerpt(cell, 40)} is not a number")
         if THOUSANDS.fullmatch(text) and dialect != SEMICOLON:

@@ -4,14 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from luigi_mapreduce.formats.table.head import (
-    SAMPLE_ROWS,
-    Head,
-    Row,
-    is_remark,
-    trimmed,
-    usual_width,
-)
+from luigi_mapreduce.formats.table.rows import Row, is_remark, trimmed, usual_width
 from luigi_mapreduce.formats.text.dialect import (
     ALIGNED,
     COMMA,
@@ -26,7 +19,7 @@ HasValue = Callable[[Sequence[str]], bool]
 
 
 class Sample(NamedTuple):
-    """The first rows as one dialect reads them. `fit` is the share of the body that has the table's shape."""
+    """The first rows in one dialect. `fit` is the share of the body with the table's shape."""
 
     dialect: Dialect
     above: list[Row]
@@ -47,38 +40,41 @@ class Sample(NamedTuple):
         )
 
 
-def best_sample(head: Head, find_header: FindHeader, has_value: HasValue) -> Sample:
-    """The reading that fits most rows, then the one whose header stands highest, then the first."""
-    samples = {each: _sample(head, each, find_header, has_value) for each in head.dialects}
-    if (aligned := samples.pop(ALIGNED, None)) and _is_lined_up(aligned, samples[WHITESPACE]):
-        samples = {each: sample for each, sample in samples.items() if each != WHITESPACE} | {
-            ALIGNED: aligned,
-            WHITESPACE: samples[WHITESPACE],
-        }
+def best_sample(samples: dict[Dialect, Sample]) -> Sample:
+    """Return the sample that fits most rows, then the one with the highest header, then the first.
+
+    Raises ValueError if a comma could be read in two ways.
+    """
+    aligned = samples.pop(ALIGNED, None)
+    if aligned and _is_lined_up(aligned, samples[WHITESPACE]):
+        # In this order, lined-up columns win a tie.
+        samples.update({ALIGNED: aligned, WHITESPACE: samples.pop(WHITESPACE)})
     best = max(
         samples.values(), key=lambda each: (each.fit + 0.2 * bool(each.header), -len(each.above))
     )
     # Spaces also read whatever tabs do, but a few odd rows must not outvote a header with tabs.
-    if (tabbed := samples.get(TAB)) and tabbed.fit and tabbed.headings == best.headings != []:
+    tabbed = samples.get(TAB)
+    if tabbed and tabbed.fit and tabbed.headings == best.headings != []:
         return tabbed
     spaced = samples.get(WHITESPACE)
-    is_doubtful = (
-        spaced and best.dialect == COMMA and not best.header and spaced.fit >= best.fit > 0
-    )
     if (
         spaced
-        and is_doubtful
+        and best.dialect == COMMA
+        and not best.header
+        and spaced.fit >= best.fit > 0
         and all(re.fullmatch(r"\d+,\d+", row.cells[-1]) for row in spaced.body)
     ):
-        raise head.refusal(
+        raise ValueError(
             "the comma may separate two columns or be a decimal comma. "
             "Say which, with --delimiter comma or --delimiter space."
         )
     return best
 
 
-def _sample(head: Head, dialect: Dialect, find_header: FindHeader, has_value: HasValue) -> Sample:
-    rows = head.rows(dialect, SAMPLE_ROWS)
+def sample_of(
+    rows: list[Row], dialect: Dialect, find_header: FindHeader, has_value: HasValue
+) -> Sample:
+    """Find the header among the first rows, and measure how well the rest fit it."""
     at = find_header([row.cells for row in rows])
     header, top = (None, 0) if at is None else (rows[at], at + 1)
     body = [

@@ -1,118 +1,145 @@
-"""A sheet of a workbook as delimited text, a line a row."""
+"""The sheets of a workbook as one delimited text, a line a row."""
 
 import csv
 import io
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import IO
 
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.formats.table.spreadsheets import Sheet, sheets_of
+from luigi_mapreduce.formats.base import Sheets
+from luigi_mapreduce.formats.table.columns import UNSAVED, UNSAVED_REASON, Number
+from luigi_mapreduce.formats.table.sheet import Quota, Sheet, TooLarge
+from luigi_mapreduce.formats.table.spreadsheets import sheets_of
 from luigi_mapreduce.formats.table.table import Table
 
-ROWS_AT_ONCE = 10_000
+CELLS_AT_ONCE = 100_000
 # A wider gap between columns is closed up, or one stray cell would lengthen every row.
 WIDEST_GAP = 30
+ALL = "all"
+
+Listed = list[tuple[str, bool, Callable[[], Sheet]]]
 
 
-def read_sheet(
+def read_sheets(
     file: IO[bytes], name: str, wanted: str, table: Table | None
-) -> tuple[str, Iterator[bytes]]:
-    """The names of the sheets that are read, and their rows with tabs between the cells."""
+) -> tuple[Sheets, Iterator[bytes]]:
+    """Return the sheets that are read, and their rows with tabs between the cells."""
+    columns = table.columns.values() if table else ()
+    numbers = [column for column in columns if isinstance(column, Number)]
     try:
-        listed = list(sheets_of(file, bool(table and table.shows_percent)))
-        sheets = (
-            _chosen(listed, name, wanted) if wanted else _only_one(listed, name, table is not None)
-        )
+        listed = list(sheets_of(file, Quota(), any("%" in each.units for each in numbers)))
+        sheets = _chosen(listed, name, wanted, table is not None)
+        for sheet in sheets.values():
+            _fill_merged_cells(sheet)
+            sheet.quota.take_area(len(sheet.rows) * len(_kept_columns(sheet)))
     except (RunError, OSError, MemoryError):
         raise
+    except TooLarge as error:
+        raise RunError(f"{name} {error}. Save the table alone, or save it as CSV.") from None
     except Exception as error:  # Zip, XML and xlrd each have errors of their own.
         raise RunError(
             f"{name} is not text, and cannot be opened as a workbook ({error}). "
             "If it is a zip archive, unpack it; otherwise save a copy as .xlsx, with no password."
         ) from None
-    for title, sheet in sheets.items():
-        for row, column in sheet.uncalculated[:1]:
-            raise RunError(
-                f"{name}:{row + 1}: the formula in column {column + 1} of sheet {title} has no saved value. "
-                "Open the file in a spreadsheet, let it calculate, and save it."
-            )
+    if table is None or not table.columns:  # Every cell is used.
+        _refuse_unsaved_formulas(name, sheets)
     # Where every cell is text, another header further down would pass for a record.
     if (
         table
-        and not table.numbers
-        and len({tuple(sheet.rows.get(0, ())) for sheet in sheets.values()}) > 1
+        and not numbers
+        and len({tuple(next(_rows(each), ())) for each in sheets.values()}) > 1
     ):
         raise RunError(
-            f"{name}: the sheets {', '.join(sheets)} do not start with the same row. Read one at a time."
+            f"{name}: the sheets {', '.join(sheets)} do not start with the same row. "
+            "Read one at a time."
         )
-    return ", ".join(sheets), _text(
-        chain.from_iterable(map(_rows, sheets.values())), table is not None
-    )
+    starts, line = [], 1
+    for title, sheet in sheets.items():
+        starts.append((line, title))
+        line += max(sheet.rows, default=-1) + 1 + sheet.count_line_breaks()
+    return starts, chain.from_iterable(_text(each, table is not None) for each in sheets.values())
 
 
-def _chosen(
-    listed: list[tuple[str, bool, Callable[[], Sheet]]], name: str, wanted: str
-) -> dict[str, Sheet]:
+def _chosen(listed: Listed, name: str, wanted: str, is_table: bool) -> dict[str, Sheet]:
     loads = {title: load for title, _, load in listed}
-    titles = {str(number): title for number, title in enumerate(loads, 1)} | {
-        title: title for title in loads
-    }
-    parts = [wanted] if wanted in titles else re.split(r"\s*[,，]\s*", wanted)
-    if unknown := [each for each in parts if each not in titles]:
-        raise RunError(
-            f"{name} has no sheet {unknown[0]!r}. Give --sheet one of: {', '.join(loads)}."
-        )
-    return {titles[each]: loads[titles[each]]() for each in parts}
+    titles = {str(number): title for number, title in enumerate(loads, 1)}
+    titles.update({title: title for title in loads})
+    if wanted in titles:
+        parts = [wanted]
+    elif wanted.lower() in ("", ALL):
+        return _with_data(listed, name, is_table, may_be_several=bool(wanted))
+    else:
+        parts = re.split(r"\s*[,，]\s*", wanted)
+    for part in parts:
+        if part not in titles:
+            raise RunError(
+                f"{name} has no sheet {part!r}. Give --sheet one of: {', '.join(loads)}; or all."
+            )
+    return {titles[part]: loads[titles[part]]() for part in parts}
 
 
-def _only_one(
-    listed: list[tuple[str, bool, Callable[[], Sheet]]], name: str, is_table: bool
-) -> dict[str, Sheet]:
-    filled = {
-        title: sheet for title, is_visible, load in listed if is_visible and (sheet := load()).rows
-    }
+def _with_data(listed: Listed, name: str, is_table: bool, may_be_several: bool) -> dict[str, Sheet]:
+    visible = {title: load() for title, is_visible, load in listed if is_visible}
+    filled = {title: sheet for title, sheet in visible.items() if sheet.rows}
     if is_table:
-        filled = {
-            title: sheet for title, sheet in filled.items() if not _has_only_notes(sheet)
-        } or filled
-    if len(filled) > 1:
+        tables = {title: sheet for title, sheet in filled.items() if not _has_only_notes(sheet)}
+        filled = tables or filled
+    if len(filled) > 1 and not may_be_several:
         raise RunError(
-            f"{name} has several sheets: {', '.join(filled)}. "
-            f"Choose one, as in --sheet {next(iter(filled))!r}, or several, separated by commas."
+            f"{name} has several sheets: {', '.join(filled)}. Choose one, as in "
+            f"--sheet {next(iter(filled))!r}, or several, separated by commas, or give --sheet all."
         )
-    return filled or {listed[0][0]: listed[0][2]()}
+    first_title, _, load_first = listed[0]
+    return filled or {first_title: load_first()}
 
 
 def _has_only_notes(sheet: Sheet) -> bool:
-    """One column of prose, with no number in it but years and dates."""
-    prose = (
-        re.sub(r"\d+([-/.])\d+\1\d+|(19|20)\d\d|\d+[月日]", "", cells[-1])
-        for cells in sheet.rows.values()
-    )
-    is_one_column = not any(any(cells[:-1]) for cells in sheet.rows.values())
-    return is_one_column and not re.search(r"\d", "".join(prose))
+    """Return True for one column of prose, with no number in it but years and dates."""
+    if any(any(cells[:-1]) for cells in sheet.rows.values()):
+        return False
+    prose = " ".join(cells[-1] for cells in sheet.rows.values())
+    return not re.search(r"\d", re.sub(r"\d+([-/.])\d+\1\d+|(19|20)\d\d|\d+[月日]", "", prose))
+
+
+def _refuse_unsaved_formulas(name: str, sheets: dict[str, Sheet]) -> None:
+    for title, sheet in sheets.items():
+        for row, cells in sheet.rows.items():
+            if UNSAVED in cells:
+                column = list(sheet.slots)[cells.index(UNSAVED)] + 1
+                raise RunError(f"{name}:{row + 1}: column {column} of {title} {UNSAVED_REASON}.")
+
+
+def _fill_merged_cells(sheet: Sheet) -> None:
+    """A cell merged downwards holds for each row that has a cell of its own."""
+    filled = sorted(sheet.rows)
+    for top, bottom, column in sheet.merges:
+        rows = filled[bisect_right(filled, top) : bisect_right(filled, bottom)]
+        sheet.quota.take_area(len(rows))
+        for row in rows:
+            sheet.put(row, column, sheet.get(top, column))
+
+
+def _kept_columns(sheet: Sheet) -> list[int]:
+    return sorted({at for each in sheet.slots for at in range(max(0, each - WIDEST_GAP), each + 1)})
 
 
 def _rows(sheet: Sheet) -> Iterator[list[str]]:
-    """A cell merged downwards holds for each row that has a cell of its own. One merged sideways stands once."""
-    for top, bottom, column in sheet.merges:
-        text = "".join(sheet.rows.get(top, [])[column : column + 1])
-        for row in filter(sheet.rows.__contains__, range(top + 1, bottom + 1)):
-            sheet.put(row, column, text)
-    filled = {at for cells in sheet.rows.values() for at, text in enumerate(cells) if text}
-    columns = sorted({at for each in filled for at in range(max(0, each - WIDEST_GAP), each + 1)})
+    unused = len(sheet.slots)
+    slots = [sheet.slots.get(column, unused) for column in _kept_columns(sheet)]
     for row in range(max(sheet.rows, default=-1) + 1):
         cells = sheet.rows.get(row, [])
-        yield cells and [cells[at] if at < len(cells) else "" for at in columns]
+        yield cells and [cells[slot] if slot < len(cells) else "" for slot in slots]
 
 
-def _text(rows: Iterator[list[str]], is_table: bool) -> Iterator[bytes]:
-    while some := list(islice(rows, ROWS_AT_ONCE)):
+def _text(sheet: Sheet, is_table: bool) -> Iterator[bytes]:
+    rows, width = _rows(sheet), len(_kept_columns(sheet))
+    while some := list(islice(rows, CELLS_AT_ONCE // max(10, width))):
         text = io.StringIO()
         # Lines pasted into one column are still lines, and have separators of their own.
-        if is_table and max(map(len, some)) > 1:
+        if is_table and width > 1:
             csv.writer(text, delimiter="\t").writerows(some)
         else:
             text.writelines("\t".join(row) + "\n" for row in some)

@@ -25,7 +25,7 @@ XOPEN_FORMATS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
 
 
 def container_of(head: bytes) -> str:
-    """A compression, workbook, or one of TYPED; nothing for a plain file. Names lie, so the content decides."""
+    """Return a compression, `workbook` or one of TYPED by a file's first bytes, or else nothing."""
     match = MAGIC.match(head)
     return ((match and match.lastgroup) or "").replace("_", " ")
 

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 
 from luigi_mapreduce.budget import KB, MB
@@ -11,14 +12,17 @@ RAW = "raw"
 """Stands for an encoding, to have the bytes as they are, but for UTF-8's byte order mark."""
 # An encoding is told from this many lines that are not ASCII, which are looked for this far.
 SAMPLE_LINES, LOOKAHEAD = 100, 16 * MB
+# With fewer bytes beyond ASCII than this, the detector is believed only if it agrees with one of
+# the encodings in which Excel saves CSV in China and in the West.
+ENOUGH_BYTES, USUAL_ENCODINGS = 24, ("gb18030", "cp1252")
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 NAMES = {"gb18030": "GBK/GB18030", "cp932": "Shift JIS", "cp949": "EUC-KR", "big5hkscs": "Big5"}
-# The detector goes by the web's names, which mean more than Python's codecs of the same names hold.
+# The detector uses the web's names, which cover more than Python's codecs of the same names.
 CODECS = {"shift_jis": "cp932", "euc-kr": "cp949", "big5": "big5hkscs", "windows-874": "cp874"}
 
 
 class Unreadable(Exception):
-    """The text cannot be read past `position`, or past what it has given so far. The caller finds the line."""
+    """The text cannot be read past `position`, or what it has given. The caller finds the line."""
 
     def __init__(self, reason: str, position: int | None = None) -> None:
         super().__init__(reason)
@@ -26,7 +30,7 @@ class Unreadable(Exception):
 
 
 class DecodedText:
-    """Iterate for UTF-8 buffers. The encoding is settled at the first buffer that is not plain ASCII.
+    """Iterate for UTF-8 buffers. The encoding is settled at the first that is not plain ASCII.
 
     A file in UTF-8 is passed on unchecked: `Block.screen` makes bad records of its damaged lines.
     """
@@ -59,10 +63,15 @@ class DecodedText:
         else:
             return
         ahead = [buffer]
-        if not self._given:
-            self.encoding = (
-                _wide_encoding(buffer) if is_first and is_wide(buffer) else self._detect(ahead)
-            )
+        if not self._given and is_first and is_wide(buffer):
+            self.encoding = _wide_encoding(buffer)
+        elif not self._given and not buffer.startswith(codecs.BOM_UTF8):
+            lines = list(islice(self._lines_beyond_ascii(ahead), SAMPLE_LINES))
+            try:
+                self.encoding = detect(lines)
+            except Unreadable:
+                yield re.split(rb"[\x80-\xff]", buffer, maxsplit=1)[0]  # For the line's number.
+                raise
         if self.encoding != "utf-8":
             yield from self._decode(chain(ahead, self._chunks), is_first)
             return
@@ -71,26 +80,8 @@ class DecodedText:
         yield ahead.pop(0)[self.mark_size :]
         yield from chain(ahead, self._chunks)
 
-    def _detect(self, ahead: list[bytes]) -> str:
-        """The encoding. What is read to tell it is added to `ahead`."""
-        if ahead[0].startswith(codecs.BOM_UTF8):
-            return "utf-8"
-        lines = list(islice(self._lines_beyond_ascii(ahead), SAMPLE_LINES))
-        is_sparse = len(lines) < SAMPLE_LINES // 10 and sum(map(len, ahead)) > LOOKAHEAD
-        if is_sparse or _is_mostly_utf8(lines):
-            return "utf-8"
-        from chardetng_py import EncodingDetector
-
-        # Each word once, or one that fills a column would outvote the rest.
-        words = dict.fromkeys(
-            word for word in re.split(rb"[\s,;]", b"".join(lines)[:MB]) if not word.isascii()
-        )
-        detector = EncodingDetector()
-        detector.feed(b" ".join(words) + b" " * lines[-1][-1:].isspace(), last=False)
-        name = detector.guess(tld=None, allow_utf8=False)
-        return codecs.lookup(CODECS.get(name.lower(), name)).name
-
     def _lines_beyond_ascii(self, ahead: list[bytes]) -> Iterator[bytes]:
+        """Yield the lines that tell the encoding. What is read to find them is added to `ahead`."""
         rest, buffer = b"", ahead[0]
         while buffer:
             if not (text := rest + buffer).isascii():
@@ -122,6 +113,43 @@ class DecodedText:
             is_first = False
 
 
+def detect(lines: list[bytes]) -> str:
+    """Return the encoding of some lines that are not ASCII. Raises Unreadable if they are too few.
+
+    >>> detect(["张三 80".encode("gbk"), "李四 60".encode("gbk")])
+    'gbk'
+    """
+    if _is_mostly_utf8(lines):
+        return "utf-8"
+    from chardetng_py import EncodingDetector
+
+    # Each word counts once, or one that fills a column would outvote the rest.
+    every_word = re.split(rb"[\s,;]", b"".join(lines)[:MB])
+    words = list(dict.fromkeys(word for word in every_word if not word.isascii()))
+    sample = b" ".join(words)
+    detector = EncodingDetector()
+    detector.feed(sample + b" " * lines[-1][-1:].isspace(), last=False)
+    guess = detector.guess(tld=None, allow_utf8=False)
+    encoding = codecs.lookup(CODECS.get(guess.lower(), guess)).name
+    if sum(byte > 127 for byte in sample) >= ENOUGH_BYTES:
+        return encoding
+    usual = [sample.decode(each, errors="replace") for each in USUAL_ENCODINGS]
+    if sample.decode(encoding, errors="replace") in usual:
+        return encoding
+    raise Unreadable(_ambiguity(words, encoding))
+
+
+def _ambiguity(words: list[bytes], guess: str) -> str:
+    """Show how the first words would read in each likely encoding."""
+    readings = []
+    for encoding in ("gbk", "cp1252", guess):
+        with suppress(UnicodeDecodeError):
+            text = b" ".join(words[:3]).decode(encoding)
+            readings.append(f"  --encoding {encoding:<10} {text[:40]!r}")
+    why = "too little of the file is beyond ASCII to tell its encoding."
+    return "\n".join([f"{why} Give the one that reads right, or save it as UTF-8:", *readings])
+
+
 def label(encoding: str) -> str:
     """An encoding as people know it."""
     return NAMES.get(encoding) or re.sub("^CP(?=125)", "Windows-", encoding.upper())
@@ -148,12 +176,11 @@ def _wide_encoding(head: bytes) -> str:
 
 
 def _is_mostly_utf8(lines: list[bytes]) -> bool:
-    """Damaged UTF-8 must give bad records, and not turn into another encoding."""
-    kept = [line.decode(errors="ignore").encode() for line in lines]
-    lost = sum(map(len, lines)) - sum(map(len, kept))
-    # Other encodings give a letter of two bytes by chance, but hardly a whole line with a longer one.
-    is_proved = any(
-        line == valid and max(line) >= 0xE0 for line, valid in zip(lines, kept, strict=True)
-    )
-    text = b"".join(kept).decode()
-    return is_proved or lost <= len(text) - len(text.encode("ascii", "ignore"))
+    """Damaged UTF-8, or UTF-8 joined to other text, must give bad records and not be garbled."""
+    kept = [line.decode(errors="ignore") for line in lines]
+    characters = sum(not character.isascii() for line in kept for character in line)
+    lost = sum(map(len, lines)) - sum(len(line.encode()) for line in kept)
+    # Letters of two bytes arise by chance in other encodings, and longer ones in an odd line.
+    whole = {line for line, text in zip(lines, kept, strict=True) if line == text.encode()}
+    unlikely = sum(max(line) >= 0xE0 for line in whole)
+    return lost <= characters or unlikely >= max(2, len(set(lines)) / 10)

@@ -1,6 +1,6 @@
 """How a table's text is cut into records and cells.
 
-A cell is quoted only if a quote opens it and a quote closes it; any other quote is just a character.
+A cell is quoted only if a quote opens it and a quote closes it. Any other is just a character.
 """
 
 import re
@@ -13,7 +13,7 @@ SPACES = " \t\u3000\xa0"
 PADDING = SPACES + "\ufeff\u200b"
 FULL_WIDTH = {",": "，", ";": "；", ":": "："}
 QUOTED = re.compile(rb'"(?:[^"]++|"")*+"')
-# While each record is one line, these stand for the line breaks within its quotes. Each holds one CR.
+# While each record is one line, these stand for the line breaks within its quotes. Each has one CR.
 HIDDEN_BREAKS = {"\r\n": "\rb", "\r": "\rr", "\n": "\rn"}
 
 
@@ -69,7 +69,7 @@ class Dialect(msgspec.Struct, frozen=True):
         ]
 
     def retyped(self, record: str, width: int, has_header: bool) -> list[str] | None:
-        """The `width` cells of a record typed with a like separator: a full-width one, or spaces for a tab."""
+        """Return the cells of a record typed with a full-width separator, or spaces for a tab."""
         if twins := next(
             (
                 plain + wide
@@ -92,7 +92,7 @@ class Dialect(msgspec.Struct, frozen=True):
         return next((cells for cells in readings if len(cells) == width), None)
 
     def one_line_each(self, data: bytes) -> bytes:
-        """Each record as one line, ended by LF. HIDDEN_BREAKS stand for the line breaks within quotes."""
+        """Return each record as one line ended by LF, with HIDDEN_BREAKS within quotes."""
         parts, at = [], 0
         for start, end in self.quoted_line_breaks(data):
             hidden = re.sub(

@@ -12,12 +12,12 @@ LONGEST_RECORD = 256 * MB
 STRIDE = 256 * KB
 WINDOW = 32 * KB
 SNIFFED = 4 * MB
-"""A sniff sees this much of a file, and so the whole of a smaller one."""
+"""A sniff seldom reads further into a file than this."""
 TAIL = 8 * KB
 
 
 class Records:
-    """A reader that hands out whole records. With a dialect, a line break within quotes ends none."""
+    """Hands out whole records. With a dialect, a line break within quotes ends none."""
 
     def __init__(self, buffers: Iterable[bytes]) -> None:
         self.dialect: Dialect | None = None
@@ -27,7 +27,7 @@ class Records:
         self._chunks = iter(buffers)
         self._data = b""
         self._at = 0
-        self._ended = False
+        self.has_ended = False
 
     def take(self, size: int = 1) -> bytes:
         """The fewest records that come to `size` bytes, or all that are left."""
@@ -46,8 +46,8 @@ class Records:
     def chunk(self, size: int) -> Iterator[bytes]:
         """The next chunk of about `size` bytes, in parts.
 
-        It ends after the record with the lowest hash in a window, so an edit that shifts the text leaves the later
-        chunks as they were.
+        It ends after the record with the lowest hash in a window, so an edit that shifts the text
+        leaves the later chunks as they were.
         """
         window = min(WINDOW, size // 4 + 1)
         window_start = self.position + size - window
@@ -75,7 +75,7 @@ class Records:
             and (at := self.dialect.next_long_quote(self._data, at, end)) < end
         ):
             cell = QUOTED.match(self._data, at)
-            if not self._ended and (cell is None or self._line_end(cell.end()) is None):
+            if not self.has_ended and (cell is None or self._line_end(cell.end()) is None):
                 return None
             if cell and self.dialect.closes_cell(self._data, cell.end()):
                 at, end = cell.end(), max(end, self._line_end(cell.end()) or 0)
@@ -92,7 +92,7 @@ class Records:
         carriage = data.find(b"\r", index, max(0, (feed if feed >= 0 else len(data)) - 1))
         if carriage >= 0:
             return carriage + 1 + data.startswith(b"\n", carriage + 1)
-        return feed + 1 if feed >= 0 else len(data) if self._ended else None
+        return feed + 1 if feed >= 0 else len(data) if self.has_ended else None
 
     def _read_more(self, limit: int) -> None:
         held = len(self._data) - self._at
@@ -105,9 +105,9 @@ class Records:
             )
         parts, total = [self._data[self._at :]], held
         # Doubling keeps the time for a long record linear.
-        while total <= min(2 * held, limit) and not self._ended:
+        while total <= min(2 * held, limit) and not self.has_ended:
             buffer = next(self._chunks, None)
-            self._ended = buffer is None
+            self.has_ended = buffer is None
             parts.append(buffer or b"")
             total += len(parts[-1])
             self.tail = (self.tail + parts[-1][-TAIL:])[-TAIL:]

@@ -68,8 +68,11 @@ class OnePass:
     def _accepts(self, block: Block, separator: str, keys: bytes) -> bool:
         """Names that are not just letters and digits go through the table's own reader, and must come back alike."""
         self._key_bytes += len(keys)
-        if not separator or not keys.translate(None, ALPHANUMERIC_LINES):
+        if not separator:
             return True
+        if not keys.translate(None, ALPHANUMERIC_LINES):
+            rules = block.layout.rules if block.layout else ()
+            return not any(read_lines(keys).str.contains(rule.pattern).any() for rule in rules)
         trial = Block([keys.replace(b"\n", f"{separator}1\n".encode())], block.layout, block.file)
         texts = self._form.frame(trial, MapContext()).select(pl.col(pl.String))
         return any(column.equals(read_lines(keys)) for column in texts)

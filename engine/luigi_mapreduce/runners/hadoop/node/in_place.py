@@ -170,10 +170,15 @@ class GroupReader:
         head = self._files.head(file.path, HEAD, unpack=file.path.endswith(".bz2"))
         if container_of(head) or is_wide(head):
             return None
-        if len(head) >= HEAD:
+        is_cut = len(head) >= HEAD
+        if is_cut:
             head = head[: max(map(head.rfind, (b"\n", b"\r", b" "))) + 1 or HEAD]
         source = OpenedFile(iter([head]), self._kernel.form, self._splitter.read_options)
         source.sniff(file.path)
+        # A format that read to the end of a cut head has taken it for the whole file.
+        was_misled = is_cut and source.records.has_ended
+        if was_misled or (source.layout and source.layout.is_indivisible):
+            return None
         # Hadoop gives a mapper the lines that start in its part, and the first must get all that is above the data.
         is_header_long = source.records.position > self._split_size // 2
         if is_header_long or _has_quoted_line_break(source.layout, head):
