@@ -1,19 +1,25 @@
 """The compiled core against the plain one, and on damaged bytes."""
 
 import contextlib
+import copy
+import dataclasses
 import datetime
 import math
 import os
+import random
 import re
 from collections import Counter, namedtuple
 from decimal import Decimal
+from itertools import islice
 
+import msgpack
 import polars as pl
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.record_jobs import Visits, Words
+from luigi_mapreduce.formats.write.values import INSTANCE
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.core import plain
 from luigi_mapreduce.kernels.core.contract import CallFailed
@@ -26,6 +32,26 @@ pytestmark = pytest.mark.skipif(
 many = settings(max_examples=int(os.environ.get("CORE_EXAMPLES", 60)))
 
 Point = namedtuple("Point", "x y")
+
+
+@dataclasses.dataclass
+class Loose:
+    first: object
+    second: object = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Tight:
+    first: object
+    second: object = None
+
+
+@dataclasses.dataclass
+class Forgetful(Loose):
+    def __getstate__(self):
+        return {"first": self.first}
+
+
 EDGES = [0, 1, 15, 16, 17, 31, 32, 255, 256, 65535, 65536]
 edge_ints = st.sampled_from([5, 7, 8, 15, 16, 30, 31, 32, 53, 63, 64]).flatmap(
     lambda bits: st.sampled_from([sign * 2**bits + step for sign in (1, -1) for step in (-1, 0, 1)])
@@ -43,6 +69,7 @@ scalars = st.one_of(
 odd = st.sampled_from(
     [Decimal("1.0"), Decimal("1.00"), datetime.date(2024, 2, 29), Point(1, "a"), -0.0, math.nan]
 )
+odd |= st.dates() | st.datetimes(timezones=st.sampled_from([None, datetime.UTC]))
 keys = st.recursive(
     st.sampled_from(["a", "b", 0, 1, 1.0, True, "a rather long key"]) | scalars | odd,
     lambda inner: st.lists(inner, max_size=3).map(tuple),
@@ -53,6 +80,7 @@ values = st.recursive(
     lambda inner: (
         st.lists(inner, max_size=4)
         | st.tuples(inner, inner)
+        | st.one_of(st.builds(kind, inner, inner) for kind in (Loose, Tight, Point))
         | st.dictionaries(keys, inner, max_size=3)
     ),
     max_leaves=5,
@@ -115,6 +143,48 @@ def test_values_pack_alike_and_come_back(value):
     assert packed == plain.pack(value)
     assert repr(core.unpack(packed)) == repr(plain.unpack(packed)) == repr(value)
     assert repr(list(core.Values([packed * 2, b"", packed]))) == repr([value] * 3)
+
+
+def test_an_instance_comes_back_as_it_would_from_a_pickle():
+    more, fewer, looped = Loose(1), Loose(1), Loose([])
+    more.third = 3
+    del fewer.second
+    looped.first.append(looped)
+    for module in (core, plain):
+        for value in (Loose(1, ["a"]), more, fewer, Forgetful(1, 2)):
+            back = module.unpack(module.pack(value))
+            assert (type(back), vars(back)) == (type(value), vars(copy.deepcopy(value)))
+        back = module.unpack(module.pack(looped))
+        assert back.first[0] is back
+        for value in (Loose(1), Tight(1), Point(1, 2)):
+            assert msgpack.unpackb(module.pack(value)).code == INSTANCE
+
+
+def test_floats_are_written_as_python_writes_them():
+    chance = random.Random(0)
+    floats = [chance.uniform(-1, 1) * 10.0 ** chance.randint(-6, 18) for _ in range(20_000)]
+    floats += [round(each, 2) for each in floats] + [2.0**power for power in range(-20, 60)]
+    rows = core.Rows(10**9)
+    rows.feed(enumerate([[tuple(floats)]]), yield_all, False)
+    assert rows.take()[1][0].decode().split("\t") == list(map(repr, floats))
+
+
+@many
+@given(st.lists(st.lists(st.integers(0, 3), max_size=4)), st.integers(0, 4), st.booleans())
+def test_groups_are_read_alike(steps, taken, unpacks):
+    """Each step says whether a run opens a new key. A reducer may leave values unread."""
+    batches, key = [], 0
+    for batch in steps:
+        found = [key := key + (step == 0) for step in batch]
+        runs = [plain.pack(step) * (1 + step) for step in batch]
+        batches.append((list(map(plain.order, found)), list(map(plain.pack, found)), runs))
+
+    def read(module):
+        groups = module.Groups(batches, unpacks)
+        first = [(order, key, list(islice(some, taken)), some) for order, (key, some) in groups]
+        return [(*group, list(rest)) for *group, rest in first]
+
+    assert read(core) == read(plain)
 
 
 @many
@@ -234,9 +304,10 @@ def test_a_damaged_bundle_is_an_error_or_gives_only_what_it_holds(data):
     pairs.feed(enumerate([[("key", core.unpack(SOUND))] * 2]), yield_all, False)
     bundle = data.draw(damaged(next(pairs.bundles())[1] * 2))
     shuffle = core.Collector(10**6, 10**6)
+    packed_keys = runs = []
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         shuffle.absorb(bundle)
-    packed_keys, runs, _ = shuffle.columns()
+        _, packed_keys, runs, _ = shuffle.columns()
     assert sum(map(len, packed_keys + runs)) <= len(bundle)
     with contextlib.suppress(Exception):
         assert len(list(core.Values(runs))) <= len(bundle)

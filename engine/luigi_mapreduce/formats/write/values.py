@@ -1,10 +1,12 @@
 """A record job's values as bytes, from which they come back as the types that they were.
 
-The form is MessagePack, in which an array is a tuple. Whatever it has no place for is pickled. Such bytes are only
-ever read from our own checksummed files.
+The form is MessagePack, in which an array is a tuple. Whatever it has no place for is pickled.
+Such bytes are only ever read from our own checksummed files.
 """
 
 import pickle
+import struct
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from itertools import chain
@@ -13,9 +15,11 @@ from typing import Any
 import msgpack
 
 from luigi_mapreduce.errors import excerpt
+from luigi_mapreduce.formats.write import instances
 
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-LIST, DICT, BIG_INT, DECIMAL, PICKLE = range(5)
+LIST, DICT, BIG_INT, DECIMAL, PICKLE, INSTANCE, DATE, DATETIME = range(8)
+DATE_FIELDS, DATETIME_FIELDS = struct.Struct(">HBB"), struct.Struct(">HBBBBBI")
 DEEPEST = 32
 """A value with more levels, such as a list that holds itself, is pickled whole."""
 
@@ -29,7 +33,7 @@ class _TooDeep(Exception):
 
 
 def pack(value: Any) -> bytes:
-    """A value as bytes. They are made at the yield, since the job may go on to change its list."""
+    """Return a value as bytes. They are made at the yield, since the job may change it later."""
     try:
         return _pack(value if type(value) in SCALARS else _packable(value, 0))  # type: ignore[no-any-return]
     except _TooDeep:
@@ -43,6 +47,12 @@ def extension(code: int, data: bytes) -> Any:
     if code == DICT:
         items = unpack(data)
         return dict(zip(items[::2], items[1::2], strict=True))
+    if code == INSTANCE:
+        return instances.put_together(unpack(data))
+    if code == DATE:
+        return date(*DATE_FIELDS.unpack(data))
+    if code == DATETIME:
+        return datetime(*DATETIME_FIELDS.unpack(data))
     if code == BIG_INT:
         return int(data, 16)
     return Decimal(data.decode()) if code == DECIMAL else pickle.loads(data)
@@ -54,14 +64,30 @@ def _packable(value: Any, depth: int) -> Any:
         return value
     if kind is Decimal:
         return msgpack.ExtType(DECIMAL, str(value).encode())
-    if kind not in (tuple, list, dict):
+    if kind is date:
+        return msgpack.ExtType(DATE, DATE_FIELDS.pack(value.year, value.month, value.day))
+    if kind is datetime and value.tzinfo is None and not value.fold:
+        fields = DATETIME_FIELDS.pack(*value.timetuple()[:6], value.microsecond)
+        return msgpack.ExtType(DATETIME, fields)
+    if kind is tuple:
+        return _packable_items(value, depth)
+    if kind is list:
+        code, items = LIST, tuple(value)
+    elif kind is dict:
+        code, items = DICT, tuple(chain.from_iterable(value.items()))
+    elif parts := instances.take_apart(value):
+        code, items = INSTANCE, parts
+    else:
         return _pickled(value)
+    return msgpack.ExtType(code, _pack(_packable_items(items, depth)))
+
+
+def _packable_items(items: tuple[Any, ...], depth: int) -> tuple[Any, ...]:
     if depth == DEEPEST:
         raise _TooDeep
-    items = tuple(chain.from_iterable(value.items()) if kind is dict else value)
-    if not SCALARS.issuperset(map(type, items)):
-        items = tuple(_packable(item, depth + 1) for item in items)
-    return items if kind is tuple else msgpack.ExtType(LIST if kind is list else DICT, _pack(items))
+    if SCALARS.issuperset(map(type, items)):
+        return items
+    return tuple(_packable(item, depth + 1) for item in items)
 
 
 def _pickled(value: Any) -> Any:

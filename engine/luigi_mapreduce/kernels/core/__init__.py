@@ -1,4 +1,4 @@
-"""The loops that run for every pair, row and word: compiled if that was possible at install, else in plain Python.
+"""The loops that run for every pair, row and word: compiled at install if possible, else plain.
 
 `plain.py` says what each name does. `compiled.pyx` does the same and gives the same bytes.
 """
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 
 def _compiled() -> ModuleType | None:
-    """The compiled core, unless there is none or it was built from other sources than those beside it."""
+    """Return the compiled core, if there is one that was built from the sources beside it."""
     try:
         module = importlib.import_module(f"{__name__}.compiled")
     except ImportError:
@@ -24,7 +24,7 @@ def _compiled() -> ModuleType | None:
     return module if zlib.crc32(sources) == module.SOURCES else None
 
 
-__all__ = ["Collector", "Rows", "Sums", "Values", "order", "pack", "sum_by_key", "unpack"]
+__all__ = ["Collector", "Groups", "Rows", "Sums", "Values", "order", "pack", "sum_by_key", "unpack"]
 
 _built = _compiled()
 IS_COMPILED = _built is not None
@@ -32,6 +32,7 @@ IS_COMPILED = _built is not None
 if TYPE_CHECKING or not IS_COMPILED:
     from luigi_mapreduce.kernels.core.plain import (
         Collector,
+        Groups,
         Rows,
         Sums,
         Values,

@@ -1,7 +1,9 @@
 # Pairs, grouped as they come.
 
-cdef size_t SLOTS = contract.SLOTS, BATCH = contract.BATCH, PAIR_COST = contract.PAIR_COST, RUN_COST = contract.RUN_COST
+cdef size_t SLOTS = contract.SLOTS, BATCH = contract.BATCH
+cdef size_t PAIR_COST = contract.PAIR_COST, RUN_COST = contract.RUN_COST
 cdef uint32_t SCATTER = contract.SCATTER
+cdef uint8_t ENCODED = keys.ENCODED[0]
 cdef uint32_t CRC[256]
 for byte in range(256):
     crc = byte
@@ -25,15 +27,16 @@ cdef struct Pair:
 
 @cython.final
 cdef class Collector(Sink):
-    """Values are logged in the order that they come, and put in the order of their runs only when they are read.
+    """Values are logged as they come, and put in the order of their runs only when they are read.
 
-    As long as all are the same, as in `yield word, 1`, none is logged: a run's size says how many it has.
+    As long as all are the same, as in `yield word, 1`, none is logged: a run's size counts them.
     """
 
     cdef Table table  # A key's number is that of its last run, and its sum is that run's size.
     cdef Buffer staged_keys, log, logged, arranged
     cdef vector[int64_t] sizes, counts, starts
-    cdef size_t run_size, grouped, grouped_bytes, arranged_size, count, marked_pairs, marked_keys, marked_log
+    cdef size_t run_size, grouped, grouped_bytes, arranged_size, count
+    cdef size_t marked_pairs, marked_keys, marked_log
     cdef dict originals
     cdef bytes usual
     cdef bint are_all_usual
@@ -49,7 +52,8 @@ cdef class Collector(Sink):
 
     def clear(self):
         self.table, self.originals, self.arranged = Table(), {}, None
-        self.size = self.count = self.grouped = self.grouped_bytes = self.staged_keys.size = self.log.size = 0
+        self.size = self.count = self.grouped = self.grouped_bytes = 0
+        self.staged_keys.size = self.log.size = 0
         self.logged.size, self.usual, self.are_all_usual = 0, None, True
 
     def groups(self):
@@ -65,9 +69,24 @@ cdef class Collector(Sink):
             yield None, (unpack(self.key(run)) if self.originals else self.plain_key(run), some)
 
     def columns(self):
+        cdef Buffer orders = Buffer()
+        cdef vector[size_t] ends
+        cdef vector[Place] places
+        cdef size_t run, start = 0
         self.arrange()
-        runs = range(self.table.length())
-        return [self.key(run) for run in runs], [self.packed(run) for run in runs], self.counts
+        for run in range(self.table.length()):
+            put_order(orders, unpack(self.key(run)) if self.originals else self.plain_key(run), 0)
+            ends.push_back(orders.size)
+        for run in range(self.table.length()):
+            places.push_back(place_of(orders.data + start, ends[run] - start, run))
+            start = ends[run]
+        sort(places.begin(), places.end(), comes_first)
+        return (
+            [place.order[: place.size] for place in places],
+            [self.key(place.run) for place in places],
+            [self.packed(place.run) for place in places],
+            [self.counts[place.run] for place in places],
+        )
 
     def sample(self, size_t most, int64_t fewest_values):
         cdef vector[uint64_t] places  # For each run, its slot and then its index in one number.
@@ -77,7 +96,8 @@ cdef class Collector(Sink):
                 places.push_back(self.slot(run) << 32 | run)
         most = min(most, places.size())
         partial_sort(places.begin(), places.begin() + most, places.end())
-        return [(self.key(<uint32_t>places[at]), self.packed(<uint32_t>places[at])) for at in range(most)]
+        first = [<uint32_t>places[at] for at in range(most)]
+        return [(self.key(each), self.packed(each)) for each in first]
 
     def bundles(self):
         cdef Buffer bundle, arranged = self.arrange()
@@ -90,7 +110,8 @@ cdef class Collector(Sink):
                 bundle = slots[slot] = Buffer()
                 made.append((slot, len(made), bundle))
             put_bytes(bundle, self.table.key_data(run), self.table.key_size(run))
-            put_scalar(bundle, self.originals.get(self.identity(run), b"") if self.originals else b"")
+            original = self.originals.get(self.identity(run), b"") if self.originals else b""
+            put_scalar(bundle, original)
             put_int(bundle, self.counts[run])
             put_bytes(bundle, arranged.data + self.starts[run], self.sizes[run])
         for slot, _, bundle in sorted(made):
@@ -101,7 +122,7 @@ cdef class Collector(Sink):
         cdef Key found[AHEAD]
         cdef uint32_t counts[AHEAD]
         cdef Reader runs[AHEAD]
-        cdef size_t count
+        cdef size_t count, size
         self.group()
         self.are_all_usual = False
         while reader.at < reader.end:
@@ -111,9 +132,11 @@ cdef class Collector(Sink):
                 original = take_bytes(&reader)
                 counts[count] = take_value(&reader, 0)
                 runs[count] = take_bytes(&reader)
-                self.table.prepare(&found[count], identity.at, identity.end - identity.at, reader.end)
+                size = identity.end - identity.at
+                self.table.prepare(&found[count], identity.at, size, reader.end)
                 if original.at < original.end:
-                    self.originals.setdefault(identity.at[: found[count].size], original.at[: original.end - original.at])
+                    packed = original.at[: original.end - original.at]
+                    self.originals.setdefault(identity.at[:size], packed)
                 count += 1
             for at in range(count):
                 self.log.append(runs[at].at, runs[at].end - runs[at].at)
@@ -122,7 +145,8 @@ cdef class Collector(Sink):
             self.table.make_room()
 
     cdef void begin(self) noexcept:
-        self.marked_pairs, self.marked_keys, self.marked_log = self.length(), self.staged_keys.size, self.log.size
+        self.marked_pairs = self.length()
+        self.marked_keys, self.marked_log = self.staged_keys.size, self.log.size
 
     cdef size_t put(self, tag, item) except 0:
         cdef Buffer staged = self.staged_keys, log = self.log
@@ -132,11 +156,24 @@ cdef class Collector(Sink):
         key = <object>PyTuple_GET_ITEM(item, 0)
         if not (put_scalar(staged, key) if type(key) is str else put_key(staged, key, 0)):
             staged.size = key_start
-            put_packed(staged, keys.identify(key, self.originals))
+            self.put_identity(key)
         put_value(log, <object>PyTuple_GET_ITEM(item, 1))
         self.log_pair(staged.size - key_start, log.size - start)
         cdef size_t pairs = self.length() - self.marked_pairs
         return staged.size - self.marked_keys + log.size - self.marked_log + PAIR_COST * pairs
+
+    cdef int put_identity(self, key) except -1:
+        """Stage a key whose identity is not simply its packed form."""
+        cdef Buffer staged = self.staged_keys
+        cdef size_t start = staged.size
+        if not is_dated(key):
+            return put_packed(staged, keys.identify(key, self.originals))
+        put_tag(staged, ENCODED)
+        put_order(staged, key, 0)
+        identity = staged.data[start : staged.size]
+        if identity not in self.originals:
+            self.originals[identity] = pack(key)
+        return 0
 
     cdef int undo(self) except -1:
         self.logged.size = self.marked_pairs * sizeof(Pair)
@@ -214,7 +251,7 @@ cdef class Collector(Sink):
             self.starts[at] = end
         self.arranged, self.arranged_size = Buffer(), self.size
         cdef char* target = self.arranged.extend(end)
-        # From the last pair back. What is then left at the front of a run is for the values that were not logged.
+        # From the last pair back. What is left at the front of a run is for its unlogged values.
         cdef const char* data = self.log.data + self.log.size
         for at in range(self.grouped, 0, -1):
             pair = self.pair(at - 1)
@@ -253,10 +290,11 @@ cdef class Collector(Sink):
 
     cdef bytes key(self, size_t run):
         identity = self.identity(run)
-        return self.originals.get(identity, identity)
+        return self.originals.get(identity, identity) if self.originals else identity
 
     cdef plain_key(self, size_t run):
-        cdef Reader reader = Reader(self.table.key_data(run), self.table.key_data(run) + self.table.key_size(run))
+        cdef const char* data = self.table.key_data(run)
+        cdef Reader reader = Reader(data, data + self.table.key_size(run))
         return take_value(&reader, 0)
 
     cdef bytes packed(self, size_t run):

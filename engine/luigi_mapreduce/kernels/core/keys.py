@@ -1,7 +1,8 @@
 """What counts as one key, and the order of keys: both are those of the bytes that `encode` gives.
 
-Keys are the same only in both type and value, so 1, 1.0 and True are three keys. None sorts first, then numbers by
-value, text by code point, bytes, tuples item by item, dates, times, durations, UUIDs, and enums by value.
+Keys are the same only in both type and value, so 1, 1.0 and True are three keys. None sorts first,
+then numbers by value, text by code point, bytes, tuples item by item, dates, times, durations,
+UUIDs, and enums by value.
 """
 
 import math
@@ -28,10 +29,10 @@ ENCODED = b"\xc1"
 def identify(key: Any, originals: dict[bytes, bytes]) -> bytes:
     """Bytes that are equal for equal keys, and quicker to make than `encode`'s.
 
-    They are the packed key, unless equal keys could pack differently, as the decimals 1.0 and 1.00 do. The first such
-    key is then left in `originals`, packed, to stand for them all.
+    They are the packed key, unless equal keys could pack differently, as the decimals 1.0 and 1.00
+    do. The first such key is then left in `originals`, packed, to stand for them all.
     """
-    key = _normal(key, 0)
+    key = normal(key)
     if _packs_one_way(key):
         return pack(key)
     identity = ENCODED + encode(key)
@@ -71,7 +72,7 @@ def encode(key: Any) -> bytes:
     )
 
 
-def _normal(key: Any, depth: int) -> Any:
+def normal(key: Any, depth: int = 0) -> Any:
     """A key in Python's own types: a named tuple as a tuple, a numpy scalar as what it holds."""
     if type(key) is float:
         return key + 0.0 if key == key else math.nan  # Adding makes -0.0 into 0.0.
@@ -80,11 +81,11 @@ def _normal(key: Any, depth: int) -> Any:
     if isinstance(key, tuple):
         if depth == DEEPEST:
             raise Unsupported(f"A key may have at most {DEEPEST} levels of tuples.")
-        return tuple(_normal(item, depth + 1) for item in key)
+        return tuple(normal(item, depth + 1) for item in key)
     if type(key).__module__ == "numpy" and getattr(key, "shape", None) == ():
-        return _normal(_from_numpy(key), depth)
+        return normal(_from_numpy(key), depth)
     bases: tuple[Any, ...] = (str, int, float, bytes)
-    return next((_normal(base(key), depth) for base in bases if isinstance(key, base)), key)
+    return next((normal(base(key), depth) for base in bases if isinstance(key, base)), key)
 
 
 def _from_numpy(scalar: Any) -> Any:
@@ -116,7 +117,7 @@ def _member(member: Enum) -> bytes:
 
 
 def _clock(moment: datetime | time, day: int) -> bytes:
-    """With a time zone, the same instant is the same key. pandas' timestamps also have nanoseconds."""
+    """With a time zone, one instant is one key. pandas' timestamps also have nanoseconds."""
     since = timedelta(
         day, (moment.hour * 60 + moment.minute) * 60 + moment.second, moment.microsecond
     )

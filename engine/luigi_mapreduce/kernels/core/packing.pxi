@@ -1,6 +1,7 @@
-# Values to and from MessagePack, as in formats/values.py, and the order of keys, as in kernels/keys.py.
+# Values to and from MessagePack, as in formats/write/values.py.
 
 cdef int DEEPEST = values.DEEPEST, LIST = values.LIST, DICT = values.DICT
+cdef int INSTANCE = values.INSTANCE, DATE = values.DATE, DATETIME = values.DATETIME
 TOO_LARGE = "A key or a value may be at most 4 GB."
 
 cdef struct Reader:
@@ -48,7 +49,9 @@ cdef inline int put_int(Buffer out, int64_t number) except -1:
 cdef inline int put_length(Buffer out, size_t length) except -1:
     if length < 16:
         return put_tag(out, 0x90 + length)
-    return put_number(out, 0xDC, length, 2) if length <= 0xFFFF else put_number(out, 0xDD, length, 4)
+    if length <= 0xFFFF:
+        return put_number(out, 0xDC, length, 2)
+    return put_number(out, 0xDD, length, 4)
 
 
 cdef inline bint put_scalar(Buffer out, item) except -1:
@@ -94,20 +97,35 @@ cdef bint put_other(Buffer out, item, int depth) except -1:
     """False if it has too many levels."""
     cdef size_t start = out.size, size, header_size
     cdef char header[6]
+    cdef int code
+    cdef list parts
     if type(item) is tuple:
         return put_tuple(out, item, depth)
-    if type(item) is not list and type(item) is not dict:
-        put_packed(out, values.pack(item))
-        return True
-    if not put_tuple(out, tuple(item if type(item) is list else chain.from_iterable(item.items())), depth):
-        return False
+    if type(item) is date or is_naive(item):
+        code = DATE if type(item) is date else DATETIME
+        put_date(out, item)
+    else:
+        if type(item) is list:
+            code, parts = LIST, item
+        elif type(item) is dict:
+            code, parts = DICT, []
+            for key, value in (<dict>item).items():
+                parts.append(key)
+                parts.append(value)
+        else:
+            code, parts = INSTANCE, take_apart(item)
+        if parts is None:
+            put_packed(out, values.pack(item))
+            return True
+        if not put_tuple(out, tuple(parts), depth):
+            return False
     # The header holds the size of what follows it, so it is written last and moved to the front.
     size = out.size - start
     if size <= 16 and size & (size - 1) == 0:
         put_tag(out, 0xD4 + (size > 1) + (size > 2) + (size > 4) + (size > 8))
     else:
         put_size(out, 0xC7, size)
-    put_tag(out, LIST if type(item) is list else DICT)
+    put_tag(out, code)
     header_size = out.size - start - size
     memcpy(header, out.data + start + size, header_size)
     memmove(out.data + start + header_size, out.data + start, size)
@@ -117,7 +135,10 @@ cdef bint put_other(Buffer out, item, int depth) except -1:
 
 cdef inline int put_value(Buffer out, item) except -1:
     cdef size_t start = out.size
-    if put_tuple(out, item, 0) if type(item) is tuple else put_scalar(out, item) or put_other(out, item, 0):
+    if type(item) is tuple:
+        if put_tuple(out, item, 0):
+            return 0
+    elif put_scalar(out, item) or put_other(out, item, 0):
         return 0
     out.size = start
     return put_packed(out, values.pack(item))
@@ -200,10 +221,24 @@ cdef take_value(Reader* reader, int depth):
     code = take(reader, 1)[0]
     inner.at = take(reader, size)
     inner.end = reader.at
-    if code != LIST and code != DICT:
+    if code == DATE or code == DATETIME:
+        return take_date(&inner, code == DATETIME)
+    if code != LIST and code != DICT and code != INSTANCE:
         return values.extension(code, PyBytes_FromStringAndSize(inner.at, size))
     items = take_value(&inner, depth + 1)
-    return list(items) if code == LIST else dict(zip(items[::2], items[1::2], strict=True))
+    if type(items) is not tuple or code == DICT and len(<tuple>items) % 2:
+        raise ValueError("Packed data is damaged.")
+    if code == LIST:
+        return list(items)
+    return put_together(items) if code == INSTANCE else as_dict(items)
+
+
+cdef dict as_dict(tuple items):
+    cdef dict made = {}
+    cdef Py_ssize_t at
+    for at in range(0, len(items), 2):
+        made[items[at]] = items[at + 1]
+    return made
 
 
 cdef inline Reader reader_of(bytes data) noexcept:
@@ -240,33 +275,3 @@ cdef class Values:
                 raise StopIteration
             self.owner, self.reader = run, reader_of(<bytes?>run)
         return take_value(&self.reader, 0)
-
-
-cdef int put_order(Buffer out, key, int depth) except -1:
-    cdef Py_ssize_t size
-    cdef const char* text
-    cdef double real
-    cdef uint64_t bits
-    if type(key) is str:
-        text = utf8_or_null(key, &size)
-        if text != NULL and memchr(text, 0, size) == NULL:
-            put_tag(out, 3)
-            out.append(text, size)
-            return put_tag(out, 0)
-    elif type(key) is int and -(1 << 53) < key < 1 << 53:
-        real = key
-        memcpy(&bits, &real, 8)
-        put_number(out, 2, ~bits if real < 0 else bits ^ (1ULL << 63), 8)
-        return put_number(out, 1, c"b", 1)
-    elif type(key) is tuple and depth < DEEPEST:
-        put_tag(out, 5)
-        for each in <tuple>key:
-            put_order(out, each, depth + 1)
-        return put_tag(out, 0)
-    return put_packed(out, keys.encode(key))
-
-
-def order(key):
-    cdef Buffer out = Buffer()
-    put_order(out, key, 0)
-    return out.data[: out.size]

@@ -1,4 +1,4 @@
-"""The core in plain Python: what runs where there is no compiler, and what the compiled core is tested against."""
+"""The core in plain Python. It runs where there is no compiler, and defines the compiled one."""
 
 import heapq
 import re
@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from types import GeneratorType
 from typing import Any
 
@@ -38,8 +39,23 @@ def Values(runs: Iterable[bytes]) -> Iterator[Any]:
     return chain.from_iterable(map(_unpacker, runs))
 
 
+def Groups(
+    batches: Iterable[tuple[list[bytes], list[bytes], list[bytes]]], unpacks: bool
+) -> Iterator[tuple[bytes, tuple[Any, Iterator[Any]]]]:
+    """Yield each key of some sorted runs as a call to a reducer, tagged with the key's order.
+
+    A batch holds the orders, the packed keys and the runs. The reducer gets a key's values or,
+    without `unpacks`, its runs. They are read as they are asked for.
+    """
+    sorted_rows = chain.from_iterable(zip(*batch, strict=True) for batch in batches)
+    for key_order, same_key in groupby(sorted_rows, itemgetter(0)):
+        _, key, first = next(same_key)
+        runs = chain([first], map(itemgetter(2), same_key))  # noqa: B031
+        yield key_order, (unpack(key), Values(runs) if unpacks else runs)
+
+
 class Sink(ABC):
-    """Calls a job's function again and again, and keeps what it yields, up to about `limit` bytes."""
+    """Calls a job's function again and again, and keeps about `limit` bytes of what it yields."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -51,9 +67,10 @@ class Sink(ABC):
     def feed(
         self, calls: Iterator[tuple[Any, Any]], function: Callable[..., Any], spread: bool
     ) -> bool:
-        """Call the function on each `(tag, argument)`; with `spread`, an argument is a tuple of them.
+        """Call the function on each `(tag, argument)`. With `spread`, the argument is a tuple.
 
-        Returns False when full: empty the sink and feed it the same iterator again. Raises CallFailed.
+        Returns False when full: empty the sink and feed it the same iterator again.
+        Raises CallFailed.
         """
         while True:
             resumed, self._unfinished = self._unfinished, None
@@ -102,7 +119,7 @@ class _Run:
 
 
 class Collector(Sink):
-    """Pairs, grouped as they come. A run is one key with up to about `run_size` bytes of its values, in their order."""
+    """Pairs, grouped as they come. A run is a key with about `run_size` bytes of its values."""
 
     def __init__(self, limit: int, run_size: int) -> None:
         super().__init__(limit)
@@ -129,24 +146,26 @@ class Collector(Sink):
             (None, (unpack(self._key(run)), Values([bytes(run.values)]))) for run in self._grouped()
         )
 
-    def columns(self) -> tuple[list[bytes], list[bytes], list[int]]:
-        """The packed key, the packed values and the count of each run."""
-        runs = self._grouped()
+    def columns(self) -> tuple[list[bytes], list[bytes], list[bytes], list[int]]:
+        """Return the order, packed key, packed values and count of each run, sorted by key."""
+        ordered = [(order(unpack(self._key(run))), run) for run in self._grouped()]
+        ordered.sort(key=itemgetter(0))
         return (
-            list(map(self._key, runs)),
-            [bytes(run.values) for run in runs],
-            [run.count for run in runs],
+            [key_order for key_order, _ in ordered],
+            [self._key(run) for _, run in ordered],
+            [bytes(run.values) for _, run in ordered],
+            [run.count for _, run in ordered],
         )
 
     def sample(self, most: int, fewest_values: int) -> list[tuple[bytes, bytes]]:
-        """The packed key and values of the first runs by slot, so that every mapper tends to pick the same keys."""
+        """Return the first runs by slot, so that every mapper tends to pick the same keys."""
         runs = (run for run in self._grouped() if run.count >= fewest_values)
         return [
             (self._key(run), bytes(run.values)) for run in heapq.nsmallest(most, runs, key=_slot)
         ]
 
     def bundles(self) -> Iterator[tuple[int, bytes]]:
-        """Each slot in turn with its runs, joined up to about `run_size` bytes, for another collector to absorb."""
+        """Yield each slot with its runs, joined up to about `run_size` bytes, for `absorb`."""
         slot, bundle = 0, bytearray()
         for run in sorted(self._grouped(), key=_slot):
             if bundle and (_slot(run) != slot or len(bundle) >= self._run_size):

@@ -54,23 +54,78 @@ cdef class Sink:
         return 0
 
 
-cdef bint put_field(Buffer out, item) except -1:
-    """A field and a tab, as `tsv.line` writes them. False unless it is of a plain type."""
-    cdef Py_ssize_t size = 0
-    cdef const char* text = NULL
-    if type(item) is int or type(item) is float or type(item) is bool:
-        item = str(item)
-    if type(item) is str:
-        text = utf8_or_null(item, &size)
-        if text == NULL:
-            return False
-    elif item is not None:
+cdef int put_digits(Buffer out, int64_t number) except -1:
+    cdef char digits[20]
+    cdef int start = 20
+    cdef uint64_t rest = number if number >= 0 else -<uint64_t>number
+    while rest or start == 20:
+        start -= 1
+        digits[start] = c"0" + rest % 10
+        rest //= 10
+    if number < 0:
+        put_tag(out, c"-")
+    return out.append(digits + start, 20 - start)
+
+
+cdef bint put_real(Buffer out, double real) except -1:
+    """False unless it is in the range that Python writes with no exponent."""
+    cdef char digits[32]
+    if not (1e-4 <= real < 1e15 or 1e-4 <= -real < 1e15):
         return False
-    if size and (memchr(text, 9, size) or memchr(text, 10, size) or memchr(text, 13, size)):
+    cdef size_t size = shortest_digits(digits, 32, real)
+    out.append(digits, size)
+    if size and memchr(digits, c".", size) == NULL:
+        out.append(b".0", 2)
+    return size > 0
+
+
+cdef bint put_text(Buffer out, item) except -1:
+    """False if it is no UTF-8."""
+    cdef Py_ssize_t size, at
+    cdef const char* text = utf8_or_null(item, &size)
+    if text == NULL:
         return False
-    out.append(text, size)
-    put_tag(out, 9)
+    if not (memchr(text, 9, size) or memchr(text, 10, size) or memchr(text, 13, size)):
+        out.append(text, size)
+        return True
+    for at in range(size):
+        if text[at] == 9 or text[at] == 10 or text[at] == 13:
+            put_number(out, c"\\", c"t" if text[at] == 9 else c"n" if text[at] == 10 else c"r", 1)
+        else:
+            put_tag(out, text[at])
     return True
+
+
+cdef Py_ssize_t put_fields(Buffer out, item, int depth) except -2:
+    """Write an item's fields as `tsv.line` does, each with a tab. Returns their number, or -1."""
+    cdef int64_t number
+    cdef Py_ssize_t count = 0, more
+    if type(item) is str:
+        if not put_text(out, item):
+            return -1
+    elif type(item) is int and fits_int64(item, &number):
+        put_digits(out, number)
+    elif type(item) is float:
+        if not put_real(out, item):
+            put_text(out, str(item))
+    elif type(item) is bool or type(item) is date or type(item) is datetime:
+        put_text(out, str(item))
+    elif type(item) is tuple or type(item) is list:
+        for each in item:
+            more = put_fields(out, each, depth + 1) if depth < DEEPEST else -1
+            if more < 0:
+                return -1
+            count += more
+        return count
+    elif item is not None:
+        for each in tsv.spread(item):
+            if not put_text(out, tsv.field(each)):
+                return -1
+            put_tag(out, 9)
+            count += 1
+        return count
+    put_tag(out, 9)
+    return 1
 
 
 @cython.final
@@ -92,9 +147,10 @@ cdef class Rows(Sink):
         self.marked_rows, self.marked_size = len(self.tags), self.size
 
     cdef size_t put(self, tag, item) except 0:
-        if type(item) is tuple and self.write(<tuple>item):
+        row = tuple(item) if type(item) is list else (item,) if type(item) is str else item
+        if type(row) is tuple and self.write(<tuple>row):
             text, packed = self.text.data[: self.text.size - 1], self.row.data[: self.row.size]
-            shape = self.shape.data[: self.shape.size]
+            shape = self.shape_bytes()
         else:
             text, packed, shape = rows.written(item)
         self.tags.append(tag)
@@ -104,19 +160,23 @@ cdef class Rows(Sink):
         self.size += len(text) + len(packed) + ROW_COST
         return self.size - self.marked_size
 
+    cdef bytes shape_bytes(self):
+        """Most rows have the shape of the one before, and share its bytes."""
+        cdef bytes last = self.shapes[-1] if self.shapes else b""
+        if <size_t>len(last) == self.shape.size:
+            if memcmp(<const char*>last, self.shape.data, self.shape.size) == 0:
+                return last
+        return self.shape.data[: self.shape.size]
+
     cdef bint write(self, tuple row) except -1:
-        """False unless each item is a plain field or a tuple of them."""
+        """False if the row is left to `rows.written`."""
+        cdef Py_ssize_t count
         self.text.size = self.row.size = self.shape.size = 0
         for item in row:
-            if type(item) is tuple:
-                put_tag(self.shape, min(len(<tuple>item), NONE - 1))
-                for each in <tuple>item:
-                    if not put_field(self.text, each):
-                        return False
-            else:
-                put_tag(self.shape, NONE if item is None else 1)
-                if not put_field(self.text, item):
-                    return False
+            count = put_fields(self.text, item, 0)
+            if count < 0:
+                return False
+            put_tag(self.shape, NONE if item is None else min(count, NONE - 1))
         put_value(self.row, row)
         return self.text.size > 0
 
