@@ -1,6 +1,7 @@
-"""Jobs that come from `luigi.contrib.hadoop.JobTask`, and record jobs that are written as mrjob's are."""
+"""Jobs that come from Luigi's `JobTask`, and record jobs that are written as mrjob's are."""
 
 import csv
+import json
 import os
 from pathlib import Path
 
@@ -56,9 +57,18 @@ def test_with_no_reducer_a_writer_gets_what_the_mapper_yielded():
 class AsJson(Counting):
     data_interchange_format = "json"
 
+    def reducer(self, word, ones):
+        yield word, None, json.dumps({"n": sum(ones)})
 
-def test_the_json_interchange_format():
-    assert run_job(AsJson, ["a a"]).text == '"a"\t2\n'
+
+def test_the_json_format_writes_text_as_it_is_and_leaves_out_empty_fields():
+    assert run_job(AsJson, ["a a"]).text == 'a\t{"n": 2}\n'
+
+
+def test_the_json_format_refuses_a_field_that_is_not_text():
+    own = type(Counting)("Unserialized", (Counting,), {"data_interchange_format": "json"})
+    with pytest.raises(RunError, match=r"yielded 2\. Yield json\.dumps"):
+        run_job(own, ["a a"])
 
 
 class Linked(MapReduceTask):

@@ -481,6 +481,35 @@ def test_rows_of_one_key_come_as_yielded_and_the_final_ones_last():
     assert run_job(own, ["b 2", "a 1"]).text == "a\t1\nb\t2\n0\tend\n"
 
 
+def test_a_job_with_final_reducer_gets_one_reducer_unless_it_asks_for_more():
+    members = {"mapper": by_word, "reducer": total, "final_reducer": lambda self: ["end"]}
+    for more, expected in [({}, 1), ({"n_reduce_tasks": 3}, 3)]:
+        kernel = kind_of(job(**members, **more)).kernel({}, Budget())
+        assert kernel.default_partitions == expected
+
+
+@pytest.mark.parametrize("name", ["finish", "fault", "combiner", "final_reducer", "final_combiner"])
+def test_a_hook_that_would_never_run_is_refused(name):
+    with pytest.raises(RunError, match=f"Own.{name} would never be called"):
+        run_job(job(mapper=by_word, **{name: total}), ["a 1"])
+
+
+def test_a_method_that_the_job_calls_itself_may_have_any_name():
+    own = job(mapper=lambda self, line: [self.finish(line)], finish=lambda self, line: line * 2)
+    assert run_job(own, ["a"]).text == "aa\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["has_own_writer", "writer", "finish", "init_mapper", "mapper_cmd", "_counters"]
+)
+def test_a_parameter_is_no_hook_whatever_its_name(name):
+    def mapper(self, line):
+        self.incr_counter("Lines", 1)
+        yield line, getattr(self, name)
+
+    assert run_job(job(mapper=mapper, **{name: luigi.Parameter("x")}), ["a"]).text == "a\tx\n"
+
+
 def test_an_error_keeps_its_cause():
     def reducer(self, key, values):
         raise ConnectionError

@@ -1,23 +1,23 @@
-"""What a record job needs to stand in for Luigi's `JobTask`, and a word for those who write it as an mrjob job."""
+"""What a record job needs to stand in for Luigi's `JobTask`, and advice for mrjob's users."""
 
 import inspect
-import json
 from collections.abc import Iterable
 from typing import IO, Any
 
 import luigi
 from luigi.task import flatten
 
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.dag.kind import hook
+from luigi_mapreduce.errors import RunError, excerpt
 
 ROLES = ("mapper", "combiner", "reducer")
-RENAMED = {f"{role}_{hook}": f"{hook}_{role}" for role in ROLES for hook in ("init", "final")}
+RENAMED = {f"{role}_{when}": f"{when}_{role}" for role in ROLES for when in ("init", "final")}
 RENAMED["SORT_VALUES"] = "sort_values"
 REPLACED = {
     **{
-        f"{role}_{hook}": "only MrJob runs a command"
+        f"{role}_{kind}": "only MrJob runs a command"
         for role in ROLES
-        for hook in ("cmd", "pre_filter")
+        for kind in ("cmd", "pre_filter")
     },
     "mapper_raw": "only MrJob hands a mapper whole files",
     "configure_args": "declare Luigi parameters",
@@ -33,7 +33,7 @@ class JobTaskMethods:
     """The members of `luigi.contrib.hadoop.JobTask` that its subclasses call or set."""
 
     data_interchange_format = "python"
-    """With "json", each field of the result is written as JSON."""
+    """With "json", the reducer yields text, which is written as it is, less any empty field."""
 
     def input_hadoop(self: Any) -> Any:
         """The outputs of `requires_hadoop()`."""
@@ -43,20 +43,33 @@ class JobTaskMethods:
         self, outputs: Iterable[Any], stdout: IO[str], stderr: IO[str] | None = None
     ) -> None:
         """Override this to print the result yourself. `outputs` is all that the reducer yields."""
-        text = json.dumps if self.data_interchange_format == "json" else str
         for output in outputs:
-            print(*map(text, flatten(output)), sep="\t", file=stdout)
+            fields = flatten(output)
+            if self.data_interchange_format == "json":
+                fields = _serialized(fields)
+            print(*fields, sep="\t", file=stdout)
 
-    @property
-    def has_own_writer(self) -> bool:
-        """Whether `writer` must print the result, since it would not print it as we do."""
-        return (
-            type(self).writer is not JobTaskMethods.writer or self.data_interchange_format == "json"
-        )
+
+def has_own_writer(job: Any) -> bool:
+    """Return True if `writer` must print the result, since it would not print it as we do."""
+    is_overridden = callable(hook(job, "writer")) and type(job).writer is not JobTaskMethods.writer
+    return is_overridden or job.data_interchange_format == "json"
+
+
+def _serialized(fields: Iterable[Any]) -> list[str]:
+    """Return the fields that a JobTask writes in its json format, where they are already text."""
+    written = list(filter(None, fields))
+    for field in written:
+        if not isinstance(field, str):
+            raise RunError(
+                f'With data_interchange_format = "json" each field of the result must be text, '
+                f"but the job yielded {excerpt(field)}. Yield json.dumps(value) in its place."
+            )
+    return written
 
 
 def check_not_mrjob(job: Any, base: type, mapper_gets_lines: bool) -> None:
-    """Refuse a job with a member that mrjob would call and we would not, since its result would be silently wrong."""
+    """Refuse a job with a member that only mrjob would call, since its result would be wrong."""
     # A job that has our name too may be calling the other itself.
     advice = {
         old: f"rename it {new}"
@@ -69,7 +82,7 @@ def check_not_mrjob(job: Any, base: type, mapper_gets_lines: bool) -> None:
     faults = [
         f"{job.task_family}.{name} is mrjob's: {what}."
         for name, what in advice.items()
-        if hasattr(job, name)
+        if hook(job, name) is not None
     ]
     parameters = inspect.signature(job.mapper).parameters.values()
     needed = [

@@ -1,57 +1,173 @@
 """The base class of jobs written as plain Python generators."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from types import CodeType
 from typing import Any, ClassVar
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag.kind import JobKind, copy_for_role
+from luigi_mapreduce.dag.kind import JobKind, copy_for_role, hook
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs.job import Job
-from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob
+from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob, has_own_writer
+from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.kernels.record.job import RecordJob, Role, RoleName, StartRole
+
+FRAME_HOOKS = {
+    "finish": "In a record job, use final_reducer, or chain a second job.",
+    "fault": "In a record job, the mapper raises BadRecord.",
+}
+ROLE_HOOKS = ("mapper", "combiner", "reducer", "final_mapper", "final_combiner", "final_reducer")
+NO_REDUCER = "The job has no reducer. Define one, or set {} = None."
+NO_COMBINER = "The job has no combiner. Define one, or set final_combiner = None."
+HAS_AGGREGATE = "An Aggregate does its own combining. Set combiner = None."
 
 
 class RecordKind(JobKind):
     """The engine's view of a record job."""
 
+    def __init__(self, job: Any) -> None:
+        super().__init__(job)
+        reducer = hook(job, "reducer")
+        self._aggregate = reducer if isinstance(reducer, Aggregate) else None
+        self._has_reducer = callable(reducer) or self._aggregate is not None
+        self._has_mapper = type(job).mapper is not MapReduceTask.mapper
+
+    @property
+    def unused_hooks(self) -> Mapping[str, str]:  # type: ignore[override]
+        """Return the hooks that no stage would call, less any that the job calls itself."""
+        unused = dict(FRAME_HOOKS)
+        if not self._has_reducer:
+            unused |= {name: NO_REDUCER.format(name) for name in ("combiner", "final_reducer")}
+        if self._aggregate:
+            unused["combiner"] = HAS_AGGREGATE
+        if self._aggregate or not self._has("combiner"):
+            unused["final_combiner"] = NO_COMBINER
+        defined = {name: advice for name, advice in unused.items() if self._has(name)}
+        if not defined:
+            return {}
+        called = set(_names_used(type(self.job)))
+        # As in `reducer = finish`, a method may run under another name.
+        running = [_method(self.job, name) for name in ROLE_HOOKS if name not in defined]
+        return {
+            name: advice
+            for name, advice in defined.items()
+            if name not in called and _method(self.job, name) not in running
+        }
+
     def wants_typed_rows(self) -> bool:
-        """A mapper of one argument takes lines. One of several takes rows, as does a lone reducer."""
-        job = self.job
-        if callable(job.reader):
+        """Return True for a mapper of several arguments, or for a reducer with no mapper."""
+        if self._has("reader"):
             return False
-        if self._has_no_mapper:
-            return callable(job.reducer)
-        return len(inspect.signature(job.mapper).parameters) > 1
+        if not self._has_mapper:
+            return self._has_reducer
+        return len(inspect.signature(self.job.mapper).parameters) > 1
+
+    def outside_state(self, of_map: bool) -> dict[str, str]:
+        """Return the Aggregate, if there is one, since the maps store its partial results."""
+        return {"the Aggregate": repr(self._aggregate)} if self._aggregate else {}
 
     def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
         """Return what calls the job's generators in the stages."""
         from luigi_mapreduce.kernels.record.kernel import MapOnlyKernel, RecordKernel
-        from luigi_mapreduce.kernels.record.writer import WriterKernel
+        from luigi_mapreduce.kernels.record.writer import WriterKernel, with_identity_reducer
 
+        gets_lines = not (upstream_results or self._has("reader"))
+        check_not_mrjob(self.job, MapReduceTask, mapper_gets_lines=gets_lines)
+        described = self._describe(upstream_results)
+        form = TypedRows() if upstream_results else self.job.input_format
+        if has_own_writer(self.job):
+            described = described if self._has_reducer else with_identity_reducer(described)
+            return WriterKernel(described, form, budget)
+        return (RecordKernel if self._has_reducer else MapOnlyKernel)(described, form, budget)
+
+    def _describe(self, upstream_results: Mapping[str, str]) -> RecordJob:
         job = self.job
-        is_typed = bool(upstream_results)
-        check_not_mrjob(
-            job, MapReduceTask, mapper_gets_lines=not (is_typed or callable(job.reader))
+        combiner = hook(job, "combiner")
+        if isinstance(combiner, Aggregate) and combiner != self._aggregate:
+            raise RunError(f"{job.task_family}.combiner is an Aggregate. Make it the reducer.")
+        has_own_combiner = callable(combiner) and self._has_reducer and not self._aggregate
+        # A combiner that holds pairs back for final_combiner cannot be tried key by key.
+        can_be_checked = has_own_combiner and not self._has("final_combiner")
+        # Each reducer would run final_reducer, so their number would show in the result.
+        default_partitions = 1 if self._has("final_reducer") else None
+        passes_rows_on = bool(upstream_results) and not self._has_mapper
+        return RecordJob(
+            new_copy=partial(self._new_copy, passes_rows_on),
+            has_reducer=self._has_reducer,
+            has_combiner=has_own_combiner or self._aggregate is not None,
+            checks_combiner=can_be_checked and bool(job.check_combiner),
+            sorts_values=bool(job.sort_values) and not self._aggregate,
+            named_columns=len(hook(job, "columns", ())),
+            default_partitions=job.n_reduce_tasks or default_partitions,
+            upstream_results=upstream_results,
         )
-        job._upstream_results = upstream_results
-        kind = RecordKernel if callable(job.reducer) else MapOnlyKernel
-        if job.has_own_writer:
-            kind = WriterKernel
-        form = TypedRows() if is_typed else job.input_format
-        return kind(job, form, budget, is_typed and self._has_no_mapper)
 
-    @property
-    def _has_no_mapper(self) -> bool:
-        return type(self.job).mapper is MapReduceTask.mapper
+    def _new_copy(self, passes_rows_on: bool, counters: Counters) -> StartRole:
+        """Copy the job. With `passes_rows_on`, an upstream job's rows are the reducer's pairs."""
+        from luigi_mapreduce.kernels.record.aggregates import Aggregator
+        from luigi_mapreduce.kernels.record.kernel import row_as_pair
+
+        job = copy_for_role(self.job)
+        job._mapreduce_counters = counters
+        ours: dict[RoleName, Callable[..., Any]] = {}
+        if passes_rows_on:
+            ours["mapper"] = lambda *row: [row if len(row) == 2 else row_as_pair(row)]
+        if self._aggregate:
+            aggregator = Aggregator(self._aggregate)
+            ours |= {"combiner": aggregator.combine, "reducer": aggregator.reduce}
+
+        def start(name: RoleName) -> Role:
+            role = _start_role(job, name)
+            return replace(role, call=ours[name]) if name in ours else role
+
+        return start
+
+    def _has(self, name: str) -> bool:
+        return _method(self.job, name) is not None
+
+
+def _start_role(job: Any, name: RoleName) -> Role:
+    """Run a role's `init_` hooks, and return its methods as those leave them."""
+    for init in filter(None, [_method(job, "init_hadoop"), _method(job, f"init_{name}")]):
+        init()
+    return Role(
+        call=hook(job, name),
+        final=_method(job, f"final_{name}"),
+        enter_file=partial(setattr, job, "current_file"),
+        reader=_method(job, "reader"),
+        writer=_method(job, "writer") or partial(JobTaskMethods.writer, job),
+    )
+
+
+def _method(job: Any, name: str) -> Callable[..., Any] | None:
+    method = hook(job, name)
+    return method if callable(method) else None
+
+
+def _names_used(job_class: type) -> Iterator[str]:
+    """Yield the attributes and globals that the methods of a job's own classes name."""
+    own = [each for each in job_class.__mro__ if each not in MapReduceTask.__mro__]
+    members = [member for each in own for member in vars(each).values()]
+    methods = [inspect.unwrap(each) for each in members if inspect.isfunction(each)]
+    waiting = [each.__code__ for each in methods if inspect.isfunction(each)]
+    while waiting:
+        code = waiting.pop()
+        yield from code.co_names
+        waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
 
 
 class MapReduceTask(JobTaskMethods, Job):
     """A record job. Its methods have the names and shapes of `luigi.contrib.hadoop.JobTask`'s.
 
-    Define `mapper(line)`, and any of `combiner(key, values)`, `reducer(key, values)` and the `init_` and `final_`
-    hooks. Each but the `init_` hooks yields `(key, value)`.
+    Define `mapper(line)`, and any of `combiner(key, values)`, `reducer(key, values)` and the
+    `init_` and `final_` hooks. Each but the `init_` hooks yields `(key, value)`. The reducer may
+    instead be declared, as in `reducer = Aggregate("sum")`.
     """
 
     mapper: ClassVar[Any] = lambda self, line: [(None, line)]
@@ -65,14 +181,13 @@ class MapReduceTask(JobTaskMethods, Job):
     sort_values = False
     """Give the combiner and the reducer each key's values sorted, and not in input order."""
     n_reduce_tasks: ClassVar[int | None] = None
-    """The default for --partitions."""
+    """The default for --partitions. A job with `final_reducer` otherwise gets one reducer."""
     current_file = ""
     """In the mapper, the path of the file that the record came from."""
 
     _is_base = True
     _job_kind = RecordKind
-    _counters: Counters
-    _copy_for_role = copy_for_role
+    _mapreduce_counters: Counters
 
     def init_hadoop(self) -> None:
         """Runs before each of the other `init_` hooks."""
@@ -90,8 +205,7 @@ class MapReduceTask(JobTaskMethods, Job):
         self, group: str, name: str | int, count: int | None = None, threshold: int = 0
     ) -> None:
         """Add to a counter: `incr_counter(group, name, count)`, or `incr_counter(name, count)`."""
-        if count is None:
-            group, name, count = (
-                (self.task_family, group, name) if isinstance(name, int) else (group, name, 1)
-            )
-        self._counters[str(group), str(name)] += int(count)
+        if count is None and isinstance(name, int):
+            self._mapreduce_counters[self.task_family, str(group)] += name
+        else:
+            self._mapreduce_counters[str(group), str(name)] += 1 if count is None else int(count)

@@ -4,14 +4,16 @@ The core calls them and keeps what they yield as bytes. `runs.py` says how those
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any
 
 import polars as pl
 
 from luigi_mapreduce import counters as names
+from luigi_mapreduce import frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import BadRecord, InputChanged, RecordError, RunError, excerpt, explain
@@ -24,40 +26,16 @@ from luigi_mapreduce.kernels.base import Kernel, ReduceContext, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
 from luigi_mapreduce.kernels.core.contract import CallFailed, as_pair
 from luigi_mapreduce.kernels.record import runs
+from luigi_mapreduce.kernels.record.job import RecordJob, Role, StartRole
 from luigi_mapreduce.kernels.record.runs import ORDER, key_text
 
 AFTER_EVERY_KEY = b"\xff"
 TOO_LATE_TO_REJECT = (
-    "It raised BadRecord after yielding more for this one record than fits in memory, so that cannot be taken back. "
-    "Check the record before yielding."
+    "It raised BadRecord after yielding more for this one record than fits in memory, "
+    "so that cannot be taken back. Check the record before yielding."
 )
 
 Sink = core.Collector | core.Rows
-
-
-class RecordJob(Protocol):
-    """What the kernel uses of a MapReduceTask."""
-
-    mapper: ClassVar[Any]
-    combiner: ClassVar[Any]
-    reducer: ClassVar[Any]
-    reader: ClassVar[Any]
-    final_mapper: ClassVar[Any]
-    final_combiner: ClassVar[Any]
-    final_reducer: ClassVar[Any]
-    sort_values: bool
-    check_combiner: bool
-    columns: ClassVar[Any]
-    n_reduce_tasks: ClassVar[int | None]
-    current_file: str
-    _counters: Counters
-    _upstream_results: Mapping[str, str]
-
-    def _copy_for_role(self) -> Self:
-        """A copy that shares only large attributes."""
-
-    def init_hadoop(self) -> None:
-        """Runs before each of the other `init_` hooks."""
 
 
 class RecordKernel(Kernel):
@@ -68,34 +46,30 @@ class RecordKernel(Kernel):
     result_order: Sequence[str] = (ORDER,)
     reduces_in_order = uses_core = True
 
-    def __init__(
-        self, job: RecordJob, form: Format, budget: Budget, passes_rows_on: bool = False
-    ) -> None:
-        """With `passes_rows_on`, an upstream job's rows go to the reducer as pairs, and no mapper runs."""
+    def __init__(self, job: RecordJob, form: Format, budget: Budget) -> None:
         super().__init__(form, budget)
-        self.job, self._passes_rows_on = job, passes_rows_on
-        self.has_combiner = callable(job.combiner) and callable(job.reducer)
-        self.default_partitions = job.n_reduce_tasks
+        self.job = job
+        self.has_combiner = job.has_combiner
+        self.default_partitions = job.default_partitions
 
     def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
-        """By the slot that the core gave each key."""
-        return (
-            runs.partition(pairs, buckets) if self.group_by else super().partition(pairs, buckets)
-        )
+        """Divide pairs by the slot that the core gave each key."""
+        if self.group_by:
+            return runs.partition(pairs, buckets)
+        return super().partition(pairs, buckets)
 
     def map(self, blocks: Iterable[Block], context: MapContext) -> Iterator[pl.DataFrame]:
-        """Collect the mapper's pairs, and combine and hand them on each time that memory is full."""
+        """Collect the mapper's pairs. Combine and flush them each time that memory is full."""
         counters = context.counters
-        combiner = self._copy(counters) if self.has_combiner else None
+        combiner = self.job.new_copy(counters) if self.has_combiner else None
         # A combiner gains from long runs, and the shuffle needs short ones.
         pairs = core.Collector(self.budget.packed, self.budget.run * (16 if combiner else 1))
         for _ in self._fill(pairs, blocks, context):
             counters[names.MAP_OUTPUT] += pairs.pairs()
-            yield from (
-                self._combine(combiner, pairs)
-                if combiner
-                else runs.flush(pairs, self.budget, counters)
-            )
+            if combiner:
+                yield from self._combine(combiner, pairs, counters)
+            else:
+                yield from runs.flush(pairs, self.budget, counters)
 
     def group_by_key(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
         """From bundles to a row for each run."""
@@ -104,26 +78,25 @@ class RecordKernel(Kernel):
     def reduce(self, pairs: Iterable[pl.DataFrame], load: ReduceContext) -> Iterator[pl.DataFrame]:
         """Call the reducer on each key, then check the combiner."""
         samples = runs.Samples()
-        groups = runs.groups(pairs, samples, load)
+        batches = runs.batches(pairs, samples, load)
+        groups = core.Groups(batches, not self.job.sorts_values)
         if (first := next(groups, None)) is not None:
             with _rare_collections():
-                yield from self._reduce(
-                    self._start("reducer", self._copy(load.counters)), chain([first], groups)
-                )
+                yield from self._reduce(self._start_reducer(load.counters), chain([first], groups))
         if samples:
             self._check_combiner(samples)
 
     def finish(self, result: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
-        """Settle how many fields a None takes. The result is read through for that only if it holds one."""
+        """Settle how many fields a None takes. Only a result that holds one is read twice."""
         widths = None
         for frame in result():
             if widths is None and rows.none_widths(rows.shapes([frame]), 0):
-                widths = rows.none_widths(rows.shapes(result()), len(self.job.columns))
+                widths = rows.none_widths(rows.shapes(result()), self.job.named_columns)
             yield rows.with_none_widths(frame, widths) if widths else frame
 
     def finishes_apart(self, shapes: Sequence[set[str]]) -> bool:
-        """Unless some partition would by itself give a None another width."""
-        named = len(self.job.columns)
+        """Return True unless some partition would by itself give a None another width."""
+        named = self.job.named_columns
         whole = rows.none_widths(set().union(*shapes), named)
         return all(rows.none_widths(own, named).items() <= whole.items() for own in shapes)
 
@@ -140,11 +113,11 @@ class RecordKernel(Kernel):
 
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
         """Call the mapper on each record."""
-        job = self._start("mapper", self._copy(Counters()))
-        job.current_file = job._upstream_results.get(block.file, block.file)
-        for line, record in self._records(job, block, MapContext()):
+        mapper = self.job.new_copy(Counters())("mapper")
+        spreads = self._spreads(mapper)
+        for line, record in self._records(mapper, block, MapContext()):
             try:
-                yielded = self._mapper(job)(*record) if self._spreads else job.mapper(record)
+                yielded = mapper.call(*record) if spreads else mapper.call(record)
                 shown = [
                     (key_text(each), excerpt(value, 80))
                     for each, value in map(self._as_pair, yielded or ())
@@ -157,38 +130,28 @@ class RecordKernel(Kernel):
     def _as_pair(self, yielded: Any) -> tuple[Any, Any]:
         return as_pair(yielded)
 
-    def _copy(self, counters: Counters) -> RecordJob:
-        """A job for one role in one task, so that what it keeps on itself reaches no other."""
-        job = self.job._copy_for_role()
-        job._counters = counters
-        return job
-
-    def _start(self, role: str, job: RecordJob) -> RecordJob:
-        job.init_hadoop()
-        getattr(job, f"init_{role}")()
-        return job
-
-    @property
-    def _spreads(self) -> bool:
-        """Whether a record's items are the mapper's arguments."""
-        return callable(self.job.reader) or isinstance(self.form, TypedRows)
+    def _spreads(self, mapper: Role) -> bool:
+        """Return True if a record's items are the mapper's arguments."""
+        return mapper.reader is not None or isinstance(self.form, TypedRows)
 
     def _records(
-        self, job: RecordJob, block: Block, context: MapContext
+        self, mapper: Role, block: Block, context: MapContext
     ) -> Iterator[tuple[int, Any]]:
+        """Return a block's records, each after its line, and tell the mapper their file."""
+        mapper.enter_file(self.job.upstream_results.get(block.file, block.file))
         records = self.form.records(block, context)
-        return _read_through(job.reader, records) if callable(job.reader) else iter(records)
+        return _read_through(mapper.reader, records) if mapper.reader else iter(records)
 
     def _fill(self, sink: Sink, blocks: Iterable[Block], context: MapContext) -> Iterator[None]:
-        """Run the mapper into a sink. Pauses each time that it is full and at the end, to empty it."""
-        job = self._start("mapper", self._copy(context.counters))
+        """Run the mapper into a sink, pausing each time that it is full and at the end."""
+        mapper = self.job.new_copy(context.counters)("mapper")
+        spreads = self._spreads(mapper)
         with _rare_collections():
             for block in blocks:
-                job.current_file = job._upstream_results.get(block.file, block.file)
-                records = self._records(job, block, context)
+                records = self._records(mapper, block, context)
                 while True:
                     try:
-                        if sink.feed(records, self._mapper(job), self._spreads):
+                        if sink.feed(records, mapper.call, spreads):
                             break
                     except CallFailed as failure:
                         self._reject(failure, block, context)
@@ -196,7 +159,7 @@ class RecordKernel(Kernel):
                         yield
                 del block, records  # Or two blocks would be held while the next is read.
             context.counters[names.MAP_INPUT] += sink.calls
-            yield from _call_final(sink, job, "final_mapper")
+            yield from _call_final(sink, mapper, "final_mapper")
             yield
 
     def _reject(self, failure: CallFailed, block: Block, context: MapContext) -> None:
@@ -209,56 +172,54 @@ class RecordKernel(Kernel):
             raise RecordError(block.place(line), text, "mapper", TOO_LATE_TO_REJECT) from error
         context.reject(block.place(line), str(error), text)
 
-    def _combine(self, job: RecordJob, pairs: core.Collector) -> Iterator[pl.DataFrame]:
-        """Hand on what the combiner leaves of some pairs."""
-        counters, count = job._counters, pairs.pairs()
+    def _combine(
+        self, start: StartRole, pairs: core.Collector, counters: Counters
+    ) -> Iterator[pl.DataFrame]:
+        """Flush what the combiner leaves of some pairs."""
+        count = pairs.pairs()
         if not count:
             return
-        # A combiner that holds pairs back for final_combiner cannot be tried key by key.
-        if job.check_combiner and not callable(job.final_combiner):
+        if self.job.checks_combiner:
             yield runs.sample(pairs, self.budget)
         counters[names.COMBINE_INPUT] += count
+        combiner = self._start_combiner(start)
         combined = core.Collector(self.budget.packed, self.budget.run)
-        combining = _call_on_keys(
-            combined, pairs.groups(), self._combiner(self._start("combiner", job)), "combiner"
-        )
-        for _ in chain(combining, _call_final(combined, job, "final_combiner"), [None]):
+        combining = _call_on_keys(combined, pairs.groups(), combiner.call, "combiner")
+        for _ in chain(combining, _call_final(combined, combiner, "final_combiner"), [None]):
             counters[names.COMBINE_OUTPUT] += combined.pairs()
             yield from runs.flush(combined, self.budget, counters)
         pairs.clear()
 
-    def _mapper(self, job: RecordJob) -> Callable[..., Any]:
-        return (lambda *row: [row_as_pair(row)]) if self._passes_rows_on else job.mapper
+    def _start_combiner(self, start: StartRole) -> Role:
+        combiner = start("combiner")
+        if not self.job.sorts_values:
+            return combiner
+        return replace(combiner, call=lambda key, values: combiner.call(key, iter(sorted(values))))
 
-    def _combiner(self, job: RecordJob) -> Callable[[Any, Iterator[Any]], Any]:
-        return (
-            (lambda key, values: job.combiner(key, iter(sorted(values))))
-            if job.sort_values
-            else job.combiner
-        )
+    def _start_reducer(self, counters: Counters) -> Role:
+        """Start a reducer. If it sorts its values, it takes them as packed runs."""
+        reducer = self.job.new_copy(counters)("reducer")
+        if not self.job.sorts_values:
+            return reducer
 
-    def _reducer(self, job: RecordJob) -> Callable[[Any, Iterator[bytes]], Any]:
-        """The reducer, taking a key's values as they are packed."""
-        reducer = job.reducer
-        if job.sort_values:
-            return lambda key, packed: reducer(
-                key, runs.sorted_values(packed, self.budget, job._counters)
-            )
-        return lambda key, packed: reducer(key, core.Values(packed))
+        def call(key: Any, packed: Iterable[bytes]) -> Any:
+            return reducer.call(key, runs.sorted_values(packed, self.budget, counters))
 
-    def _reduce(self, job: RecordJob, groups: Iterator[runs.Group]) -> Iterator[pl.DataFrame]:
+        return replace(reducer, call=call)
+
+    def _reduce(self, reducer: Role, groups: Iterator[runs.Group]) -> Iterator[pl.DataFrame]:
         made = core.Rows(16 * self.budget.run)
-        reducing = _call_on_keys(made, groups, self._reducer(job), "reducer")
-        for _ in chain(reducing, _call_final(made, job, "final_reducer"), [None]):
+        reducing = _call_on_keys(made, groups, reducer.call, "reducer")
+        for _ in chain(reducing, _call_final(made, reducer, "final_reducer"), [None]):
             orders, *columns = made.take()
             yield _row_frame(columns).with_columns(pl.Series(ORDER, orders, pl.Binary))
 
     def _check_combiner(self, samples: runs.Samples) -> None:
-        """Reduce each sampled key twice: as the mappers gave its values, and combined part by part."""
-        plain_reducer, reducer = (
-            self._reducer(self._start("reducer", self._copy(Counters()))) for _ in range(2)
-        )
-        combiner = self._combiner(self._start("combiner", self._copy(Counters())))
+        """Reduce each sampled key twice: as it was mapped, and combined part by part."""
+        plain_reducer = self._start_reducer(Counters()).call
+        reducer = self._start_reducer(Counters()).call
+        combiner = self._start_combiner(self.job.new_copy(Counters())).call
+        read = iter if self.job.sorts_values else core.Values
         for packed_key, parts in samples.items():
             key = core.unpack(packed_key)
             # Uneven parts, since an average of averages is right on equal ones.
@@ -268,9 +229,9 @@ class RecordKernel(Kernel):
                 runs.packed(value for _, value in combiner(key, iter(part)) or ())
                 for part in uneven
             ]
-            answer = list(reducer(key, iter(combined)) or ()) if any(combined) else None
+            answer = list(reducer(key, read(combined)) or ()) if any(combined) else None
             try:
-                plain: Any = list(plain_reducer(key, iter(parts)) or ())
+                plain: Any = list(plain_reducer(key, read(parts)) or ())
             except Exception as error:
                 plain = error
             if not agree(plain, answer or []):
@@ -278,7 +239,7 @@ class RecordKernel(Kernel):
 
 
 class MapOnlyKernel(RecordKernel):
-    """A record job with no reducer. What the mapper yields are the rows, and they stay in the input's order."""
+    """A record job with no reducer. The mapper yields the rows, which keep the input's order."""
 
     group_by = shuffle_order = result_order = ()
 
@@ -335,11 +296,11 @@ def _call_on_keys(
         ) from error
 
 
-def _call_final(sink: Sink, job: RecordJob, method: str) -> Iterator[None]:
+def _call_final(sink: Sink, role: Role, method: str) -> Iterator[None]:
     """Run a `final_` hook into a sink, pausing each time that it is full."""
     once = iter([(AFTER_EVERY_KEY, ())])
     try:
-        while callable(hook := getattr(job, method)) and not sink.feed(once, hook, True):
+        while role.final and not sink.feed(once, role.final, True):
             yield
     except CallFailed as failure:
         raise RunError(f"{method} failed\n{_detail(failure.__cause__)}") from failure.__cause__
@@ -347,7 +308,7 @@ def _call_final(sink: Sink, job: RecordJob, method: str) -> Iterator[None]:
 
 def _row_frame(columns: Sequence[list[bytes]]) -> pl.DataFrame:
     schema = dict.fromkeys([rows.TEXT, rows.ROW, rows.SHAPE], pl.Binary)
-    return pl.DataFrame(list(columns), schema, orient="col").cast({rows.TEXT: pl.String})
+    return frames.of_columns(schema, *columns).cast({rows.TEXT: pl.String})
 
 
 def _read_through(reader: Any, records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
@@ -369,7 +330,7 @@ def _detail(error: Any) -> str:
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Values form no cycles, yet the collector would walk those that a reducer holds again and again."""
+    """Values form no cycles, yet the collector would walk those of a reducer again and again."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000, 50, 50)
     try:

@@ -1,14 +1,14 @@
-"""How a record job's pairs travel. A run is a key with some of its values, packed one after another.
+"""How a record job's pairs travel. A run is a key with some of its values, packed in a row.
 
-From a map they go as bundles: a row holds the runs of all the keys in one hash slot, so nothing is done key by key
-outside the core. The shuffle regroups them into a row for each run, with the key in bytes that sort as it does.
+From a map they go as bundles: a row holds the runs of all the keys in one hash slot, so nothing is
+done key by key outside the core. The shuffle regroups them into a row for each run, with the key
+in bytes that sort as it does.
 """
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice
-from operator import itemgetter
+from itertools import groupby, islice
 from typing import Any
 
 import polars as pl
@@ -32,8 +32,8 @@ CHECKED_KEYS, CHECKED_PARTS = 64, 16
 # As Python objects, values can take this many times their packed bytes.
 UNPACKED = 24
 
-Group = tuple[bytes, tuple[Any, Iterator[bytes]]]
-"""A key's order, then the key and its runs of values."""
+Group = tuple[bytes, tuple[Any, Iterator[Any]]]
+"""A key's order, then the key and its values."""
 Samples = dict[bytes, list[bytes]]
 """For a packed key, some of the values that each map had."""
 
@@ -82,11 +82,9 @@ def group_by_key(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.
     sampled = 0
 
     def taken() -> pl.DataFrame:
-        keys, values, counts = held.columns()
+        columns = held.columns()
         held.clear()
-        return frames.of_columns(
-            RUNS, list(map(core.order, map(core.unpack, keys))), keys, values, counts
-        )
+        return frames.of_columns(RUNS, *columns)
 
     for frame in mapped:
         if "bundle" in frame.columns:
@@ -103,17 +101,20 @@ def group_by_key(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.
         yield taken()
 
 
-def groups(
+def batches(
     ordered: Iterable[pl.DataFrame], samples: Samples, load: ReduceContext
-) -> Iterator[Group]:
-    """Each key of a sorted partition, with runs that are read as they are asked for. Samples are put aside."""
-    rows = chain.from_iterable(
-        _weighed((_without_samples(frame, samples) for frame in ordered), load)
-    )
-    values = itemgetter(2)
-    for order, same_key in groupby(rows, itemgetter(0)):
-        _, key, first = next(same_key)
-        yield order, (core.unpack(key), chain([first], map(values, same_key)))  # noqa: B031
+) -> Iterator[tuple[list[bytes], list[bytes], list[bytes]]]:
+    """Yield a sorted partition for `core.Groups`. Put its samples aside, and count its keys."""
+    last = frames.of_columns(RUNS, [], [], [], []).drop("values")
+    for frame in ordered:
+        runs = _without_samples(frame, samples)
+        if runs.is_empty():
+            continue
+        sizes = _key_sizes(pl.concat([last, runs.drop("values")]))
+        last = sizes.tail(1)  # This key may go on in the next frame.
+        _weigh(sizes.head(-1), load)
+        yield runs[ORDER].to_list(), runs["key"].to_list(), runs["values"].to_list()
+    _weigh(last, load)
 
 
 def sorted_values(runs: Iterable[bytes], budget: Budget, counters: Counters) -> Iterator[Any]:
@@ -171,25 +172,20 @@ def _without_samples(frame: pl.DataFrame, samples: Samples) -> pl.DataFrame:
     return frame.filter(pl.col("count") > 0)
 
 
-def _weighed(
-    ordered: Iterable[pl.DataFrame], load: ReduceContext
-) -> Iterator[Iterator[tuple[bytes, bytes, bytes]]]:
-    """Each frame's rows, less the counts, which go to note the heaviest keys. A frame's last key may go on."""
+def _key_sizes(runs: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each key of some sorted runs, with the sum of their counts."""
+    is_first = runs[ORDER].ne_missing(runs[ORDER].shift(1))
+    if is_first.all():
+        return runs
+    is_last = is_first.shift(-1, fill_value=True)
+    totals = runs["count"].cum_sum().filter(is_last)
+    return runs.filter(is_first).with_columns(totals - totals.shift(1, fill_value=0))
 
-    def weigh(sizes: dict[bytes, int]) -> None:
-        load.counters[names.REDUCE_GROUPS] += len(sizes)
-        heaviest = heapq.nlargest(HOT_KEYS, sizes, key=sizes.__getitem__)
-        load.weigh((key_text(core.unpack(key_of[order])), sizes[order]) for order in heaviest)
 
-    sizes: dict[bytes, int] = {}
-    key_of: dict[bytes, bytes] = {}
-    for frame in filter(len, ordered):
-        orders, keys, values, counts = (column.to_list() for column in frame)
-        key_of.update(zip(orders, keys, strict=True))
-        for order, count in zip(orders, counts, strict=True):
-            sizes[order] = sizes.get(order, 0) + count
-        last, count = sizes.popitem()
-        weigh(sizes)
-        sizes, key_of = {last: count}, {last: key_of[last]}
-        yield zip(orders, keys, values, strict=True)
-    weigh(sizes)
+def _weigh(sizes: pl.DataFrame, load: ReduceContext) -> None:
+    load.counters[names.REDUCE_GROUPS] += sizes.height
+    lightest = load.hot_keys[-1][1] if len(load.hot_keys) == HOT_KEYS else 0
+    heavier = sizes.filter(sizes["count"] > lightest)
+    if heavier.height:
+        heaviest = heavier.sort("count", descending=True, maintain_order=True).head(HOT_KEYS)
+        load.weigh((key_text(core.unpack(key)), count) for _, key, count in heaviest.iter_rows())
