@@ -75,6 +75,8 @@ def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     first = pl.col(by[0])
     if frame.schema[by[0]] not in TEXTS or frame.height < 1000:
         return frame.sort(by, maintain_order=True)
+    if len(by) == 1 and frame[by[0]].is_sorted():  # The core sorts a record job's runs.
+        return frame
     start = (first.cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
     return frame.sort(
         start.bin.reinterpret(dtype=pl.UInt128, endianness="big"), *by, maintain_order=True
