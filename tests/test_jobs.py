@@ -1,5 +1,7 @@
-"""The four jobs: on their samples, and against the oracles at any split size, partition count and worker count."""
+"""The four jobs: on their samples, and against the oracles however the work is divided."""
 
+import subprocess
+import sys
 import tempfile
 from decimal import Decimal
 
@@ -168,6 +170,12 @@ def test_a_suit_with_no_card_is_reported_only_when_named(capsys):
 def test_a_rank_out_of_range_is_a_bad_record():
     with pytest.raises(RunError, match=r"input\.txt:2.*a-14"):
         run_job(MissingCards, ["a-11", "a-14"])
+
+
+def test_on_windows_the_import_says_that_wsl_is_needed():
+    code = "import sys; sys.modules['fcntl'] = None; import luigi_mapreduce"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode and "WSL" in done.stderr
 
 
 def test_top_words_come_most_frequent_first():

@@ -88,7 +88,7 @@ def record(**changes):
 
 
 def filled(text, many, chart="bars"):
-    """A record with `text` in every string that a user or a job can set, and `many` items in every list."""
+    """A record with `text` in every string that a user can set, and `many` items in each list."""
     texts = [f"{index}{text}" for index in range(many)]
     drawn = {
         "bars": [(each, 1.0) for each in texts],
@@ -176,6 +176,16 @@ def test_each_job_has_its_chart(job, title, drawn):
     assert harness.build(job(output_path="out"))
     assert drawn in report()[title]
     assert not {"Heaviest keys", "Rejected records"} & report().sections.keys()
+
+
+def test_a_class_is_shown_whole_with_its_workbook_and_a_worked_record():
+    harness.write("in", "".join(f"pupil{at:03} {at % 50 + 50}\n" for at in range(126)))
+    assert harness.build(AverageScore(input_path="in", output_path="out", format="xlsx"))
+    page = report()
+    assert list(page.sections)[1] == "Result"
+    assert "pupil125|75" in page["Result"] and "result.xlsx" in page["Result"]
+    steps = page["One record, step by step"]
+    assert "'pupil000 50'" in steps and "reduce   pupil000  50" in steps
 
 
 def test_a_second_run_says_what_was_reused_and_why_it_ran():

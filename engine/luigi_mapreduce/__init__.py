@@ -1,5 +1,14 @@
 """MapReduce jobs as Luigi tasks. Everything that a job needs is imported from here."""
 
+import sys
+from importlib.util import find_spec
+
+if sys.platform == "win32" or find_spec("fcntl") is None:
+    raise ImportError(
+        "luigi-mapreduce needs fork and file locks, which Windows lacks. Run it in WSL: "
+        "give `wsl --install` in PowerShell, and install the package there."
+    )
+
 from luigi_mapreduce import startup as startup
 
 # isort: split

@@ -1,9 +1,11 @@
 """The end of an attempt: its result and report, and the record by which those are judged."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from luigi_mapreduce.budget import MB
+from luigi_mapreduce.budget import KB, MB
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.dag.attempt import Attempt
@@ -11,6 +13,7 @@ from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.runners.base import RunContext, Runner
+from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.stages import merge
 from luigi_mapreduce.stages.task import Advance, ignore_progress
 from luigi_mapreduce.storage.listing import current_stamp
@@ -20,6 +23,7 @@ from luigi_mapreduce.storage.record import RunRecord
 # A result this small, or one of a pipeline, keeps its typed rows unasked. By the time that a job
 # wants them, its input may have expired.
 ALWAYS_TYPED_BYTES = MB
+LARGEST_WORKED_INPUT = 256 * KB
 PLAIN_CORE = (
     "The compiled core is not installed, so this ran more slowly. "
     "Install a C++ compiler, and reinstall."
@@ -38,6 +42,7 @@ def publish(
 
     spec, store, kernel = attempt.spec, context.store, context.kernel
     result = runner.result()
+    render_page = partial(render, worked_record=_worked_record(job, runner))
     store.remove(set(store.names()) - result.targets)
     result.counters.update(kind_of(job).earlier_counters())
 
@@ -55,7 +60,7 @@ def publish(
 
     with attempt.output.publishing(manifest) as committer:
         with context.recording("merge") as of_merge:
-            record = merge.merge(kernel, result, options, metadata, committer, render, advance)
+            record = merge.merge(kernel, result, options, metadata, committer, render_page, advance)
         manifest.reads, outdated = reads.merged([*result.reads, of_merge])
         if outdated:
             raise InputChanged(f"{reads.label(outdated[0])} changed while it was being read.")
@@ -71,6 +76,22 @@ def warning(attempt: Attempt) -> str:
     if any(current_stamp(file.path) != file.stamp for file in local):
         return "The input has changed since it was read. Run again to take that in."
     return ""
+
+
+def _worked_record(job: Any, runner: Runner) -> list[str]:
+    """Follow the first record of a small input, for the report of a job that has a sample.
+
+    This calls the mapper and the reducer again, which another job might not expect.
+    """
+    from luigi_mapreduce.views.trace import Trace
+
+    if not (isinstance(getattr(job, "sample", None), Path) and isinstance(runner, LocalRunner)):
+        return []
+    plan = runner.input.splits
+    if sum(map(plan.size, range(len(plan.splits)))) > LARGEST_WORKED_INPUT:
+        return []
+    with runner.context.recording("trace"):
+        return Trace(runner, None).worked_record()
 
 
 def _remove_untracked_work(store: Store, targets: set[str]) -> None:

@@ -1,7 +1,7 @@
 """HTML elements, and the parts of a page that are made of them.
 
-Only `tag` makes markup, and it cuts and escapes every plain string that it is given. A template engine would take
-longer to load than a small job takes to run.
+Only `tag` makes markup, and it cuts and escapes every plain string that it is given. A template
+engine would take longer to load than a small job takes to run.
 """
 
 import math
@@ -19,7 +19,7 @@ SHOWN_LINES, SHOWN_COLUMNS, SHOWN_BARS, SHOWN_CARDS = 20, 20, 50, 31
 
 
 class Html(str):
-    """Markup. Whatever is joined to it or formatted from it is a plain string again, and so is escaped."""
+    """Markup. What is joined to it or formatted from it is a plain string again, and is escaped."""
 
 
 Content: TypeAlias = str | Iterable["Content"] | None
@@ -111,6 +111,12 @@ def table(columns: list[str], rows: list[list[str]]) -> Html:
         "table", tag("thead", line("th", header)), tag("tbody", (line("td", row) for row in body))
     )
     return tag("div.scroll", whole)
+
+
+def row_size(row: list[str]) -> int:
+    """Return at least the bytes that a row takes in a `table`."""
+    cells = sum(len(escape(text).encode()) + len('<td class="value"></td>') for text in row)
+    return cells + len("<tr></tr>") + len("<wbr>") * "".join(row[-1:]).count(",")
 
 
 def section(title: str, *content: Content) -> Html:

@@ -1,4 +1,4 @@
-"""report.html: one self-contained page about a run. A limit on every list keeps it under 1 MB."""
+"""report.html: one self-contained page about a run. Limits on its lists keep it under 1 MB."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,6 +24,7 @@ from luigi_mapreduce.views.markup import (
     file_path,
     more,
     placed,
+    row_size,
     section,
     side_by_side,
     table,
@@ -31,6 +32,7 @@ from luigi_mapreduce.views.markup import (
 )
 from luigi_mapreduce.views.terminal import count, size
 
+WORKBOOK = "result.xlsx"
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 STAGE_ROLES = {
     "split": "Cuts the input at record ends",
@@ -42,12 +44,15 @@ STAGE_ROLES = {
 }
 
 SHOWN_READINGS, SHOWN_FILES, SHOWN_OPTIONS, SHOWN_GROUPS, SHOWN_COUNTERS = 51, 5, 40, 12, 30
+RESULT_BYTES = 250_000
 SHOWN_TASKS, LABELLED_PARTITIONS = 700, 12
-# A key is heavy if it has this many values, this share of them all, and this many times what the other keys average.
+# A key is heavy if it has this many values, this share of them all, and this many times what the
+# other keys average.
 HEAVY_VALUES, HEAVY_SHARE, HEAVY_RATIO = 1000, 0.01, 10
 
 
-def render(record: RunRecord) -> str:
+def render(record: RunRecord, worked_record: Sequence[str] = ()) -> str:
+    """Return the page. `worked_record` holds the lines of a trace."""
     counters = summed([record.counters])
     head = tag(
         "head",
@@ -59,10 +64,12 @@ def render(record: RunRecord) -> str:
     )
     main = tag(
         "main",
-        side_by_side(_result(record.result, record.notes), _chart(record.result.chart)),
+        _result(record.result, record.notes, record.files),
+        _chart(record.result.chart),
         _inputs(record.inputs),
         _rejected(record, counters[names.REJECTED]),
         _stages(record),
+        _worked_record(worked_record),
         _timeline(record),
         side_by_side(_partitions(record.tasks), _heavy_keys(record.heavy_keys, counters)),
         side_by_side(_counters(record), _options(record.options)),
@@ -98,22 +105,39 @@ def _header(record: RunRecord, counters: Counters) -> Html:
     )
 
 
-def _result(result: ResultRecord, notes: list[str]) -> Html:
-    rows = [
-        [cut(cell, LONGEST_LABEL) for cell in row[:SHOWN_COLUMNS]]
-        for row in result.first_rows[:SHOWN_LINES]
-    ]
+def _result(result: ResultRecord, notes: list[str], files: list[str]) -> Html:
+    """Show every row that the record holds if that is all of them, and else the first few."""
+    is_whole = len(result.first_rows) >= result.rows
+    first_rows = result.first_rows if is_whole else result.first_rows[:SHOWN_LINES]
+    rows, room = [], RESULT_BYTES
+    for row in first_rows:
+        rows.append([cut(cell, LONGEST_LABEL) for cell in row[:SHOWN_COLUMNS]])
+        room -= row_size(rows[-1])
+        if room < 0:
+            break
     columns = [cut(name, LONGEST_LABEL) for name in result.columns[:SHOWN_COLUMNS]]
-    extent = f"The first {len(rows)} of " * (0 < len(rows) < result.rows) + count(
-        result.rows, "row"
-    )
+    extent = count(result.rows, "row")
+    if 0 < len(rows) < result.rows:
+        extent = f"The first {len(rows):,} of {extent}"
+    workbooks = [name for name in files if name == WORKBOOK and not result.path.endswith(name)]
+    in_excel = [(". For Excel, open ", file_path(name), " beside this page.") for name in workbooks]
     return section(
         "Result",
-        aside(f"{extent} in ", file_path(result.path)),
+        aside(f"{extent} in ", file_path(result.path), in_excel),
+        bullets(notes, "note"),
         table(columns, rows) if rows else None,
         tag("p.empty", "The job made no rows.") if not rows and not result.rows else None,
         more(len(result.columns) - SHOWN_COLUMNS, "column"),
-        bullets(notes, "note"),
+    )
+
+
+def _worked_record(lines: Sequence[str]) -> Html | None:
+    if not lines:
+        return None
+    return section(
+        "One record, step by step",
+        aside("Give --trace to follow more records, or --trace-key to follow any key."),
+        tag("div.trace", (tag("samp", line) for line in lines[:SHOWN_LINES])),
     )
 
 
@@ -173,14 +197,14 @@ def _rejected(record: RunRecord, total: int) -> Html | None:
 def _stages(record: RunRecord) -> Html:
     def node(stage: str, tasks: list[TaskRecord]) -> Html:
         reused = sum(task.reused for task in tasks)
-        context = {"ran": len(tasks) - reused, "reused": reused}
+        fates = {"ran": len(tasks) - reused, "reused": reused}
         return tag(
             f"li.{stage}",
             tag("h3", stage.title()),
             aside(STAGE_ROLES[stage]),
             tag(
                 "p.tally",
-                ", ".join(f"{number:,} {fate}" for fate, number in context.items() if number),
+                ", ".join(f"{number:,} {fate}" for fate, number in fates.items() if number),
             ),
             tag(
                 "div.tasks.many" if len(tasks) > 40 else "div.tasks",
@@ -225,13 +249,13 @@ def _timeline(record: RunRecord) -> Html:
             ),
         )
 
+    longest = (
+        f"The longest task was {task.stage} {task.index}, at {duration(task.seconds or 0)}."
+        for task in ran[:1]
+    )
     return section(
         "Timeline",
-        aside(
-            f"The longest task was {ran[0].stage} {ran[0].index}, at {duration(ran[0].seconds or 0)}."
-        )
-        if ran
-        else None,
+        aside(longest) if ran else None,
         (track(*each) for each in _by_stage(ran[:SHOWN_TASKS]).items()),
         tag("div.track", tag("span"), axis("0", duration(end / 2), duration(end))),
         more(len(ran) - SHOWN_TASKS, "short task", RUN),
@@ -257,9 +281,8 @@ def _lanes(tasks: list[TaskRecord]) -> list[list[TaskRecord]]:
     ends: dict[int, float] = {}
     for task in sorted(tasks, key=_span):
         start, stop = _span(task)
-        free = next(
-            (lane for lane, end in ends.items() if end <= start + 0.001), len(ends)
-        )  # Times are rounded.
+        # Times are rounded to a millisecond.
+        free = next((lane for lane, end in ends.items() if end <= start + 0.001), len(ends))
         lanes.setdefault(free, []).append(task)
         ends[free] = stop
     return list(lanes.values())
@@ -270,7 +293,8 @@ def _partitions(tasks: list[TaskRecord]) -> Html | None:
         return None
     largest, extent = max(sizes), f"{size(sum(sizes))} in {count(len(sizes), 'partition')}."
     if len(sizes) > 1 and largest:
-        extent += f" The largest, {size(largest)}, is {largest * len(sizes) / sum(sizes):.1f} times the average."
+        ratio = largest * len(sizes) / sum(sizes)
+        extent += f" The largest, {size(largest)}, is {ratio:.1f} times the average."
     if len(sizes) <= LABELLED_PARTITIONS:
         bars = bar_chart([(f"Partition {index}", each) for index, each in enumerate(sizes)], size)
         return section("Partition sizes", aside(extent), tag("div.shuffle", bars))

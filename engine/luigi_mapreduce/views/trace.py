@@ -1,14 +1,16 @@
 """A few records, or one key, followed through the stages with the job's own code."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 
 import polars as pl
 
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.base import TypedRows
-from luigi_mapreduce.formats.block import MapContext
+from luigi_mapreduce.formats.block import Block, MapContext
+from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.write.rows import text_of
 from luigi_mapreduce.kernels.base import BUCKETS, ReduceContext
 from luigi_mapreduce.runners.local import LocalRunner
@@ -31,32 +33,40 @@ class Trace:
         self.splits = range(len(runner.input.splits.splits))
 
     def lines(self) -> Iterator[str]:
-        """What is printed."""
+        """Yield what --trace or --trace-key prints."""
+        total = count(len(self.splits), "split")
         if self.key is None:
             splits, limit = list(self.splits[:SPLITS]), RECORDS_A_SPLIT
-            yield f"Trace of the first records, in {len(splits)} of {count(len(self.splits), 'split')}"
-        else:
-            splits = [split for split in self.splits if any(map(len, self._pairs(split, self.key)))]
-            if not splits:
-                yield f"No record maps to the key {self.key!r}. Write a key of several fields with commas between."
-                return
+            yield f"Trace of the first records, in {len(splits)} of {total}"
+        elif splits := list(self._holders(self.key)):
             limit = max(RECORDS_A_SPLIT, RECORDS_A_KEY // len(splits))
-            yield f"Trace of the key {self.key!r}, which {len(splits)} of {count(len(self.splits), 'split')} hold"
+            yield f"Trace of the key {self.key!r}, which {len(splits)} of {total} hold"
+        else:
+            yield (
+                f"No record maps to the key {self.key!r}. "
+                "Write a key of several fields with commas between."
+            )
+            return
         for split in splits[: RECORDS_A_KEY // RECORDS_A_SPLIT]:
             yield from self._split(split, limit)
         for key in self.keys:
             yield from self._reduction(key)
 
-    def _split(self, split: int, limit: int) -> Iterator[str]:
-        files = list(
-            dict.fromkeys(shown(file.path) for file, _ in self.runner.input.splits.chunks(split))
-        )
-        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(self.runner.input.splits.size(split))})"
-        records = (
-            (block, line, pairs)
-            for block in self.reader.blocks(split)
-            for line, pairs in self.kernel.trace(block.screen(MapContext()), self.key)
-        )
+    def worked_record(self) -> list[str]:
+        """Return the lines that follow the first record, and its first key, to the result."""
+        lines = list(self._split(0, 1, most_keys=1))
+        for key in self.keys:
+            lines += self._reduction(key)
+        return [line.lstrip("\n") for line in lines]
+
+    def _holders(self, key: str) -> Iterator[int]:
+        return (split for split in self.splits if any(map(len, self._pairs(split, key))))
+
+    def _split(self, split: int, limit: int, most_keys: int = KEYS) -> Iterator[str]:
+        plan = self.runner.input.splits
+        files = dict.fromkeys(shown(file.path) for file, _ in plan.chunks(split))
+        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(plan.size(split))})"
+        records = self._records(split)
         seen: list[str] = []
         for block, line, pairs in islice(records, limit):
             text = (
@@ -69,19 +79,26 @@ class Trace:
             seen += [key for key, _ in pairs]
         if self.key is not None and next(records, None):
             yield "  map      … and more records"
-        self.keys = list(dict.fromkeys([*self.keys, *seen]))[:KEYS]
+        self.keys = list(dict.fromkeys([*self.keys, *seen]))[:most_keys]
         for key in [key for key in self.keys if key in seen] if self.kernel.has_combiner else ():
             yield f"  combine  {key}  ->  {self._values(self._pairs(split, key))}"
+
+    def _records(self, split: int) -> Iterator[tuple[Block, int, list[tuple[str, str]]]]:
+        """Yield each record with all its pairs. A format may make several rows of one line."""
+        for block in self.reader.blocks(split):
+            rows = self.kernel.trace(block.screen(MapContext()), self.key)
+            if isinstance(self.kernel.form, Table):
+                for line, same in groupby(rows, key=itemgetter(0)):
+                    yield block, line, [pair for _, pairs in same for pair in pairs]
+            else:
+                yield from ((block, line, pairs) for line, pairs in rows)
 
     def _reduction(self, key: str) -> Iterator[str]:
         def gathered() -> Iterator[pl.DataFrame]:
             return (pairs for split in self.splits for pairs in self._pairs(split, key))
 
-        if (
-            split := next(
-                (split for split in self.splits if any(map(len, self._pairs(split, key)))), None
-            )
-        ) is None:
+        split = next(self._holders(key), None)
+        if split is None:
             return
         yield f"\nKey {key}"
         if self._is_stored:
@@ -95,13 +112,8 @@ class Trace:
         rows = result_rows(
             self.kernel, in_order(self.kernel, gathered(), Counters()), ReduceContext()
         )
-        lines = (
-            line
-            for frame in rows
-            for line in text_of(frame.head(ITEMS + 1))
-            .decode(errors="backslashreplace")
-            .split("\n")[:-1]
-        )
+        texts = (text_of(frame.head(ITEMS + 1)).decode(errors="backslashreplace") for frame in rows)
+        lines = (line for text in texts for line in text.split("\n")[:-1])
         yield f"  reduce   {_some(line[:200].replace(chr(9), '  ') for line in lines) or 'no row'}"
 
     @property
@@ -131,5 +143,10 @@ class Trace:
 
 
 def _some(items: Iterable[str], limit: int = ITEMS) -> str:
+    """Join the first few items.
+
+    >>> _some("abc", 2)
+    'a, b, …'
+    """
     first = [item.replace("\n", "\\n") for item in islice(items, limit + 1)]
     return ", ".join(first[:limit]) + (", …" if len(first) > limit else "")
