@@ -3,7 +3,7 @@
 import io
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -12,9 +12,10 @@ import msgspec
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.counters import MAP_INPUT, Counters
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema, read_lines
-from luigi_mapreduce.formats.columnar.typed_file import TypedBlock
+from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
 from luigi_mapreduce.formats.text.records import Records
 from luigi_mapreduce.formats.write.result_types import converted
 from luigi_mapreduce.formats.write.rows import typed_frame, typed_rows
@@ -22,6 +23,7 @@ from luigi_mapreduce.plan import ReadOptions
 
 INDEX_STEP = 1 << 18
 DEEPEST_JSON = 128
+LACKING = "JSON lines without the field"
 TOO_DEEP = f"JSON nested more than {DEEPEST_JSON} levels deep"
 SURROGATE = r"\\u[dD][89a-fA-F]"
 # Escaped backslashes and whole pairs. With these gone, a surrogate is half a pair.
@@ -36,10 +38,10 @@ Sheets = Sequence[tuple[int, str]]
 
 
 class Format(ABC):
-    """Parses blocks: into a frame for a frame job, or into records for a record job. Both carry the line's index."""
+    """Parses blocks into a frame for a frame job, or into records for a record job."""
 
     is_whole_file = False
-    """Whether a file is never opened or cut: its one record is a hash of its content, and `block.file` names it."""
+    """Whether a file is never cut or parsed: its one record is a hash of its content."""
 
     @property
     def keeps_types(self) -> bool:
@@ -48,11 +50,11 @@ class Format(ABC):
 
     @property
     def reads_folders(self) -> bool:
-        """Whether the `key=value` folders above a text file give columns, as those above a typed file always do."""
+        """Whether `key=value` folders give columns to a text file, as they do to a typed file."""
         return self.keeps_types
 
     def read_options(self, given: ReadOptions) -> ReadOptions:
-        """The hints by which files are read, from those that the user gave."""
+        """Return the options by which files are read, given those that the user chose."""
         return given
 
     def sniff(
@@ -68,7 +70,8 @@ class Format(ABC):
     def sniff_frame(self, rows: pl.LazyFrame, name: str) -> Schema | None:
         """Work out how a typed file is read. Only what is collected from `rows` is fetched."""
         raise RunError(
-            f"{name} is a table of typed columns, not text. Read it with a job whose input_format is Table()."
+            f"{name} is a table of typed columns, not text. "
+            "Read it with a job whose input_format is Table()."
         )
 
     def describe(self, layout: Schema | None) -> str:
@@ -81,6 +84,10 @@ class Format(ABC):
 
     def notes(self, layouts: Iterable[Schema | None]) -> list[str]:
         """Lines for the summary, on how the files were read."""
+        return []
+
+    def counter_notes(self, counters: Counters) -> list[str]:
+        """Lines for the summary, on what the whole job's counters show of the input."""
         return []
 
     @abstractmethod
@@ -117,7 +124,7 @@ class Lines(Format):
 
 
 class JsonLines(Format):
-    """One JSON value a line. A frame job names the fields that it wants, with their Polars types."""
+    """One JSON value a line. A frame job names its fields, with their Polars types."""
 
     def __init__(self, **schema: Any) -> None:
         self.schema = schema
@@ -131,10 +138,11 @@ class JsonLines(Format):
         """The named fields. Blank lines are skipped."""
         if not self.schema:
             raise RunError(
-                "A frame job must name its fields, as in JsonLines(user=pl.String, amount=pl.Int64)."
+                "A frame job must name its fields, "
+                "as in JsonLines(user=pl.String, amount=pl.Int64)."
             )
         lines = Lines().frame(block, context).filter(pl.col("line").str.strip_chars() != "")
-        # Polars would read half a surrogate pair as a zero byte, and overflow its stack on deep nesting.
+        # Polars reads half a surrogate pair as a zero byte, and deep nesting overflows its stack.
         faults = {
             index: fault
             for index, line in lines.filter(DOUBTFUL_JSON).iter_rows()
@@ -150,7 +158,18 @@ class JsonLines(Format):
         for name in block.folders.keys() & self.schema.keys():
             value = converted(pl.Series(name, [block.folders[name]], pl.String), self.schema[name])
             rows = rows.with_columns(rows[name].fill_null(value))
+        for name, count in _null_counts(rows):
+            context.counters[LACKING, name] += count
         return rows
+
+    def counter_notes(self, counters: Counters) -> list[str]:
+        """Name each field that no line has, since it is most likely misspelt."""
+        return [
+            f"No line of the input has a value for the field {name!r}, so it is null in every row. "
+            "Check its name in JsonLines(...)."
+            for (group, name), count in sorted(counters.items())
+            if group == LACKING and count >= counters[MAP_INPUT]
+        ]
 
     def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, Any]]:
         """Each value as Python objects. Blank lines are skipped."""
@@ -197,6 +216,15 @@ class TypedRows(Format):
             yield from ((index, row) for row in typed_rows(frames.from_line(line)))
 
 
+def _null_counts(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[tuple[str, int]]:
+    """Yield each field that has nulls, with their count. An inner field is named as in `user.id`."""
+    for column in columns:
+        if column.has_nulls():
+            yield prefix + column.name, column.null_count()
+        if column.dtype == pl.Struct:
+            yield from _null_counts(column.struct.unnest(), f"{prefix}{column.name}.")
+
+
 def _fault(line: str) -> str | None:
     if re.search(SURROGATE, re.sub(WHOLE_ESCAPES, "", line)):
         return "half a surrogate pair, which is no character"
@@ -212,5 +240,5 @@ def _is_too_deep(line: str) -> bool:
 
 @lru_cache(maxsize=1)
 def _indexes(steps: int) -> pl.Series:
-    """Blocks of about one height share these, since the pages of a long column take a while to fault in."""
+    """Blocks of about one height share these, since a long column is slow to allocate."""
     return pl.int_range(steps * INDEX_STEP, dtype=pl.UInt32, eager=True)

@@ -20,8 +20,7 @@ from luigi_mapreduce.formats.block import Schema
 from luigi_mapreduce.formats.columnar.arrow import open_arrow_file, open_arrow_stream
 from luigi_mapreduce.formats.columnar.parquet import open_parquet
 from luigi_mapreduce.formats.columnar.reader import Column, Reader, RowGroup, Unheld
-from luigi_mapreduce.formats.columnar.typed_block import TypedBlock as TypedBlock
-from luigi_mapreduce.formats.columnar.typed_block import as_frame, scan
+from luigi_mapreduce.formats.columnar.typed_block import TypedBlock, as_frame, scan
 from luigi_mapreduce.formats.text.containers import ARROW, ARROW_STREAM, AVRO, ORC, PARQUET
 from luigi_mapreduce.storage.paths import FolderColumn
 from luigi_mapreduce.storage.remote import RemoteFile
