@@ -84,7 +84,7 @@ def test_a_chain_runs_on_luigis_workers():
 def test_a_job_that_has_run_alone_hands_its_rows_on_without_mapping_again():
     write("in", "amy 90\namy 81\nbob 70\n")
     assert build(AverageScore(input_path="in", decimals=1))
-    os.remove(folder_of(Honours().requires()) / "_work/rows")
+    os.remove(folder_of(Honours().requires()) / "_rows")
     assert build(Honours())
     assert result("out/Honours") == "amy\t85.5\n"
     assert ran(folder_of(Honours().requires()))["map"] == 0
@@ -93,7 +93,7 @@ def test_a_job_that_has_run_alone_hands_its_rows_on_without_mapping_again():
 def test_lost_rows_are_made_again():
     write("in", "amy 90\n")
     assert build(Honours())
-    os.remove(folder_of(Honours().requires()) / "_work/rows")
+    os.remove(folder_of(Honours().requires()) / "_rows")
     assert not Honours().complete()
     assert build(Honours())
     assert result("out/Honours") == "amy\t90.0\n"

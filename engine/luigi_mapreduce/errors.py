@@ -7,6 +7,8 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from luigi_mapreduce.redaction import redact
+
 ENGINE = os.path.dirname(__file__)
 NOT_THE_JOB = (ENGINE, os.path.dirname(os.__file__), "<frozen")
 PASSING = (errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
@@ -89,6 +91,10 @@ def is_transient(error: BaseException) -> bool:
 
 def explain(error: BaseException) -> str:
     """Plain words for a user's mistake or a full disk; for an error in code, its traceback."""
+    return redact(_explanation(error))
+
+
+def _explanation(error: BaseException) -> str:
     if any(type(each).__name__ == "BdbQuit" for each in _causes(error)):
         return "The debugger was quit, or has no terminal. To use breakpoint() in a job, give --workers 1."
     if isinstance(error, RunError):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 ONLY_INPUT = ""
 """The name of the input of a job that has just one."""
+APPEND, OVERWRITE = "append", "overwrite"
 
 
 class ReadOptions(NamedTuple):
@@ -59,6 +60,10 @@ class Sink:
     result_type: FileType = field(default_factory=FileType)
     partition_by: tuple[str, ...] = ()
     url: str = ""
+    write_mode: str = ""
+    """APPEND or OVERWRITE. With neither, no other date's result is replaced."""
+    dates: tuple[tuple[str, str], ...] = ()
+    """The name and the value of each date or time parameter."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +95,10 @@ class JobSpec:
     """Whether `--force` was given to this job, or to one that depends on it."""
     accepts_lost_input: bool = False
     """Whether `--force` was given to this very job, so that no old result stands in its way."""
+    input_expires: bool = False
+    """Whether the input is a date's raw data, whose files may be deleted one by one."""
+    work_dir: str = ""
+    """The folder or URL of this job's work files, if they are not in its `_work/`."""
 
     backend: str = "local"
     backend_options: Mapping[str, object] = field(default_factory=dict)

@@ -74,3 +74,6 @@ class Bucket:
         return sorted(
             key for key in self._store.get_bucket(self.name).keys if key.startswith(prefix)
         )
+
+    def written(self, key):
+        return self._store.get_object(self.name, key).last_modified

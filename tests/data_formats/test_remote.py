@@ -9,7 +9,6 @@ import asyncssh
 import fsspec
 import pytest
 from harness import write
-from test_s3 import s3, server  # noqa: F401
 
 from luigi_mapreduce.errors import RunError, TransientError
 from luigi_mapreduce.storage import remote
@@ -61,7 +60,7 @@ def test_sftp_is_listed_read_and_written(sftp):
     found = remote.listing(f"{sftp}/in")
     assert list(found) == [f"{sftp}/in/a", f"{sftp}/in/link/b"]
     assert [remote.read(url, 1, 2, stamp) for url, stamp in found.items()] == [b"ne", b"wo"]
-    remote.upload(b"three", f"{sftp}/out/c")
+    remote.upload(Path(write("c", "three")), f"{sftp}/out/c")
     assert Path("out/c").read_text() == "three"
 
 
@@ -77,12 +76,12 @@ def test_an_etag_is_the_same_with_and_without_quotes():
     assert remote._stamp("az://a/b", quoted) == remote._stamp("az://a/b", bare)
 
 
-def test_an_object_is_listed_beside_those_below_its_name(s3):  # noqa: F811
+def test_an_object_is_listed_beside_those_below_its_name(s3):
     urls = [s3.put("in/x", "one"), s3.put("in/x/y", "two")]
     assert list(remote.listing(f"{s3.url}/in/x")) == urls
 
 
-def test_slow_down_is_transient_and_does_not_blame_the_credentials(s3, monkeypatch):  # noqa: F811
+def test_slow_down_is_transient_and_does_not_blame_the_credentials(s3, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     s3.server.before = lambda verb, key: (503, "SlowDown")

@@ -18,7 +18,6 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import LongType, StringType
 from pyroaring import BitMap64
 from test_inputs import found
-from test_s3 import s3, server  # noqa: F401
 from typed_kit import as_parquet
 
 from luigi_mapreduce import MapReduceTask, RunError, Table
@@ -64,7 +63,7 @@ def upload(bucket, folder):
     return f"{bucket.url}/{folder}"
 
 
-def test_a_delta_table_gives_its_librarys_rows_and_maps_only_new_files(s3):  # noqa: F811
+def test_a_delta_table_gives_its_librarys_rows_and_maps_only_new_files(s3):
     write_deltalake("t", sales(1, 2, 3), partition_by=["shop", "day"])
     write_deltalake("t", sales(*range(10, 22)), mode="overwrite")
     DeltaTable("t").create_checkpoint()
@@ -114,7 +113,7 @@ def iceberg():
     return table
 
 
-def test_an_iceberg_table_gives_its_librarys_rows_and_maps_only_new_files(iceberg, s3):  # noqa: F811
+def test_an_iceberg_table_gives_its_librarys_rows_and_maps_only_new_files(iceberg, s3):
     first = iceberg.metadata_location
     iceberg.overwrite(sales(*range(10, 22)))
     iceberg.delete("n = 11")

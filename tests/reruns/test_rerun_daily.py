@@ -1,6 +1,7 @@
 """DailyBatch, without a scheduler."""
 
 import datetime
+import os
 from pathlib import Path
 
 import luigi
@@ -93,3 +94,62 @@ def test_the_jobs_options_follow_on_the_command_line():
     finished([*daily, "--decimals", "1", "--force"])
     assert result("out/AverageScore/2026-01-05") == "a\t1.5\n"
     assert finished([*daily, "--options", "{"], fails=True).startswith("--options has a bad value")
+
+
+def test_a_day_that_has_lost_some_files_stands_until_it_is_forced(capsys):
+    def one_day(**options):
+        capsys.readouterr()
+        is_done = build(batch(until="2026-01-04", options=options))
+        return is_done, result("out/2026-01-04"), "".join(capsys.readouterr())
+
+    for hour in ("00", "12", "23"):
+        write(f"in/2026-01-04/{hour}", "k 1\n")
+    assert one_day()[:2] == (True, "k\t3\n")
+    os.remove("in/2026-01-04/00")
+    os.chmod("in/2026-01-04/12", 0o600)
+    for options, is_done, total in [
+        ({}, True, 3),
+        ({"dry_run": True}, True, 3),
+        ({"format": "csv"}, False, 3),
+        ({"force": True}, True, 2),
+    ]:
+        *outcome, said = one_day(**options)
+        assert outcome == [is_done, f"k\t{total}\n"] and "in/2026-01-04/00" in said
+
+
+def test_a_result_that_cannot_be_redone_says_that_the_code_has_changed(capsys):
+    class Weighted(MapReduceTask):
+        def mapper(self, line):
+            yield line, int(Path("weight").read_text())
+
+    write("weight", "2")
+    assert build(Weighted(input_path=write("a", "a\n"), output_path="out"))
+    os.remove("a")
+    write("weight", "3")
+    assert build(Weighted(input_path="a", output_path="out"))
+    assert "has changed since it was made: weight changed" in capsys.readouterr().out
+    assert result() == "a\t2\n"
+
+
+def test_the_days_of_a_batch_append_and_removed_partitions_are_named(capsys):
+    class Words(MapReduceTask):
+        columns = ("word", "count")
+        partition_by = ("word",)
+        write_mode = "append"
+
+        def mapper(self, line):
+            yield line, 1
+
+    def run(**options):
+        days = batch(job="Words", output_path="out", until="2026-01-05", options=options)
+        capsys.readouterr()
+        assert build(days)
+        return sorted(str(path) for path in Path("out/result").glob("*/*"))
+
+    write("in/2026-01-04", "a\nb\n")
+    write("in/2026-01-05", "b\n")
+    assert len(run()) == 3
+    write("in/2026-01-04", "b\n")
+    assert len(run(dry_run=True)) == 3 and "word=a" in capsys.readouterr().out
+    assert run(format="csv") == [f"out/result/word=b/part-2026-01-0{day}-0.csv" for day in (4, 5)]
+    assert "Removed this date's rows from these partitions: word=a\n" in capsys.readouterr().out

@@ -190,7 +190,9 @@ def test_a_damaged_work_file(done, damage, stage, mapped):
 
 
 @DAMAGE
-@pytest.mark.parametrize("name", ["result.tsv", "counters.json", "run.json", "_work/manifest.json"])
+@pytest.mark.parametrize(
+    "name", ["result.tsv", "counters.json", "run.json", "_luigi-mapreduce.json"]
+)
 def test_a_damaged_result(done, damage, name):
     damage(Path("out", name))
     assert rerun() == ([], [])
@@ -210,6 +212,8 @@ def test_a_work_file_damaged_during_the_run(monkeypatch):
 
 def test_work_deleted(done):
     shutil.rmtree("out/_work")
+    assert summing().complete()
+    os.remove("out/result.tsv")
     assert tuple(map(len, rerun())) == (12, 12)
 
 

@@ -1,15 +1,18 @@
-"""`_work/`: stage targets, each named by a hash of what made it. If a whole file is there, it is right.
+"""Work files: the stages' targets, each named by a hash of what made it. A whole one is right.
 
-A file is a row of segments, then its `Entry` as JSON, the entry's length, and a checksum of its name and all that.
+A file is a row of segments, then its `Entry` as JSON, the entry's length, and a checksum of its
+name and all that. The files lie in the job's `_work/`, or in the folder or URL of `--work-dir`.
 """
 
+import io
 import operator
 import os
 import re
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 import polars as pl
@@ -19,9 +22,14 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.cache.compression import Codec, compress, decompress
 from luigi_mapreduce.counters import Counters, Grouped, grouped
 from luigi_mapreduce.errors import InputChanged
-from luigi_mapreduce.storage.commit import TemporaryFile, committed
+from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.commit import DRAFT_PREFIX, TemporaryFile, make_folder
+from luigi_mapreduce.storage.files import READ_AHEAD, Files, LocalFiles, RemoteFiles
+from luigi_mapreduce.storage.stamps import Stamp
 
 OURS = re.compile(r"(text|split|map|shuffle|reduce|hadoop|draft)-[0-9a-f]{32}")
+IN_USE = "current.json"
+"""Names the work files of the last result."""
 LENGTH_SIZE, CHECKSUM_SIZE = 8, 16
 UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
@@ -89,7 +97,11 @@ class Writer:
 
 
 class Store:
-    """One run's view of the work folder."""
+    """One run's view of the work files.
+
+    `folder` is on the local disk. If the files are kept at another `location`, a folder or a URL,
+    each finished one has an empty receipt of its name in `folder`, which Luigi takes as its target.
+    """
 
     def __init__(
         self,
@@ -97,8 +109,16 @@ class Store:
         run_id: str,
         reuse: bool = True,
         is_unchanged: Callable[[dict[str, str]], bool] = operator.not_,
+        location: str = "",
     ) -> None:
-        self.folder, self.run_id, self.reuse = folder, run_id, reuse
+        self.folder = folder
+        self.run_id = run_id
+        self.reuse = reuse
+        self.location = location or str(folder)
+        self._is_remote = remote.is_url(location)
+        self._files: Files = RemoteFiles(folder, location) if self._is_remote else LocalFiles()
+        self._home = folder if self._is_remote else Path(self.location)
+        self._stamps: dict[str, Stamp | None] = {}
         self.is_unchanged = is_unchanged
         """Whether all that a task read is still as it found it."""
         self._trusted: set[str] = set()
@@ -106,18 +126,18 @@ class Store:
         self._unchanged: list[dict[str, str]] = []
 
     def holds(self, name: str) -> bool:
-        """Whether the file is there, whole and current. An earlier run's is read through, once, to be sure."""
+        """Return True if the file is there, whole and current."""
         if name not in self._trusted:
             with suppress(*UNREADABLE):
                 is_new = self.entry(name).run_id == self.run_id
                 if is_new or (self.reuse and not self.is_outdated(name) and self._is_whole(name)):
                     self._trusted.add(name)
         if name not in self._trusted:
-            self._entries.pop(name, None)
+            self._forget(name)
         return name in self._trusted
 
     def is_outdated(self, name: str) -> bool:
-        """Whether an earlier run made the file, and something that its task read has changed since."""
+        """Return True if an earlier run made the file, and something that it read has changed."""
         with suppress(*UNREADABLE):
             entry = self.entry(name)
             # Most of a stage's tasks have read the same.
@@ -134,7 +154,10 @@ class Store:
     def entry(self, name: str) -> Entry:
         """What a file says of itself."""
         if name not in self._entries:
-            with open(self.folder / name, "rb") as file:
+            with self._open(name) as file:
+                if isinstance(file, remote.RemoteFile):
+                    size = file.version.size
+                    file.hold([(max(0, size - READ_AHEAD), min(size, READ_AHEAD))])
                 end = file.seek(-LENGTH_SIZE - CHECKSUM_SIZE, os.SEEK_END)
                 length = min(end, int.from_bytes(file.read(LENGTH_SIZE)))
                 file.seek(end - length)
@@ -144,42 +167,137 @@ class Store:
     @contextmanager
     def writing(self, name: str) -> Iterator[Writer]:
         """Write a file whole or not at all."""
-        with committed(self.folder / name) as draft:
+        make_folder(self._home)
+        draft = TemporaryFile(self._home / name, self._home)
+        try:
             writer = Writer(draft, self.run_id)
             yield writer
             writer.close()
-        self._entries.pop(name, None)
+            self._files.put([draft])
+        finally:
+            draft.discard()
+        self._forget(name)
+        self.leave_receipts([name])
+
+    def leave_receipts(self, names: Iterable[str]) -> None:
+        """Show on the local disk that some files, which are kept elsewhere, are finished."""
+        if self.location != str(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for name in names:
+                (self.folder / name).touch()
 
     def read(self, name: str, buckets: Container[int] = (0,)) -> Iterator[bytes]:
-        """The segments of some buckets, each checked against its hash."""
-        with open(self.folder / name, "rb") as file:
-            for segment in self.entry(name).segments:
-                if segment.bucket in buckets:
-                    file.seek(segment.offset)
-                    stored = file.read(segment.stored_size)
-                    if xxhash.xxh3_128_hexdigest(stored) != segment.digest:
-                        raise InputChanged(f"{self.folder / name} was damaged during the run.")
-                    yield decompress(stored, segment.codec)
+        """Yield the segments of some buckets, each checked against its hash."""
+        try:
+            segments = [each for each in self.entry(name).segments if each.bucket in buckets]
+            with self._open(name) as file:
+                for segment, data in zip(segments, _read_segments(file, segments), strict=True):
+                    if xxhash.xxh3_128_hexdigest(data) != segment.digest:
+                        if self._is_remote:  # `holds` would trust it again.
+                            self.remove([name])
+                        raise InputChanged(f"{self._shown(name)} was damaged during the run.")
+                    yield decompress(data, segment.codec)
+        except FileNotFoundError:
+            raise InputChanged(f"{self._shown(name)} was removed during the run.") from None
 
     def frames(self, name: str, buckets: Container[int] = (0,)) -> Iterator[pl.DataFrame]:
-        """The segments of some buckets, as frames."""
+        """Yield the segments of some buckets, as frames."""
         return map(frames.decode, self.read(name, buckets))
 
     def names(self, stage: str = "") -> list[str]:
-        """The files here that have a name of ours."""
-        present = os.listdir(self.folder) if self.folder.is_dir() else []
-        return sorted(name for name in present if name.startswith(stage) and OURS.fullmatch(name))
+        """Return the files that have a name of ours."""
+        present = self._files.below(self._home, 1)
+        if self.location != str(self.folder):
+            present |= LocalFiles().below(self.folder, 1)
+        names = {path.name for path in present}
+        return sorted(name for name in names if name.startswith(stage) and OURS.fullmatch(name))
 
     def remove(self, names: Iterable[str]) -> None:
         """Delete those of the files that are there."""
+        names = set(names)
         for name in names:
-            (self.folder / name).unlink(missing_ok=True)
+            self._forget(name)
+            for folder in {self.folder, self._home}:
+                (folder / name).unlink(missing_ok=True)
+        if self._is_remote and names:
+            self._files.remove(self._files.below(self._home, 1) & {self._home / n for n in names})
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Delete all but the files of a result, which `sweep` then spares."""
+        unneeded = set(self.names()).difference(names)
+        self.remove(name for name in unneeded if not name.startswith(DRAFT_PREFIX))
+        make_folder(self._home)
+        draft = TemporaryFile(self._home / IN_USE, self._home)
+        try:
+            draft.write(msgspec.json.encode(sorted(names)))
+            self._files.put([draft])
+        finally:
+            draft.discard()
+
+    def sweep(self, stages: Collection[str], needed: Iterable[str]) -> None:
+        """Delete the files of some stages that neither this run nor the last result needs."""
+        present = {name for name in self.names() if name.partition("-")[0] in stages}
+        if unneeded := present.difference(needed):
+            with suppress(*UNREADABLE), self._files.open(self._home / IN_USE) as file:
+                unneeded.difference_update(msgspec.json.decode(file.read(), type=list[str]))
+            self.remove(unneeded)
+
+    def _open(self, name: str) -> IO[bytes]:
+        path = self._home / name
+        if not self._is_remote:
+            return self._files.open(path)
+        if self._stamps.get(name) is None:
+            self._stamps[name] = self._files.stamp(path)
+        stamp = self._stamps[name]
+        if stamp is None:
+            raise FileNotFoundError(name)
+        return self._files.open(path, stamp)
+
+    def _forget(self, name: str) -> None:
+        self._trusted.discard(name)
+        self._entries.pop(name, None)
+        self._stamps.pop(name, None)
+
+    def _shown(self, name: str) -> str:
+        return remote.masked(f"{self.location}/{name}")
 
     def _is_whole(self, name: str) -> bool:
+        """Read a file through. An object is stored whole or not at all, so `read` checks enough."""
+        if self._is_remote:
+            return True
         checksum = xxhash.xxh3_128(name.encode())
-        with open(self.folder / name, "rb") as file:
+        with self._open(name) as file:
             left = os.fstat(file.fileno()).st_size - CHECKSUM_SIZE
             while chunk := file.read(min(left, 1 << 20)):
                 checksum.update(chunk)
                 left -= len(chunk)
             return file.read() == checksum.digest()
+
+
+def _read_segments(file: IO[bytes], segments: list[Segment]) -> Iterator[bytes]:
+    """Yield each segment's bytes. Behind a URL, those that adjoin share a request."""
+    for run in _adjoining(segments, remote.RANGE):
+        start = run[0].offset
+        size = sum(segment.stored_size for segment in run)
+        if isinstance(file, remote.RemoteFile):
+            data = b"".join(part for _, part in file.read_ranges([(start, size)]))
+            source: IO[bytes] = io.BytesIO(data)
+        else:
+            file.seek(start)
+            source = file
+        yield from (source.read(segment.stored_size) for segment in run)
+
+
+def _adjoining(segments: list[Segment], limit: int) -> Iterator[list[Segment]]:
+    """Group segments that follow one another, up to about `limit` bytes."""
+    run: list[Segment] = []
+    for segment in segments:
+        if run and (
+            segment.offset != run[-1].offset + run[-1].stored_size
+            or segment.offset - run[0].offset >= limit
+        ):
+            yield run
+            run = []
+        run.append(segment)
+    if run:
+        yield run

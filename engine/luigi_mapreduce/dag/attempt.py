@@ -22,7 +22,7 @@ from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.base import Bundler, Fingerprints, RunContext
 from luigi_mapreduce.stages.merge import OutputOptions
-from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage import remote, web
 from luigi_mapreduce.storage.cache_key import CacheKey
 from luigi_mapreduce.storage.links import linked
 from luigi_mapreduce.storage.output import Output
@@ -103,6 +103,7 @@ class Attempt:
         """Return what a runner needs of the loaded job."""
         spec, work = self.spec, self.output.work
         marks_of(job).side_file_place = partial(_fetched, work)
+        web.keep_downloads_in(work)
         attempt_id = digest(self.invocation.id, self.started)[:12]
         output_options = OutputOptions(
             hook(job, "columns", ()),
@@ -115,11 +116,12 @@ class Attempt:
             kernel=kind_of(job).kernel(
                 spec.source.upstream_results, Budget(spec.memory, str(work))
             ),
+            sees_full_paths=kind_of(job).sees_full_paths(),
             output_options=output_options,
             fingerprints=self.fingerprints,
             inputs=self.listing.inputs,
             cluster_inputs=self.listing.cluster_inputs,
-            store=Store(work, attempt_id, not spec.force, reads.is_unchanged),
+            store=Store(work, attempt_id, not spec.force, reads.is_unchanged, spec.work_dir),
             recording=partial(self._recording, job),
             bundler=partial(self._bundler, job),
             announce=partial(_announce, job),

@@ -1,18 +1,24 @@
 """A job's input files and side files, as they are at one moment."""
 
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from luigi_mapreduce.errors import InputChanged, RunError
-from luigi_mapreduce.hashing import file_digest
+from luigi_mapreduce.errors import InputChanged, NoInput, RunError
+from luigi_mapreduce.hashing import digest, file_digest
 from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.redaction import is_secret_name
 from luigi_mapreduce.runners.backends import backend_of
-from luigi_mapreduce.storage import listing, remote
+from luigi_mapreduce.storage import listing, remote, web
 from luigi_mapreduce.storage.cache_key import CacheKey
 from luigi_mapreduce.storage.listing import InputFile, absolute, current_stamp, find_input, shown
 from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.storage.stamps import settle, stamp
+
+# The parameters that come with the signature of a link to S3, Google's storage or Azure's.
+SIGNING = re.compile(r"(?i)x-(amz|goog)-.*|expires|googleaccessid|policy|s[eptvr]|spr|sk.{1,3}")
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,12 @@ class Listing:
     def cache_key(self, spec: JobSpec, code: dict[str, str]) -> CacheKey:
         """Return all that the result is known to depend on, given the hashes of the job's code."""
         versions = versions_of([*self.inputs, *self._all_side_files]) | self.cluster_inputs
+        side_files = sorted(versions_of(self._all_side_files).keys() - versions_of(self.inputs))
         # A change to an option is reported as that, and not as a change to the code.
         class_name = spec.name.rpartition(".")[2]
         options = {f"{class_name}.{name}" for name in spec.options}
         code = {label: each for label, each in code.items() if label not in options}
-        return CacheKey(code, dict(spec.options), versions, named_paths(spec))
+        return CacheKey(code, dict(spec.options), versions, named_paths(spec), side_files)
 
     def side_file_contents(self) -> dict[str, list[tuple[str, str]]]:
         """Return the name and the hash of each file, by the side file or folder that has it."""
@@ -61,6 +68,16 @@ def list_inputs(spec: JobSpec) -> Listing:
     inputs, notes = find_input(local_paths(spec), Output.of(spec.sink))
     side_files = {path: _files_under(path) for path in spec.side_files}
     return Listing(inputs, cluster_inputs, side_files, notes)
+
+
+def list_remains(spec: JobSpec) -> Listing:
+    """List what is left of the job's files, though some of its paths may match nothing."""
+    inputs: list[InputFile] = []
+    for path in local_paths(spec):
+        with suppress(NoInput):
+            inputs += find_input([path], Output.of(spec.sink)).files
+    side_files = {path: _files_under(path, must_exist=False) for path in spec.side_files}
+    return Listing(inputs, {}, side_files, [])
 
 
 def local_paths(spec: JobSpec) -> list[str]:
@@ -90,7 +107,15 @@ def readable(path: str) -> str:
 
 def _name_in_key(path: str) -> str:
     """Return the full path, so that a run from another folder finds the same name."""
-    return readable(remote.masked(absolute(path)))
+    name = readable(remote.masked(absolute(path)))
+    # A query tells two files apart, but a link that is signed anew is to the same file.
+    pairs = path.partition("?")[2].split("&") if web.is_web(path) and "?" in path else []
+    telling = [pair for pair in pairs if not _is_signing(pair.partition("=")[0])]
+    return f"{name}#{digest(telling)[:8]}" if telling else name
+
+
+def _is_signing(parameter: str) -> bool:
+    return is_secret_name(parameter) or bool(SIGNING.fullmatch(parameter))
 
 
 def _content_of(file: InputFile, top: str) -> tuple[str, str]:
@@ -100,12 +125,12 @@ def _content_of(file: InputFile, top: str) -> tuple[str, str]:
     return readable(name), file_digest(file.path)
 
 
-def _files_under(top: str) -> list[InputFile]:
+def _files_under(top: str, must_exist: bool = True) -> list[InputFile]:
     if os.path.isdir(top):
         inside = (each for each in Path(top).rglob("*") if "__pycache__" not in each.parts)
         return _stamped(sorted(str(each) for each in inside if each.is_file()))
     files = listing.side_files(top) if remote.is_url(top) else _stamped([top])
-    if not files:
+    if must_exist and not files:
         raise RunError(f"The side file {shown(top)} does not exist.")
     return files
 

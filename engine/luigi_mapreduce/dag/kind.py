@@ -15,9 +15,10 @@ import msgspec
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.redaction import redact_option
 
 MARKS = "_mapreduce_marks"
-RUN_OPTIONS = ("cores", "force", "dry_run", "trace", "trace_key")
+RUN_OPTIONS = ("cores", "force", "dry_run", "trace", "trace_key", "work_dir", "batch_date")
 """The options that say how a run goes about its work, and never change what it writes."""
 
 
@@ -37,6 +38,10 @@ class JobKind(ABC):
     def wants_typed_rows(self) -> bool:
         """Return True to take an upstream job's rows with their types, and not as text."""
         return False
+
+    def sees_full_paths(self) -> bool:
+        """Return False if the mapper never learns the full path of its file."""
+        return True
 
     def earlier_step(self) -> luigi.Task | None:
         """Return the job whose result is the input, if this is a later step of one script."""
@@ -62,7 +67,10 @@ class JobKind(ABC):
         """Return the job's Hadoop properties."""
         given = [*self.job.jobconfs(), *shlex.split(self.job.hadoop_properties)]
         pairs = (each.partition("=") for each in given)
-        return {name: value for name, _, value in pairs}
+        properties = {name: value for name, _, value in pairs}
+        for name, value in properties.items():
+            redact_option(name, value)  # From now on it is in no message.
+        return properties
 
     def cluster_properties(self) -> dict[str, str]:
         """Return the Hadoop properties that the cluster is given."""
@@ -106,6 +114,9 @@ class Marks(msgspec.Struct):
     feeds_typed_rows: bool = False
     forced_in: str = ""
     """The id of the invocation in which a forced job requires this one."""
+    reads_dated_input: bool = False
+    """Whether a job that has a date has passed its own input on to this one."""
+    inherited_work_dir: str = ""
     side_file_place: Callable[[str], str] = str
     large_attributes: frozenset[str] = frozenset()
 

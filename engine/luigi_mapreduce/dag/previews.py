@@ -3,11 +3,13 @@
 from functools import partial
 from typing import Any
 
-from luigi_mapreduce.dag import staleness
+from luigi_mapreduce.dag import lost_input, staleness
 from luigi_mapreduce.dag.attempt import Attempt
+from luigi_mapreduce.dag.publish import check_clear, gone_inputs
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.runners.local import LocalRunner
+from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.views.terminal import say
 
 
@@ -18,9 +20,20 @@ def dry_run(attempt: Attempt) -> None:
     if not attempt.reasons:
         say(f"{spec.name} is up to date: {result}. Nothing would run.")
         return
-    attempt.output.check_clear(spec.export)
+    if kept := lost_input.stands_with_less_input(spec, attempt.cache_key):
+        say(*kept)
+        return
+    found = check_clear(attempt)
     say(f"{spec.name} would write {result}, because:")
     say(*(f"  {reason}" for reason in attempt.reasons))
+    for line in gone_inputs(attempt):
+        say(line)
+    if partitions := sorted(attempt.output.replaced_partitions()):
+        whose = "this date's rows in " if attempt.output.appends else ""
+        names = ", ".join(partitions)
+        say(f"It would replace {whose}these partitions, and remove any that get no rows: {names}")
+    for path in found.edited:
+        say(f"{shown(attempt.output.url_of(path))} may have been edited, so a copy would be kept.")
     if outlook := backend_of(spec).outlook:
         say(outlook)
     else:

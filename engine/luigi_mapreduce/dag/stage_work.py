@@ -4,10 +4,10 @@ from itertools import islice
 from typing import Any
 
 from luigi_mapreduce.budget import MB
-from luigi_mapreduce.dag import settings
+from luigi_mapreduce.dag import settings, staleness
 from luigi_mapreduce.dag.attempt import Attempt
 from luigi_mapreduce.dag.attempt_directory import AttemptDirectory, Outcome
-from luigi_mapreduce.dag.publish import publish, warning
+from luigi_mapreduce.dag.publish import check_clear, publish, sweep, warning
 from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.runners.base import RunContext, Runner, count_cores
 from luigi_mapreduce.stages.task import Task
@@ -33,9 +33,11 @@ class StageWork:
     def split(self, has_idle_cores: bool) -> None:
         """Split the input, and plan the maps."""
         spec, store = self._attempt.spec, self._context.store
-        self._attempt.output.check_clear(spec.export)
+        staleness.fetch_manifest(spec)
+        check_clear(self._attempt)
         store.remove(store.names("draft"))
         for task in self._plan(0):
+            store.remove(store.names("text"))  # These are of an input that has changed since.
             self.execute(task)
         is_large = sum(task.size for task in self._plan(1)) > WORTH_MORE_WORKERS
         needs_workers = not (self._context.kernel.is_vectorised or self._backend.has_own_scheduler)
@@ -70,6 +72,10 @@ class StageWork:
         tasks = next(islice(self._runner.stages(), number, None), [])
         pending = [task for task in tasks if not self._runner.is_done(task)]
         self._context.store.remove(task.target for task in pending)
+        self._context.store.leave_receipts(
+            {*(t.target for t in tasks)} - {t.target for t in pending}
+        )
+        sweep(self._attempt.spec, self._context, tasks)
         self._board.begin(tasks, pending)
         self._directory.write_stage(number, tasks)
         return pending

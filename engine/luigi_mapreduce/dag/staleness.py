@@ -5,24 +5,23 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from luigi_mapreduce.cache import reads
-from luigi_mapreduce.dag.job_inputs import local_paths, named_paths, readable, versions_of
-from luigi_mapreduce.errors import NoInput
+from luigi_mapreduce.dag.job_inputs import readable
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.redaction import redact
 from luigi_mapreduce.runners.backends import backend_of
-from luigi_mapreduce.storage import record
-from luigi_mapreduce.storage.cache_key import CacheKey
-from luigi_mapreduce.storage.listing import InputFile, find_input, shown
-from luigi_mapreduce.storage.output import RUN, SUCCESS, Manifest, Output
+from luigi_mapreduce.storage.cache_key import CacheKey, moved_along
+from luigi_mapreduce.storage.committer import OutputCommitter
+from luigi_mapreduce.storage.files import LocalFiles
+from luigi_mapreduce.storage.listing import shown
+from luigi_mapreduce.storage.manifest import Manifest, decode
+from luigi_mapreduce.storage.output import Output
+from luigi_mapreduce.storage.stamps import Stamp, stamp
 
 SHOWN_REASONS = 10
-# Options that leave the result as it is.
-TUNING = (
-    *("split_size", "partitions", "memory"),
-    *("backend", "queue", "hadoop_properties", "node_python"),
-)
 CHECKED = "checked.by"
 FORCED = "--force was given"
 
@@ -32,20 +31,38 @@ def result_location(spec: JobSpec) -> str:
     return backend_of(spec).result_location or shown(Output.of(spec.sink).location)
 
 
+def fetch_manifest(spec: JobSpec) -> None:
+    """Take over the manifest of a result on a cluster, which another machine may have made."""
+    backend, output = backend_of(spec), Output.of(spec.sink)
+    data = backend.read_manifest() if backend.result_location else None
+    found = decode(data, result_location(spec)) if data else None
+    own = output.manifest() if found else None
+    if found and not (own and own.published == found.published):
+        output.create()
+        with OutputCommitter(output) as committer:
+            committer.migrate(replace(found, files=own.files if own else {}))
+
+
 def reasons_to_run(spec: JobSpec, key: CacheKey) -> list[str]:
     """Return why the job must run. There is no reason when its result is up to date."""
     if spec.force:
         return [FORCED]
-    manifest = Output.of(spec.sink).manifest()
-    if manifest is None:
+    output = Output.of(spec.sink)
+    manifest = output.manifest()
+    if manifest is None or manifest.key is None:
         return ["there is no earlier result to go by"]
-    changes = list(islice(key.changes_since(manifest.request), SHOWN_REASONS))
+    if not manifest.key.code:
+        return ["the earlier result has no record of this release"]
+    earlier = manifest.key if manifest.sees_paths else earlier_key(output, manifest, key)
+    changes = list(islice(key.changes_since(earlier), SHOWN_REASONS))
     for read in islice(reads.changed(manifest.reads), SHOWN_REASONS):
         changes.append(f"{reads.label(read)} changed")
-    if len(key.sources) > 1 and not changes and key.sources != manifest.request.sources:
+    if len(key.sources) > 1 and not changes and key.sources != earlier.sources:
         changes.append("the inputs are given in another order")
-    reasons = [shown(readable(change)) for change in changes]
-    reasons += reads.untracked_reasons(manifest.reads)
+    if not changes and output.is_of_other_date(manifest):
+        changes.append("the earlier result is another date's")
+    reasons = [shown_change(change) for change in changes]
+    reasons += map(redact, reads.untracked_reasons(manifest.reads))
     reasons += damage(spec, manifest)
     backend = backend_of(spec)
     if not reasons and backend.result_location and backend.result_version() != manifest.remote:
@@ -53,14 +70,80 @@ def reasons_to_run(spec: JobSpec, key: CacheKey) -> list[str]:
     return reasons
 
 
-def damage(spec: JobSpec, manifest: Manifest) -> list[str]:
-    """Return what is missing from the published files."""
+def shown_change(change: str) -> str:
+    """Return a sentence that may start with a path, as it is said from the current folder."""
+    return redact(readable(change.removeprefix(os.getcwd() + os.sep)))
+
+
+def earlier_key(output: Output, manifest: Manifest, key: CacheKey) -> CacheKey:
+    """Return a result's key in today's terms, so that only a true change makes it differ.
+
+    A path follows the output folder if both have moved, as in a copy of the project. A file that
+    has a new stamp and its old content gets the new version.
+    """
+    assert manifest.key is not None
+    known = {*key.inputs, *key.sources}
+    missing = [name for name in (*manifest.key.inputs, *manifest.key.sources) if name not in known]
+    moves = moved_along(missing, manifest.made_in, readable(str(output.folder)))
+    # A `key=value` folder is a column, so a move from one to another is a change.
+    moves = {old: new for old, new in moves.items() if _columns_in(old) == _columns_in(new)}
+    earlier = manifest.key.renamed(moves)
+    versions = dict(earlier.inputs)
+    for old_name, content in manifest.contents.items():
+        name = moves.get(old_name, old_name)
+        version = key.inputs.get(name)
+        if (
+            version
+            and version != versions.get(name)
+            and content_of(output, name, version) == content
+        ):
+            versions[name] = version
+    return replace(earlier, inputs=versions)
+
+
+def content_of(output: Output, name: str, version: str) -> str | None:
+    """Return the hash of a local input file, if it still has this version."""
+    found = local_stamp(name, version)
+    if found is None:
+        return None
+    with suppress(OSError):
+        content = output.hashes.of(LocalFiles(), Path(name), found)
+        return content if stamp(name) == found else None
+    return None
+
+
+def local_stamp(name: str, version: str) -> Stamp | None:
+    """Return the stamp of a local file whose version is that stamp and nothing more."""
+    found = stamp(name) if os.path.isabs(name) else None
+    return found if found and str(tuple(found)) == version else None
+
+
+def damage(spec: JobSpec, manifest: Manifest, needs_all: bool = True) -> list[str]:
+    """Return what is missing from the published files, or only from those that are needed."""
     output = Output.of(spec.sink)
-    found = [f"{name} was changed or removed" for name in output.damaged(manifest)]
-    has_rows = output.name(output.typed_rows) in manifest.stamps or manifest.typed_rows_on_cluster
-    if spec.keeps_typed_rows and not has_rows:
+    paths = output.damaged(manifest)
+    if not needs_all:
+        paths = [path for path in paths if not output.is_description(path)]
+    if not (needs_all or spec.keeps_typed_rows):
+        paths = [path for path in paths if not path.is_relative_to(output.typed_rows)]
+    found = [f"{output.name(path)} was changed or removed" for path in paths]
+    if spec.keeps_typed_rows and not (manifest.typed_rows or manifest.typed_rows_on_cluster):
         found.append("another job needs its rows")
     return found
+
+
+def accept(spec: JobSpec) -> None:
+    """Make a result that has been found good ready for use, and quicker to judge next time."""
+    output = Output.of(spec.sink)
+    manifest = output.manifest()
+    if manifest and manifest.needs_migration:
+        try:
+            with OutputCommitter(output, spec.memory) as committer:
+                committer.migrate(manifest)
+        except (OSError, RunError):
+            if spec.keeps_typed_rows:  # Otherwise a folder that may not be written serves as it is.
+                raise
+    output.hashes.save()
 
 
 def is_settled_in(spec: JobSpec, invocation_id: str) -> bool:
@@ -70,20 +153,22 @@ def is_settled_in(spec: JobSpec, invocation_id: str) -> bool:
     that wait for it.
     """
     output = Output.of(spec.sink)
-    manifest = output.manifest()
-    if manifest is None or invocation_id not in (manifest.command, _checked_by(output)):
+    if not output.work.exists():
         return False
-    return not damage(spec, manifest)
+    manifest = output.manifest()
+    if manifest is None or invocation_id not in (manifest.invocation, _checked_by(output)):
+        return False
+    if output.is_of_other_date(manifest):
+        return False
+    return not damage(spec, manifest, needs_all=False)
 
 
 def is_superseded(spec: JobSpec, invocation_id: str, started: float) -> bool:
     """Return True if a later invocation has published a result, which must not be replaced."""
-    output = Output.of(spec.sink)
-    manifest = output.manifest()
-    stamp = output.manifest_stamp()
-    if manifest is None or stamp is None:
+    manifest = Output.of(spec.sink).manifest()
+    if manifest is None or manifest.pending:
         return False
-    return manifest.command != invocation_id and stamp.modified > started * 1e9
+    return manifest.invocation != invocation_id and manifest.published > started
 
 
 def mark_checked(spec: JobSpec, invocation_id: str) -> None:
@@ -92,49 +177,12 @@ def mark_checked(spec: JobSpec, invocation_id: str) -> None:
         (Output.of(spec.sink).work / CHECKED).write_text(invocation_id)
 
 
-def has_whole_result(spec: JobSpec) -> bool:
-    """Return True if this very job has left a result, and what remains of its input is the same."""
-    output = Output.of(spec.sink)
-    manifest = output.manifest()
-    if manifest is None:
-        return _has_whole_result_without_manifest(spec, output)
-    remaining: list[InputFile] = []
-    for path in local_paths(spec):
-        with suppress(NoInput):
-            remaining += find_input([path], output).files
-    earlier = manifest.request
-    return (
-        earlier.sources == named_paths(spec)
-        and versions_of(remaining).items() <= earlier.inputs.items()
-        and _has_same_options(spec, earlier.options)
-        and not damage(spec, manifest)
-    )
-
-
-def _has_whole_result_without_manifest(spec: JobSpec, output: Output) -> bool:
-    """Go by run.json, since `_work/` was deleted or is another version's."""
-    try:
-        last = record.load(output.folder / RUN)
-    except (OSError, msgspec.DecodeError):
-        return False
-    for name in (name for group in last.inputs for name in group.names):
-        if not any(map(Path(os.path.abspath(name)).is_relative_to, named_paths(spec))):
-            return False
-    is_whole = (output.folder / SUCCESS).exists() and output.result.exists()
-    return is_whole and last.job == spec.name and _has_same_options(spec, last.options)
-
-
-def _has_same_options(spec: JobSpec, earlier: dict[str, str]) -> bool:
-    """Compare the options that both know, since another release may have had others."""
-    return all(
-        earlier.get(name, value) == value
-        for name, value in spec.options.items()
-        if name not in TUNING
-    )
-
-
 def _checked_by(output: Output) -> str:
     try:
-        return (output.work / CHECKED).read_text()
+        return (output.work / CHECKED).read_text(errors="replace")
     except OSError:
         return ""
+
+
+def _columns_in(path: str) -> list[str]:
+    return [part for part in path.split("/") if "=" in part]

@@ -13,11 +13,14 @@ from luigi.parameter import ParameterException
 from luigi.task import MixinNaiveBulkComplete, flatten
 from luigi.task_register import Register, TaskClassException
 
+from luigi_mapreduce.dag import invocation
 from luigi_mapreduce.dag.invocation import NewInEachInvocation
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.jobs import command_line
+from luigi_mapreduce.jobs.identity import KeepsSecrets
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.options import Option, Paths, as_whole_values, whole_number
+from luigi_mapreduce.plan import APPEND
 from luigi_mapreduce.views.terminal import count, say
 
 
@@ -28,7 +31,7 @@ def _date(text: str) -> datetime.date:
         raise ValueError("give a date such as 2026-01-05") from None
 
 
-class DailyBatch(NewInEachInvocation, MixinNaiveBulkComplete, luigi.WrapperTask):
+class DailyBatch(KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, luigi.WrapperTask):
     """Runs the days that are missing or stale. A day that fails does not stop the others."""
 
     job = Option(str, "", "The job's name. Its own options may follow.")
@@ -131,8 +134,9 @@ class DailyBatch(NewInEachInvocation, MixinNaiveBulkComplete, luigi.WrapperTask)
             raise ParameterException(f"--until {last} is before --date {first}.")
         dates = [first + datetime.timedelta(offset) for offset in range((last - first).days + 1)]
         options = self._job_options(parameters)
-        output = self.output_path or f"out/{self.job}/{{date}}"
-        if len({_fill(output, date) for date in dates}) < len(dates):
+        appends = getattr(job, "write_mode", None) == APPEND
+        output = self.output_path or f"out/{self.job}" + ("" if appends else "/{date}")
+        if not appends and len({_fill(output, date) for date in dates}) < len(dates):
             raise ParameterException(
                 "--output must hold {date}, or the days would overwrite each other."
             )
@@ -144,14 +148,17 @@ class DailyBatch(NewInEachInvocation, MixinNaiveBulkComplete, luigi.WrapperTask)
                 "input_path": [_fill(each, date) for each in flatten(self.input_path)],
                 "output_path": _fill(output, date),
             }
-            return paths | ({"date": date} if "date" in parameters else {})
+            return paths | ({"date": date} if "date" in parameters else {"batch_date": str(date)})
 
         return [job(**options | of_day(date)) for date in dates]
 
 
 @DailyBatch.event_handler(luigi.Event.DEPENDENCY_PRESENT)  # type: ignore[untyped-decorator]
 def _say_up_to_date(batch: DailyBatch) -> None:
-    say(f"{batch.job} is up to date for {count(len(batch.requires()), 'day')}.")
+    here = invocation.current()
+    kept = here.notes.expired if here else set()  # Each of these has said why it stands.
+    if days := sum(job.task_id not in kept for job in batch.requires()):
+        say(f"{batch.job} is up to date for {count(days, 'day')}.")
 
 
 def _job_class(name: str) -> type[Job]:

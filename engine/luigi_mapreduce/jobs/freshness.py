@@ -5,18 +5,21 @@ answers are kept, and each job is judged once.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from luigi.task import flatten
 
-from luigi_mapreduce.dag import invocation, staleness
+from luigi_mapreduce.dag import invocation, lost_input, staleness
 from luigi_mapreduce.dag.attempt import prepared
 from luigi_mapreduce.dag.invocation import Invocation
-from luigi_mapreduce.dag.job_inputs import list_inputs
+from luigi_mapreduce.dag.job_inputs import Listing, list_inputs, list_remains
 from luigi_mapreduce.dag.kind import is_job, marks_of
 from luigi_mapreduce.errors import NoInput, RunError
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs import identity, resolve
+from luigi_mapreduce.jobs import backends, identity, resolve
+from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.storage.cache_key import CacheKey
 from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.views.terminal import say
 
@@ -49,15 +52,24 @@ def only_shows(job: Any) -> bool:
 def say_up_to_date(job: Any) -> None:
     """Tell the user of a job that Luigi has found complete."""
     here = invocation.current()
-    state = "is up to date"
-    if here and job.task_id in here.notes.expired:
-        state = "has no input any more, so its result stands"
-    say(f"{job.task_family} {state}: {staleness.result_location(resolve.spec_of(job))}")
+    if not (here and job.task_id in here.notes.expired):
+        say(f"{job.task_family} is up to date: {staleness.result_location(resolve.spec_of(job))}")
+
+
+def stands_without_input(job: Any, here: Invocation) -> bool:
+    """Return True, and say so, if the job's input has gone and its result can stand."""
+    if not _lacks_input(job):
+        return False
+    spec = resolve.spec_of(job)
+    key = _key_of(job, spec, list_remains(spec), here)
+    return _say_kept(job, here, lost_input.stands_without_input(spec, key))
 
 
 def rivals(job: Any, here: Invocation) -> list[str]:
     """Return the other tasks of this invocation that would write the same result."""
-    writers = here.notes.writers.setdefault(Output.of(resolve.sink_of(job)).location, {})
+    output = Output.of(resolve.sink_of(job))
+    place = f"{output.location} {output.folder.name}" if output.appends else output.location
+    writers = here.notes.writers.setdefault(place, {})
     given = identity.given_parameters(job)
     own = digest(job.task_family, repr({n: v for n, v in given.items() if n != "output_path"}))
     shown = (f"{name}={value}" for name, value in identity.shown_parameters(job).items())
@@ -72,7 +84,10 @@ def _question(job: Any) -> tuple[str, bool, bool]:
 
 def _has_fresh_result(job: Any, here: Invocation) -> bool:
     upstream = resolve.upstream_tasks(job)
-    if not resolve.sink_of(job).folder.exists():
+    output = Output.of(resolve.sink_of(job))
+    if backends.is_on_cluster(job, resolve.result_path(job)) and output.manifest() is None:
+        staleness.fetch_manifest(resolve.spec_of(job))
+    if not output.may_exist:
         return False
     spec = resolve.spec_of(job)
     if staleness.is_settled_in(spec, here.id):
@@ -82,19 +97,39 @@ def _has_fresh_result(job: Any, here: Invocation) -> bool:
     unfinished = [task for task in upstream if not task.complete()]
     if unfinished and not _can_do_without(job, unfinished):
         return False
-    if spec.accepts_lost_input:
+    if spec.accepts_lost_input or Output.of(spec.sink).manifest() is None:
         return False
     try:
         listing = None if unfinished else list_inputs(spec)
     except NoInput:
         listing = None
     if listing is None:
+        key = _key_of(job, spec, list_remains(spec), here)
+        stands = _say_kept(job, here, lost_input.stands_without_input(spec, key))
+    else:
+        key = listing.cache_key(spec, prepared(job, here).merge)
+        stands = not staleness.reasons_to_run(spec, key) or _say_kept(
+            job, here, lost_input.stands_with_less_input(spec, key)
+        )
+    if stands:
+        staleness.accept(spec)
+    return stands
+
+
+def _key_of(job: Any, spec: JobSpec, remains: Listing, here: Invocation) -> CacheKey:
+    """Return the key of a job with no input. Its `init_local` may fail, for lack of that input."""
+    code: dict[str, str] = {}
+    with suppress(RunError):
+        code = prepared(job, here).merge
+    return remains.cache_key(spec, code)
+
+
+def _say_kept(job: Any, here: Invocation, lines: list[str]) -> bool:
+    """Say once why a stale result stands. Return False if there are no lines to say so."""
+    if lines and job.task_id not in here.notes.expired:
         here.notes.expired.add(job.task_id)
-        return staleness.has_whole_result(spec)
-    if spec.force or Output.of(spec.sink).manifest() is None:
-        return False
-    key = listing.cache_key(spec, prepared(job, here).merge)
-    return not staleness.reasons_to_run(spec, key)
+        say(*lines)
+    return bool(lines)
 
 
 def _unjudged_jobs_before(tasks: list[Any], here: Invocation) -> Iterator[Any]:
@@ -118,7 +153,7 @@ def _depends_on_upstream(job: Any, here: Invocation) -> bool:
         spec = resolve.spec_of(job)
     except RunError:
         return False
-    return spec.sink.folder.exists() and not staleness.is_settled_in(spec, here.id)
+    return Output.of(spec.sink).may_exist and not staleness.is_settled_in(spec, here.id)
 
 
 def _can_do_without(job: Any, unfinished: list[Any]) -> bool:

@@ -1,8 +1,10 @@
 """What tells a job from others of its class, and which of its parameters may be shown."""
 
 import datetime
+import logging
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from luigi.configuration import get_config
@@ -14,9 +16,41 @@ from luigi_mapreduce.dag.invocation import Invocation, Root
 from luigi_mapreduce.dag.kind import RUN_OPTIONS, common_options, marks_of
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.options import Option
-from luigi_mapreduce.storage import remote
+from luigi_mapreduce.redaction import recorded_option, redact, redact_option
 
 LONGEST_FOLDER_WORDS = 40
+
+
+class KeepsSecrets:
+    """Leaves secrets out of a task's id and its `repr`, which Luigi logs and shows."""
+
+    def to_str_params(
+        self, only_significant: bool = False, only_public: bool = False
+    ) -> dict[str, str]:
+        """Luigi makes the id of the significant parameters. An assistant is sent all, whole."""
+        texts: dict[str, str] = super().to_str_params(only_significant, only_public)  # type: ignore[misc]
+        if not only_significant:
+            return texts
+        return {name: recorded_option(name, text) for name, text in texts.items()}
+
+    def __repr__(self: Any) -> str:
+        shown = (
+            f"{name}={redact_option(name, parameter.serialize(self.param_kwargs[name]))}"
+            for name, parameter in self.get_params()
+            if parameter.significant and parameter.visibility == ParameterVisibility.PUBLIC
+        )
+        return f"{self.get_task_family()}({', '.join(shown)})"
+
+
+def _log_without_secrets(record: logging.LogRecord) -> bool:
+    """Luigi's summary of a build prints the parameters of a group of tasks by itself."""
+    message = record.getMessage()
+    if redact(message) != message:
+        record.msg, record.args = redact(message), ()
+    return True
+
+
+logging.getLogger("luigi-interface").addFilter(_log_without_secrets)
 
 
 def given_parameters(job: Any) -> dict[str, str]:
@@ -35,7 +69,7 @@ def given_parameters(job: Any) -> dict[str, str]:
 def shown_parameters(job: Any) -> dict[str, str]:
     """Return the given parameters, less any that may be a secret."""
     given = given_parameters(job)
-    return {name: remote.masked(text) for name, text in given.items() if _is_shown(job, name)}
+    return {name: redact_option(name, text) for name, text in given.items() if _is_shown(job, name)}
 
 
 def options(job: Any) -> dict[str, str]:
@@ -46,9 +80,27 @@ def options(job: Any) -> dict[str, str]:
     for name, parameter in job.get_params():
         if name not in left_out:
             text = parameter.serialize(getattr(job, name))
-            is_secret = text and not _is_shown(job, name)
-            found[name] = digest(os.fsencode(text)) if is_secret else text
+            found[name] = recorded_option(name, text)
+            if text and not _is_shown(job, name):
+                found[name] = digest(os.fsencode(text))
     return found
+
+
+def dates(job: Any) -> dict[str, str]:
+    """Return the job's date and time parameters as text, or else its day in a DailyBatch."""
+    found = {
+        name: parameter.serialize(getattr(job, name))
+        for name, parameter in sorted(job.get_params())
+        if parameter.significant and name not in _run_options(job) and is_date(getattr(job, name))
+    }
+    if not found and "batch_date" in _run_options(job) and job.batch_date:
+        return {"date": str(job.batch_date)}
+    return found
+
+
+def is_date(value: object) -> bool:
+    """Return True for a date, a time or an interval of dates."""
+    return isinstance(value, datetime.date | datetime.time | DateInterval)
 
 
 def digest_of(job: Any) -> str:
@@ -74,7 +126,12 @@ def folder_name(job: Any) -> str:
         return family
     values = (os.path.basename(text.rstrip("/")) for text in shown_parameters(job).values())
     words = re.sub(r"\W+", "-", "-".join(values))[:LONGEST_FOLDER_WORDS].strip("-")
-    return "-".join(filter(None, [family, words, digest_of(job)[:10]]))
+    ending = digest_of(job)[:10]
+    if shown_parameters(job) != given_parameters(job):
+        # An earlier release may have put a word in the name that is now held to be a secret.
+        for folder in Path("out").glob(f"{family}-*{ending}"):
+            return folder.name
+    return "-".join(filter(None, [family, words, ending]))
 
 
 def _root(job: Any) -> Root:
@@ -90,7 +147,7 @@ def _is_default(job: Any, name: str) -> bool:
     """A date is never at its default, or tomorrow's "today" would take this day's folder."""
     parameter, value = getattr(type(job), name), getattr(job, name)
     family = job.get_task_family()
-    if isinstance(value, datetime.date | DateInterval):
+    if is_date(value):
         return False
     return bool(
         parameter.has_task_value(family, name) and parameter.task_value(family, name) == value

@@ -21,18 +21,25 @@ from luigi_mapreduce.dag.kind import JobKind, common_options, is_job, marks_of
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.formats.base import Lines
 from luigi_mapreduce.formats.write.result_types import Columns
-from luigi_mapreduce.jobs import command_line, freshness, resolve, scheduling
+from luigi_mapreduce.jobs import command_line, freshness, identity, resolve, scheduling
 from luigi_mapreduce.jobs import options as read
 from luigi_mapreduce.jobs.options import Option, Paths, byte_size, flag, one_of, whole_number
 from luigi_mapreduce.jobs.targets import target_at
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.output import EXPORTS
 
-ROOT_ONLY = {"output_path": "", "format": "", "dry_run": False, "trace": False, "trace_key": ""}
+ROOT_ONLY = {
+    "output_path": "",
+    "format": "",
+    "dry_run": False,
+    "trace": False,
+    "trace_key": "",
+    "batch_date": "",
+}
 """Options that a job does not pass on to those that it requires, with the values that these get."""
 
 
-class Job(NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
+class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
     """The base of MapReduceTask, FrameTask and StreamingJob."""
 
     input_path = Paths("Also --input. A file, a folder, a glob or a URL. Give it again for more.")
@@ -61,6 +68,12 @@ class Job(NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
         whole_number(1), None, "The most cores that this job may use at once."
     )
     memory = Option(byte_size(KB), GB, "The budget of each process, as in 512MB.")
+    work_dir = Option(
+        os.path.expanduser,
+        "",
+        "A folder or a URL for the work files. Default: _work/ in the output.",
+    )
+    batch_date = Option(str, "", "The day that the input is of. DailyBatch sets it.")
 
     force = flag("Redo everything, once.")
     dry_run = flag("Say what would run and why, and write nothing.")
@@ -80,6 +93,8 @@ class Job(NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
     """Names for the result's columns, or a dict of their names and types."""
     partition_by: ClassVar[Sequence[str]] = ()
     """The columns whose values become `key=value` folders."""
+    write_mode: ClassVar[str | None] = None
+    """With "append" the job's dates share one table; with "overwrite" each replaces the last."""
     check_combiner = True
     """Whether to check on a sample that the combiner leaves the answer as it is."""
     sample: ClassVar[Path | None] = None
@@ -141,6 +156,8 @@ class Job(NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
         if (cls or type(self)) is not type(self) or changes.keys() - {*common_options(type(self))}:
             given = dict((cls or self).get_params())
             changes = {name: each for name, each in ROOT_ONLY.items() if name in given} | changes
+            if "force" in given and any(map(identity.is_date, changes.values())):
+                changes = {"force": False} | changes  # It is still redone, if its input is whole.
         return super().clone(cls, **changes)
 
     # What Luigi calls.

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import luigi
+from luigi.configuration import get_config
 from luigi.task import flatten
 
 from luigi_mapreduce.dag import invocation
 from luigi_mapreduce.dag.kind import common_options, hook, is_job, kind_of, marks_of
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.write.result_types import declared_types
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs import backends, identity
-from luigi_mapreduce.jobs.targets import output_of, path_of
-from luigi_mapreduce.plan import ONLY_INPUT, JobSpec, ReadOptions, Sink, Source
+from luigi_mapreduce.jobs.targets import output_of, path_of, with_dates
+from luigi_mapreduce.plan import APPEND, ONLY_INPUT, OVERWRITE, JobSpec, ReadOptions, Sink, Source
 from luigi_mapreduce.runners.base import count_cores
 from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.layout import PARTITIONS
 from luigi_mapreduce.storage.listing import absolute
 from luigi_mapreduce.storage.output import EXPORTS, Output
 
@@ -35,6 +38,9 @@ def spec_of(job: Any) -> JobSpec:
         keeps_typed_rows=marks_of(job).feeds_typed_rows,
         is_in_pipeline=bool(tasks) or has_own_target or not identity.is_root(job),
         force=is_forced(job),
+        # What another job no longer writes has not expired.
+        input_expires=_is_dated(job) and not (tasks and all(map(is_job, tasks))),
+        work_dir=_work_location(job, spec.sink),
         backend=backend,
         backend_options=backend_options,
     )
@@ -97,9 +103,14 @@ def upstream_tasks(job: Any) -> list[luigi.Task]:
         for task in tasks:
             marks_of(task).feeds_typed_rows = True
     upstream: list[luigi.Task] = flatten([tasks or job.requires_hadoop(), job.requires_local()])
+    jobs: list[Any] = list(filter(is_job, upstream))
+    for task in jobs:
+        marks_of(task).inherited_work_dir = _work_dir(job)
+        if job.input_path and task.input_path == job.input_path and _is_dated(job):
+            marks_of(task).reads_dated_input = True
     here = invocation.of_task(job)
     if here and is_forced(job):
-        for task in filter(is_job, upstream):
+        for task in jobs:
             marks_of(task).forced_in = here.id
     return upstream
 
@@ -125,31 +136,80 @@ def result_path(job: Any) -> str:
 
 def default_result(job: Any) -> str:
     """Return where a job writes if it has no target of its own."""
+    appends = hook(job, "write_mode") == APPEND
+    name = PARTITIONS if appends else "result.tsv"
     if not job.output_path:
-        return os.path.join("out", identity.folder_name(job), "result.tsv")
+        return os.path.join("out", job.task_family if appends else identity.folder_name(job), name)
     if backends.is_on_cluster(job, job.output_path):
         return str(job.output_path)
-    return os.path.join(remote.normal(job.output_path), "result.tsv")
+    return os.path.join(remote.normal(job.output_path), name)
 
 
 def sink_of(job: Any) -> Sink:
     """Return the job's result, and the folder of its other files."""
     result = result_path(job)
     partition_by = tuple(flatten(hook(job, "partition_by", ())))
+    dates = identity.dates(job)
+    write_mode = _write_mode(job, result, partition_by, dates)
     if backends.is_on_cluster(job, result):
         parts = filter(None, result.replace(":/", "/", 1).split("/"))
         folder = Path("out", *parts).absolute()
-        return Sink(folder, folder / "result.tsv", partition_by=partition_by)
+        sink = Sink(folder, folder / "result.tsv", partition_by=partition_by)
+        return with_dates(sink, write_mode, dates)
     target = next((each for each in flatten(job.output()) if path_of(each) == result), None)
     is_default = target is None or result == default_result(job)
-    return output_of(target or luigi.LocalTarget(result), is_default, job.format, partition_by)
+    sink = output_of(target or luigi.LocalTarget(result), is_default, job.format, partition_by)
+    return with_dates(sink, write_mode, dates)
+
+
+def _write_mode(job: Any, result: str, partition_by: tuple[str, ...], dates: dict[str, str]) -> str:
+    """Return the job's `write_mode`, or raise RunError if it cannot be followed."""
+    mode = hook(job, "write_mode") or ""
+    name = f"{job.task_family}.write_mode"
+    if mode not in ("", APPEND, OVERWRITE):
+        raise RunError(f'{name} is {mode!r}. Make it "append" or "overwrite", or leave it out.')
+    if mode == APPEND and not partition_by:
+        raise RunError(f'{name} is "append", which needs a table. Give the class a partition_by.')
+    if mode == APPEND and not dates:
+        raise RunError(
+            f'{name} is "append", which needs a date to tell whose rows are whose. '
+            "Give the class a date or time parameter, or run it through DailyBatch."
+        )
+    if mode == APPEND and backends.is_on_cluster(job, result):
+        raise RunError(f'{name} is "append", but {result} is on the cluster. Put the date in it.')
+    return mode
+
+
+def _is_dated(job: Any) -> bool:
+    return bool(identity.dates(job)) or marks_of(job).reads_dated_input
+
+
+def _work_dir(job: Any) -> str:
+    """Return `--work-dir` as this job, or the one that requires it, was given it."""
+    own = job.work_dir if "work_dir" in common_options(type(job)) else ""
+    return own or marks_of(job).inherited_work_dir
+
+
+def _work_location(job: Any, sink: Sink) -> str:
+    """Return the job's own place within the work directory, if there is one."""
+    given = _work_dir(job) or get_config().get("mapreduce", "work_dir", "")
+    if not given:
+        return ""
+    output = Output.of(sink)
+    owner = digest(os.fsencode(output.url_of(output.folder)))[:16]
+    return f"{absolute(remote.normal(given)).rstrip('/')}/_{job.task_family}-{owner}.run"
 
 
 def _source(job: Any, tasks: list[Any]) -> Source:
     is_typed = _takes_typed_rows(job, tasks)
     results = {_typed_rows(task): absolute(result_path(task)) for task in tasks if is_typed}
     paths = list(results) or _input_paths(job, tasks)
-    if len(set(paths)) < len(set(tasks)) and all(flatten(task.output()) for task in tasks):
+    # The dates that append to a table all stand for that table.
+    tables = [result_path(t) for t in tasks if is_job(t) and hook(t, "write_mode") == APPEND]
+    if tables:
+        paths = list(dict.fromkeys(paths))
+    writers = len(set(tasks)) - len(tables) + len(set(tables))
+    if len(set(paths)) < writers and all(flatten(task.output()) for task in tasks):
         raise RunError(
             "Two tasks that it requires write to one place. Give each an output_path of its own."
         )
@@ -184,7 +244,8 @@ def _typed_rows(job: Any) -> str:
     result = result_path(job)
     if backends.is_on_cluster(job, result):
         return f"{result.rstrip('/')}/_rows"
-    return str(Output.of(sink_of(job)).typed_rows)
+    output = Output.of(sink_of(job))
+    return output.url_of(output.typed_rows)
 
 
 def _path_and_name(entry: Any) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from contextlib import chdir
 from typing import Any
 
-from luigi_mapreduce.dag import invocation, previews, settings, signals, staleness
+from luigi_mapreduce.dag import invocation, lost_input, previews, settings, signals, staleness
 from luigi_mapreduce.dag.attempt import ATTEMPTS, Attempt
 from luigi_mapreduce.dag.attempt_directory import AttemptDirectory, wait_for_output
 from luigi_mapreduce.dag.invocation import Invocation
@@ -70,6 +70,8 @@ def _next_attempt(job: Any, here: Invocation) -> AttemptDirectory | None:
     else:
         if hook(job, "sample") and not (job.input_path or resolve.input_tasks(job)):
             say(f"No --input was given, so {job.task_family} reads its sample.")
+        if job.dry_run and freshness.stands_without_input(job, here):
+            return None
         if job.dry_run:
             previews.dry_run(Attempt.of(job, spec, here))
             return None
@@ -120,7 +122,12 @@ def _start(job: Any, spec: JobSpec, here: Invocation, number: int) -> AttemptDir
     if attempt is None or not attempt.reasons:
         if not (job.trace or job.trace_key):
             staleness.mark_checked(spec, here.id)
+        staleness.accept(spec)
         say(f"{spec.name} is up to date: {staleness.result_location(spec)}")
+        return None
+    if kept := lost_input.stands_with_less_input(spec, attempt.cache_key):
+        staleness.accept(spec)
+        say(*kept)
         return None
     attempt.replaces = replaces
     attempt.surroundings = settings.surroundings()

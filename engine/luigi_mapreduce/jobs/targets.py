@@ -2,9 +2,11 @@
 
 import codecs
 import os
+import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,8 +14,9 @@ import luigi
 
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.write.export import file_type
-from luigi_mapreduce.plan import FileType, Sink
+from luigi_mapreduce.plan import APPEND, FileType, Sink
 from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage.layout import DATES, PARTITIONS
 
 
 class UrlTarget(luigi.Target):
@@ -32,7 +35,7 @@ class UrlTarget(luigi.Target):
 
     @contextmanager
     def open(self, mode: str = "r") -> Iterator[IO[Any]]:
-        """For a `with` block, in mode r, rb, w or wb. What is written is uploaded only if the block succeeds."""
+        """Open it in mode r, rb, w or wb. What is written is uploaded if the block succeeds."""
         encoding = None if "b" in mode else "utf-8"
         if "r" in mode:
             system, path = remote.file_system(self.path)
@@ -64,9 +67,8 @@ def target_at(path: str) -> luigi.Target:
 
 def path_of(target: Any = None) -> str:
     """A target's local path or URL."""
-    kinds = {
-        kind.__name__ for kind in type(target).__mro__
-    }  # By name, since their modules are slow to import.
+    # By name, since their modules are slow to import.
+    kinds = {kind.__name__ for kind in type(target).__mro__}
     if "HdfsTarget" in kinds:
         if not (remote.is_url(target.path) or target.path.startswith("/")):
             raise RunError(f"Give the HDFS path {target.path} in full, from hdfs:// or from /.")
@@ -84,7 +86,10 @@ def path_of(target: Any = None) -> str:
 def output_of(
     target: Any, is_default: bool, form: str = "", partition_by: Sequence[str] = ()
 ) -> Sink:
-    """Where and how a job with this `output()` writes. `is_default` says that it is result.tsv in a folder of ours."""
+    """Return where and how a job with this `output()` writes.
+
+    `is_default` says that the target lies in an output folder of ours.
+    """
     location = remote.normal(path_of(target))
     url = location.rstrip("/") if remote.is_url(location) else ""
     if url and "/" not in url.partition("://")[2]:
@@ -92,12 +97,21 @@ def output_of(
     path = remote.local_folder(url) if url else Path(os.path.abspath(location))
     columns = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by)
     if is_default:
-        return Sink(path.parent, path, FileType(), columns, url)
-    kind = _with_format(
-        file_type(location, (columns and form) or "tsv"), getattr(target, "format", None)
-    )
-    # Beside a job's own target, the underscore keeps these files out of any job that reads the folder.
+        kind = FileType(form or "tsv") if path.name == PARTITIONS else FileType()
+        return Sink(path.parent, path, kind, columns, url)
+    kind = file_type(location, (columns and form) or "tsv")
+    kind = _with_format(kind, getattr(target, "format", None))
+    # The underscore keeps these files out of any job that reads the folder above.
     return Sink(path.with_name(f"_{path.name}.run"), path, kind, columns, url)
+
+
+def with_dates(sink: Sink, write_mode: str, dates: Mapping[str, str]) -> Sink:
+    """Return the sink of one date. A date that appends has a folder of its own for its records."""
+    sink = replace(sink, write_mode=write_mode, dates=tuple(dates.items()))
+    if write_mode != APPEND:
+        return sink
+    period = re.sub(r"[^\w+-]", "-", "_".join(dates.values()))
+    return replace(sink, folder=sink.folder / DATES / period)
 
 
 def _with_format(kind: FileType, given: Any) -> FileType:
@@ -114,20 +128,22 @@ def _with_format(kind: FileType, given: Any) -> FileType:
             )
         elif not (each is None or isinstance(each, formats.NopFormat | formats.NewlineFormat)):
             raise RunError(
-                f"A job cannot write output() as {type(each).__name__}. Use Gzip, Bzip2 or a TextFormat."
+                f"A job cannot write output() as {type(each).__name__}. "
+                "Use Gzip, Bzip2 or a TextFormat."
             )
     return kind
 
 
 def _check_endpoint(target: Any) -> None:
-    """We go by the AWS settings, and must not look for a target on another server than Luigi does."""
-    own = getattr(target.fs, "_options", {}).get(
-        "endpoint_url"
-    )  # Its public client takes 0.1 s to make.
+    """Refuse a target that Luigi would look for on another server than the AWS settings name."""
+    # Its public client takes 0.1 s to make.
+    own = getattr(target.fs, "_options", {}).get("endpoint_url")
     wanted = own or luigi.configuration.get_config().get("s3", "endpoint_url", None)
-    if wanted and remote.file_system(remote.normal(target.path))[0].s3.meta.endpoint_url.rstrip(
-        "/"
-    ) != wanted.rstrip("/"):
+    if not wanted:
+        return
+    system, _ = remote.file_system(remote.normal(target.path))
+    if system.s3.meta.endpoint_url.rstrip("/") != wanted.rstrip("/"):
         raise RunError(
-            f"{target.path} has an endpoint of its own. Give it to the job too: AWS_ENDPOINT_URL={wanted}"
+            f"{target.path} has an endpoint of its own. "
+            f"Give it to the job too: AWS_ENDPOINT_URL={wanted}"
         )

@@ -60,6 +60,8 @@ class RunContext:
     """The input files that this machine lists and reads."""
     cluster_inputs: Mapping[str, str]
     """The version of each input file that only the backend can read."""
+    sees_full_paths: bool = True
+    """Whether a mapper that knows its file may see where the project lies, and not just names."""
     store: Store
     recording: Callable[[str], AbstractContextManager[Reads]]
     """Wraps the job's code in the task that has this target, and gives what the code read."""
@@ -119,3 +121,10 @@ class Backend(ABC):
     def result_version(self) -> str:
         """Return a text that changes whenever the result at `result_location` does."""
         return ""
+
+    def read_manifest(self) -> bytes | None:
+        """Return the manifest that lies with the result at `result_location`, if any does."""
+        return None
+
+    def write_manifest(self, data: bytes) -> None:  # noqa: B027 - most results are not kept there
+        """Store a manifest with the result at `result_location`, without changing its version."""

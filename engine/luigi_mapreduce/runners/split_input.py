@@ -57,7 +57,7 @@ class SplitInput:
     @cached_property
     def splits(self) -> InputSplits:
         """Return what Split stored."""
-        return split.load(self._context.store, self.task.target)
+        return split.load(self._context.store, self.task.target, self._context.inputs)
 
     @cached_property
     def reader(self) -> SplitReader:
@@ -70,4 +70,5 @@ class SplitInput:
         # The budget sets how much is combined at once, and so the counters.
         code = (self._context.fingerprints.map, self._spec.memory)
         numbers = range(len(self.splits.splits))
-        return ["map-" + digest(*code, self.reader.identity(number)) for number in numbers]
+        identities = (self.reader.identity(each, self._context.sees_full_paths) for each in numbers)
+        return ["map-" + digest(*code, identity) for identity in identities]

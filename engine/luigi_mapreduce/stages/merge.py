@@ -27,6 +27,7 @@ from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
 from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.commit import TemporaryFile
+from luigi_mapreduce.storage.committer import OutputCommitter
 from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.storage.output import (
     COUNTERS,
@@ -35,7 +36,6 @@ from luigi_mapreduce.storage.output import (
     REPORT,
     RUN,
     SUCCESS,
-    OutputCommitter,
 )
 from luigi_mapreduce.storage.record import (
     STAGES,
@@ -254,7 +254,7 @@ def _write_result(
         )
 
         def create(name: str) -> AbstractContextManager[IO[bytes]]:
-            return _creating(committer, folder / name / f"part-0{kind.suffix}", kind)
+            return _creating(committer, output.part_path(name, kind), kind)
 
         export.write_partitions(
             kind.form, result, columns, output.partition_by, kernel.budget, create

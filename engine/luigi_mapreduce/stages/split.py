@@ -4,13 +4,13 @@ Where a cut falls depends on the input alone, never on an earlier run, so a reru
 """
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 import xxhash
+from msgspec.structs import replace
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.cache.work import Store, Writer
@@ -19,8 +19,8 @@ from luigi_mapreduce.formats.chunks import Chunk, PlannedFile, Splitter, changed
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.stages.splits import InputSplits, Split, keep_copy
-from luigi_mapreduce.storage.listing import InputFile, folder_columns
-from luigi_mapreduce.storage.remote import is_url
+from luigi_mapreduce.storage.listing import InputFile, folder_columns, shown
+from luigi_mapreduce.storage.remote import is_url, masked
 from luigi_mapreduce.storage.stamps import settle, stamp
 
 # Luigi's scheduler is quadratic, so chunks and files are packed once there would be more splits than these.
@@ -61,9 +61,13 @@ def target(inputs: list[InputFile], split_options: SplitOptions) -> str:
     return "split-" + digest(split_options.digest, split_options.split_size, inputs)
 
 
-def load(store: Store, name: str) -> InputSplits:
-    """A stored plan."""
-    return msgspec.msgpack.decode(b"".join(store.read(name)), type=InputSplits)
+def load(store: Store, name: str, inputs: list[InputFile]) -> InputSplits:
+    """Return a stored plan. The URLs that it keeps only as hashes are taken from `inputs`."""
+    plan = msgspec.msgpack.decode(b"".join(store.read(name)), type=InputSplits)
+    urls = {_stored_path(file.path): file.path for file in inputs if is_url(file.path)}
+    for file in plan.files if urls else ():
+        file.path = urls.get(file.path, file.path)
+    return plan
 
 
 def split(
@@ -74,9 +78,9 @@ def split(
     advance: Advance,
 ) -> None:
     """Plan the splits, and store the plan."""
-    writer.add(
-        msgspec.msgpack.encode(make_plan(inputs, split_options, store, advance, keep_copies=True))
-    )
+    plan = make_plan(inputs, split_options, store, advance, keep_copies=True)
+    plan.files = [replace(file, path=_stored_path(file.path)) for file in plan.files]
+    writer.add(msgspec.msgpack.encode(plan))
 
 
 def make_plan(
@@ -89,7 +93,7 @@ def make_plan(
     """Only the files that no earlier plan has as they are now are read."""
     local = [file for file in inputs if not is_url(file.path)]
     settle(file.stamp for file in local)
-    known = {file.listed: file for file in _earlier_files(store, split_options)}
+    known = {file.listed: file for file in _earlier_files(store, split_options, inputs)}
     new = [file for file in inputs if file not in known]
     splitter = Splitter(
         split_options.form,
@@ -123,10 +127,17 @@ def make_plan(
     )
 
 
-def _earlier_files(store: Store, split_options: SplitOptions) -> Iterator[PlannedFile]:
+def _stored_path(path: str) -> str:
+    """Return a path as a work file may hold it, which is with no password or signature."""
+    return digest(path) if is_url(path) and masked(path) != path else path
+
+
+def _earlier_files(
+    store: Store, split_options: SplitOptions, inputs: list[InputFile]
+) -> Iterator[PlannedFile]:
     for name in filter(store.holds, store.names("split")):
         with suppress(msgspec.DecodeError):  # Another version's.
-            plan = load(store, name)
+            plan = load(store, name, inputs)
             yield from plan.files if plan.cut_by == split_options.digest else ()
 
 
@@ -143,7 +154,7 @@ def _pack(files: list[PlannedFile], split_options: SplitOptions) -> Iterator[Spl
     held: Split = []
     size = 0
     for file_index, file in enumerate(files):
-        draws_lot = xxhash.xxh3_64_intdigest(os.fsencode(file.path)) % files_in_split == 0
+        draws_lot = xxhash.xxh3_64_intdigest(shown(file.path).encode()) % files_in_split == 0
         stands_alone = sum(chunk.size for chunk in file.chunks) >= large
         if stands_alone and held:
             yield held

@@ -101,13 +101,12 @@ class SplitReader:
         self._splitter = Splitter(kernel.form, plan.read_options, plan.chunk_size, 0)
         self._first_lines: dict[int, list[int]] = {}
 
-    def identity(self, split: int) -> list[object]:
+    def identity(self, split: int, sees_full_paths: bool = True) -> list[object]:
         """All that the kernel can see of a split. Two with the same identity map alike."""
         positions = self.plan.parts(split) if self.kernel.knows_positions else []
-        return [
-            *((chunk.digest, *self._seen_of(file)) for file, chunk in self.plan.chunks(split)),
-            *positions,
-        ]
+        chunks = self.plan.chunks(split)
+        seen = ((chunk.digest, *self._seen_of(file, sees_full_paths)) for file, chunk in chunks)
+        return [*seen, *positions]
 
     def blocks(self, split: int) -> Iterator[Block]:
         """A split's records. Small chunks that are read alike are joined, so that many small files map as one."""
@@ -174,8 +173,8 @@ class SplitReader:
         is_frame_job = self.kernel.is_vectorised and self.kernel.form.keeps_types
         return self.plan.drift.wider(file.types) if is_frame_job else {}
 
-    def _seen_of(self, file: PlannedFile) -> tuple[object, ...]:
-        path = self.kernel.knows_files and file.path
+    def _seen_of(self, file: PlannedFile, sees_full_paths: bool = True) -> tuple[object, ...]:
+        path = self.kernel.knows_files and (file.path if sees_full_paths else shown(file.path))
         return file.reading.layout, self._folders(file), path, file.table, str(self._wider(file))
 
     def _runs(self, split: int) -> Iterator[_ReadTogether]:

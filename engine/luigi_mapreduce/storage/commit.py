@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ DRAFT_PREFIX = "draft-"
 
 
 class TemporaryFile:
-    """A file on its way to `path`. Until it is committed it lies in `scratch`, on the same file system."""
+    """A file on its way to `path`. Until then it lies in `scratch`, on the same file system."""
 
     def __init__(self, path: Path, scratch: Path) -> None:
         self.path = path
@@ -20,6 +21,15 @@ class TemporaryFile:
     def write(self, data: bytes) -> None:
         """Append to the draft."""
         self.file.write(data)
+
+    def link(self, finished: Path) -> None:
+        """Make the draft a second name of a finished file, or else a copy of it."""
+        self.discard()
+        try:
+            os.link(finished, self.temporary)
+        except OSError:  # It is on another mount, or the file system has no hard links.
+            shutil.copyfile(finished, self.temporary)
+        self.file = self.temporary.open("ab")
 
     def seal(self) -> None:
         """Get every byte onto the disk, so that a full disk shows before anything is replaced."""
@@ -59,3 +69,11 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and those above it, so that they outlast a crash."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)

@@ -30,7 +30,10 @@ __all__ = [
 ]
 
 # Hidden names that hold nobody's data, and so need no word in the summary.
-MARKERS = re.compile(r"_SUCCESS|_work|_.+\.run|__pycache__|\..+\.crc|\.DS_Store|\.git|\.venv|~\$.*")
+MARKERS = re.compile(
+    r"_SUCCESS|_work|_luigi-mapreduce\.json|_rows|_dates|_staging-.+|_.+\.run"
+    r"|__pycache__|\..+\.crc|\.DS_Store|\.git|\.venv|~\$.*"
+)
 RESULT = "result.tsv"
 SHOWN_NAMES = 5
 

@@ -1,6 +1,6 @@
 """Objects behind fsspec URLs: listing them, reading them by range, and writing them.
 
-An object's stamp is its size and a hash of its ETag or version, so a listing alone shows what has changed.
+An object's stamp is its size and a hash of its ETag or version, so a listing shows any change.
 """
 
 import errno
@@ -23,10 +23,13 @@ import xxhash
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import InputChanged, RunError, TransientError, is_transient
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.redaction import redact, redact_url
+from luigi_mapreduce.storage import web
 from luigi_mapreduce.storage.commit import committed
 from luigi_mapreduce.storage.stamps import Stamp
 
-# One slash counts too, since that is what `Path("s3://bucket")` leaves. `cache::s3://…` is fsspec's chain.
+# One slash counts too, since that is what `Path("s3://bucket")` leaves.
+# `cache::s3://…` is fsspec's chain.
 SCHEME = re.compile(r"((?:[A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*):/")
 S3 = ("s3://", "s3a://")
 # Stores that list all the objects below a prefix at once, with no request for each folder.
@@ -47,6 +50,8 @@ VERSIONS = (
 OVERLOADED = (errno.EBUSY, getattr(errno, "EREMOTEIO", errno.EIO))
 REQUESTS_AT_ONCE = 8
 RANGE = 4 * MB
+# S3 takes 10,000 parts of at least 5 MB. An upload holds a few copies of its part.
+UPLOAD_PART, MOST_PARTS, COPIES_OF_PART = 8 * MB, 9000, 6
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -75,7 +80,8 @@ def normal(text: str) -> str:
         )
     if not rest.startswith("/"):
         raise RunError(
-            f"{masked(text)} has one slash after its scheme. Write {name}://, and keep it out of Path()."
+            f"{masked(text)} has one slash after its scheme. "
+            f"Write {name}://, and keep it out of Path()."
         )
     url = f"{name}:/{rest}"
     for each in name.split("::"):
@@ -85,12 +91,11 @@ def normal(text: str) -> str:
 
 def masked(url: str) -> str:
     """A URL without its password or signature, fit for a message or a report."""
-    url = re.sub(r"(://[^/:@]*):[^/@]*@", r"\1:***@", url)
-    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+    return redact_url(url.partition("?")[0] if web.is_web(url) else url)
 
 
 def unchained(url: str) -> tuple[str, str]:
-    """A URL up to the end of its path, and the rest of a chain such as `zip://folder::s3://bucket/a.zip`."""
+    """Split a chain such as `zip://folder::s3://bucket/a.zip` at the end of its first path."""
     end = -1 if url.startswith(S3) or not is_url(url) else url.find("::", url.find(":/"))
     return (url, "") if end < 0 else (url[:end], url[end:])
 
@@ -127,18 +132,19 @@ def listing(url: str, stem: str = "") -> dict[str, Stamp]:
 
 def stamp(url: str) -> Stamp | None:
     """One object's stamp, or None if it is not there."""
-    with _requests("read", url), suppress(FileNotFoundError):
-        system, path = file_system(url)
-        if (info := system.info(path))["type"] == "file":
-            return _stamp(url, info)
-    return None
+    with _requests("read", url):
+        info = _info(*file_system(url))
+        return _stamp(url, info) if info and info["type"] == "file" else None
 
 
 def read(url: str, start: int, size: int, version: Stamp) -> bytes:
     """A range of one version of an object. Raises InputChanged if another is there now."""
     with _requests("read", url):
         try:
-            data, found = (_get_s3 if url.startswith(S3) else _get)(url, start, size)
+            if web.is_web(url):
+                data, found = _get_web(url, start, size, version)
+            else:
+                data, found = (_get_s3 if url.startswith(S3) else _get)(url, start, size)
         except OSError:
             if (found := stamp(url)) == version:
                 raise
@@ -157,16 +163,22 @@ def read_all(url: str, start: int, size: int, version: Stamp) -> bytes:
     )
 
 
-def upload(source: Path | bytes, url: str) -> None:
+def upload(source: Path, url: str) -> None:
     """Write an object. A store such as S3 shows it whole or not at all."""
     with _requests("write", url):
         system, path = file_system(url)
-        if not url.startswith(S3):  # There this would make a bucket of a mistyped name.
-            system.makedirs(path.rpartition("/")[0], exist_ok=True)
-        if isinstance(source, bytes):
-            system.pipe_file(path, source)
+        if url.startswith(S3):  # There `makedirs` would make a bucket of a mistyped name.
+            system.put_file(str(source), path, chunksize=_part_size(source), max_concurrency=1)
         else:
+            system.makedirs(path.rpartition("/")[0], exist_ok=True)
             system.put_file(str(source), path)
+
+
+def upload_all(sources: Mapping[str, Path], memory: int) -> None:
+    """Write objects, given by their URLs, as many at a time as fit in half of `memory`."""
+    part = max(map(_part_size, sources.values()), default=UPLOAD_PART)
+    at_once = max(1, min(REQUESTS_AT_ONCE, memory // (2 * COPIES_OF_PART * part)))
+    list(in_parallel(lambda url: upload(sources[url], url), sources, at_once))
 
 
 def remove(url: str) -> None:
@@ -202,13 +214,15 @@ def fetch(url: str, folder: Path) -> str:
     return str(top)
 
 
-def in_parallel(request: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+def in_parallel(
+    request: Callable[[Item], Answer], items: Iterable[Item], at_once: int = REQUESTS_AT_ONCE
+) -> Iterator[Answer]:
     """`map` with a few requests under way at once, and no more answers held than that."""
     from concurrent.futures import ThreadPoolExecutor
 
     items = iter(items)
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        pending = deque(pool.submit(request, item) for item in islice(items, REQUESTS_AT_ONCE))
+    with ThreadPoolExecutor(at_once) as pool:
+        pending = deque(pool.submit(request, item) for item in islice(items, at_once))
         while pending:
             answer = pending.popleft().result()
             pending.extend(pool.submit(request, item) for item in islice(items, 1))
@@ -216,7 +230,7 @@ def in_parallel(request: Callable[[Item], Answer], items: Iterable[Item]) -> Ite
 
 
 class RemoteFile(io.RawIOBase):
-    """One version of an object, as a file. It raises InputChanged rather than give a byte of another version."""
+    """One version of an object, as a file. A read raises InputChanged if another is there now."""
 
     def __init__(self, url: str, version: Stamp) -> None:
         self.url, self.version = url, version
@@ -275,7 +289,7 @@ class RemoteFile(io.RawIOBase):
 
 
 def _requests_for(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """Ranges that touch are joined, and long ones are cut, so that each is worth a request and none is slow."""
+    """Join ranges that touch and cut long ones, so that each is worth a request and not slow."""
     spans: list[list[int]] = []
     for start, size in sorted(ranges):
         if spans and start <= spans[-1][1]:
@@ -302,7 +316,7 @@ def file_system(url: str) -> tuple[Any, str]:
 
 @cache
 def _s3(_process: int, _settings: object) -> Any:
-    """One for each process, since its event loop does not survive a fork. The parent's is never closed by a child."""
+    """Return this process's S3 client. Its event loop would not survive a fork."""
     import fsspec
 
     system = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
@@ -313,8 +327,31 @@ def _s3(_process: int, _settings: object) -> Any:
 def _get(url: str, start: int, size: int) -> tuple[bytes, Stamp | None]:
     system, path = file_system(url)
     data = system.cat_file(path, start=start, end=start + size)
-    # A plain web server sends the whole file. Asked afterwards, the version vouches for what was read.
+    # Asked afterwards, the version vouches for what was read.
     return data[start : start + size] if len(data) > size else data, stamp(url)
+
+
+def _get_web(url: str, start: int, size: int, version: Stamp) -> tuple[bytes, Stamp | None]:
+    system, _ = file_system(url)
+    name = f"text-{digest(url, version)}"
+    data = web.read_range(system, url, range(start, start + size), version.size, name)
+    if (found := stamp(url)) != version:
+        web.discard_download(name)
+    return data, found
+
+
+def _part_size(source: Path) -> int:
+    return max(UPLOAD_PART, source.stat().st_size // MOST_PARTS)
+
+
+def _info(system: Any, path: str) -> dict[str, Any] | None:
+    """Return what is known of a path, or None if the store truly says that it is not there."""
+    try:
+        return dict(system.info(path))
+    except FileNotFoundError as error:
+        if cause := web.cause_if_not_gone(error):
+            raise cause from None
+        return None
 
 
 def _get_s3(url: str, start: int, size: int) -> tuple[bytes, Stamp]:
@@ -348,12 +385,10 @@ def _list_s3(system: Any, path: str) -> dict[str, Any]:
 
 def _list_folders(system: Any, path: str, is_flat: bool) -> dict[str, Any]:
     """The file at a path, or all the files below it. Links are followed."""
-    try:
-        info = system.info(path)
-    except FileNotFoundError:
+    if (top := _info(system, path)) is None:
         return {}
-    if info["type"] == "file":
-        return {path: info}
+    if top["type"] == "file":
+        return {path: top}
     if is_flat:
         return system.find(path, detail=True)  # type: ignore[no-any-return]
     # fsspec's own `find` takes a folder that it may not list for an empty one.
@@ -384,7 +419,8 @@ def _stamp(url: str, info: Mapping[str, Any]) -> Stamp:
     version = next((facts[name] for name in VERSIONS if facts.get(name) is not None), None)
     if version is None or info["size"] is None:
         raise RunError(
-            f"{masked(url)} has no size, ETag or time to tell a change by. Copy it to a local file first."
+            f"{masked(url)} has no size, ETag or time to tell a change by. "
+            "Copy it to a local file first."
         )
     if facts.get("etag"):  # adlfs quotes an ETag in some answers and not in others.
         version = '"{}"'.format(str(version).strip('"'))
@@ -411,15 +447,18 @@ def _check_scheme(scheme: str, url: str) -> None:
 
 @contextmanager
 def _requests(verb: str, url: str) -> Iterator[None]:
-    """Say what failed in plain words. The file system has by then tried again, if that could help."""
+    """Say what failed in plain words. The file system has already tried again, if it could."""
     try:
         yield
     except RunError:
         raise
     except Exception as error:  # Each file system has error classes of its own.
-        cause = (str(error) or type(error).__name__).replace(url, masked(url)).rstrip(".")
+        status = getattr(error, "status", None)
+        cause = redact((str(error) or type(error).__name__).replace(url, masked(url))).rstrip(".")
+        if isinstance(status, int):
+            cause = f"the server answered {status} {getattr(error, 'message', '')}".strip()
         message = f"Cannot {verb} {masked(url)}: {cause}."
-        if getattr(error, "errno", None) in OVERLOADED:
+        if getattr(error, "errno", None) in OVERLOADED or status in (429, 502, 503, 504):
             raise TransientError(f"{message} The store is overloaded. Run again later.") from None
         if is_transient(error):
             raise TransientError(f"{message} Check the network, and the address.") from None

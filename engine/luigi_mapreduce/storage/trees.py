@@ -1,17 +1,27 @@
 """Folders on a disk or behind a URL, behind one interface, and matching a glob against them."""
 
+import fcntl
 import os
 import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import msgspec
 
 from luigi_mapreduce.errors import RunError, TransientError
-from luigi_mapreduce.storage import bucket, globs, remote
-from luigi_mapreduce.storage.output import COUNTERS, GENERATOR, REJECTED, REPORT, RUN, SUCCESS
+from luigi_mapreduce.storage import globs, remote
+from luigi_mapreduce.storage.layout import (
+    DATES,
+    DESCRIPTIONS,
+    GENERATOR,
+    MANIFEST,
+    PARTITIONS,
+    RUN,
+    SUCCESS,
+    TABLE_LOCK,
+)
 from luigi_mapreduce.storage.paths import shown
 from luigi_mapreduce.storage.stamps import Stamp, stamp_of
 
@@ -155,8 +165,17 @@ class Disk(Tree):
 
     def is_unfinished(self, folder: str) -> bool:
         """The run folder beside it has a record, but no _SUCCESS."""
-        beside = _run_folder(folder)
-        return bool(self.written_by_job(beside)) and not os.path.exists(f"{beside}/{SUCCESS}")
+        above, _, name = folder.rpartition("/")
+        for beside in (_run_folder(folder), *([above] if name == PARTITIONS else [])):
+            with ExitStack() as stack:
+                with suppress(OSError):  # Wait for a date that is being appended.
+                    lock = stack.enter_context(open(f"{beside}/{DATES}/{TABLE_LOCK}"))
+                    fcntl.flock(lock, fcntl.LOCK_SH)
+                records = (f"{beside}/{MANIFEST}", f"{beside}/{DATES}/{TABLE_LOCK}")
+                has_record = any(map(os.path.exists, records)) or self.written_by_job(beside)
+                if has_record and not os.path.exists(f"{beside}/{SUCCESS}"):
+                    return True
+        return False
 
     def written_by_job(self, folder: str) -> set[str]:
         """The folder's run.json lists them."""
@@ -227,14 +246,15 @@ class Bucket(Tree):
         names = self.names(folder)
         if SUCCESS not in names and any("=" in name for name in names):
             with suppress(RunError):  # Leave to read a folder need not reach beside it.
-                return bool(remote.listing(f"{_run_folder(folder)}/{bucket.CLAIM}"))
+                found = remote.listing(_run_folder(folder))
+                return any(url.endswith(f"/{MANIFEST}") for url in found)
         return False
 
     def written_by_job(self, folder: str) -> set[str]:
         """They are known by their names, where a claim lies beside them."""
-        if bucket.CLAIM not in (names := self.names(folder)):
+        if MANIFEST not in (names := self.names(folder)):
             return set()
-        described = {bucket.CLAIM, RUN, COUNTERS, REJECTED, REPORT, SUCCESS}
+        described = {MANIFEST, *DESCRIPTIONS, SUCCESS}
         return {name for name in names if name in described or name.partition(".")[0] == "result"}
 
     def _list(self, top: str, stem: str) -> None:
