@@ -25,7 +25,8 @@ from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.kernels.core import keys
-from tasks import BadRecord, JsonLines, MapReduceTask, RunError, run_job
+from luigi_mapreduce.kernels.record.projection import columns_read
+from tasks import BadRecord, JsonLines, MapReduceTask, RunError, Table, run_job
 
 scalars = (
     st.none()
@@ -508,6 +509,37 @@ def test_a_parameter_is_no_hook_whatever_its_name(name):
         yield line, getattr(self, name)
 
     assert run_job(job(mapper=mapper, **{name: luigi.Parameter("x")}), ["a"]).text == "a\tx\n"
+
+
+@pytest.mark.parametrize(
+    ("used", "expected"),
+    [
+        ("row['a'], row.get('b'), row.get('c', 0), 'd' in row, 'e' not in row", set("abcde")),
+        ("(x := 1), row['a']['b'], x in row['c']", set("ac")),
+        ("1, 2", set()),
+        ("row['a'], json.dumps(row)", None),
+        ("row[self.name]", None),
+        ("row['a' if self else 'b']", None),
+        ("row.get('a' + self.name)", None),
+        ("(self.name or 'a') in row", None),
+        ("'a', self in row", None),
+        ("row.items()", None),
+        ("(lambda: row)()", None),
+        ("(row := {}), row['a']", None),
+        ("'{row}'.format(**locals())", None),
+    ],
+)
+def test_columns_are_left_out_only_if_the_mapper_cannot_tell(used, expected):
+    mapper = eval(f"lambda self, row: [({used})]")
+    assert columns_read(job(mapper=mapper).mapper) == expected
+
+
+def test_a_mapper_gets_the_columns_that_it_names_and_a_whole_row_otherwise():
+    lines = ["a,b,c", '1,"x, ""y""",3', "4,,6"]
+    picking = job(input_format=Table(), mapper=lambda self, row: [(row["b"], row.get("d"), 0)])
+    assert run_job(picking, lines).rows == [('x, "y"', None, 0), ("", None, 0)]
+    whole = job(input_format=Table(), mapper=lambda self, row: [(row["a"], row)])
+    assert run_job(whole, lines).rows[1] == ("4", {"a": "4", "b": "", "c": "6"})
 
 
 def test_an_error_keeps_its_cause():

@@ -12,6 +12,7 @@ from luigi_mapreduce.errors import Place, RunError
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, Schema
 from luigi_mapreduce.formats.columnar.python_values import Refused, for_python
 from luigi_mapreduce.formats.columnar.reader import Column, Unheld
+from luigi_mapreduce.formats.dict_rows import Cells, dict_rows
 from luigi_mapreduce.storage.paths import shown
 
 Read = Callable[[Sequence[str]], Mapping[str, Column]]
@@ -48,16 +49,11 @@ class TypedBlock(Block):
         columns = self._columns  # Not `self`, which would then wait for the garbage collector.
         return scan(columns.schema, lambda names, _: _pick(columns.frame(names), lines))
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def records(self, only: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
         """Yield a dict for each row. A value that Python cannot hold raises RunError on use."""
-        names = self._columns.schema.names()
-        columns = {name: for_python(each) for name, each in self._columns.read(names).items()}
-        unheld = {name: each for name, each in columns.items() if isinstance(each, Unheld)}
-        blank = pl.Series(dtype=pl.Null).clear(self.height)
-        rows = pl.DataFrame({name: blank if name in unheld else columns[name] for name in names})
-        if not unheld:
-            return rows.iter_rows(named=True)
-        return self._with_unheld(rows.iter_rows(named=True), unheld)
+        names = [name for name in self._columns.schema if only is None or name in only]
+        columns = self._columns.read(names)
+        return dict_rows({name: self._cells(name, columns[name]) for name in names}, self.height)
 
     def place(self, line: int) -> Place:
         """Return where the row with this index is in the split."""
@@ -100,21 +96,15 @@ class TypedBlock(Block):
         columns = pl.read_ipc(io.BytesIO(data)).to_dict() | unheld
         return cls(lambda _: columns, schema, height, layout, file, start, size, lines)
 
-    def _with_unheld(
-        self, rows: Iterator[dict[str, Any]], unheld: Mapping[str, Unheld]
-    ) -> Iterator[dict[str, Any]]:
-        refused = {
-            name: Refused(
-                f"The column {name!r} of {shown(self.file)} is {each.type_name}, "
-                "which no Python value holds exactly. Convert it, or leave it unused."
-            )
-            for name, each in unheld.items()
-        }
-        for index, row in enumerate(rows):
-            for name, column in unheld.items():
-                value = column.values[index]
-                row[name] = refused[name] if value is ... else value
-            yield row
+    def _cells(self, name: str, column: Column) -> Cells:
+        held = for_python(column)
+        if not isinstance(held, Unheld):
+            return held
+        refused = Refused(
+            f"The column {name!r} of {shown(self.file)} is {held.type_name}, "
+            "which no Python value holds exactly. Convert it, or leave it unused."
+        )
+        return [refused if value is ... else value for value in held.values]
 
 
 class _Columns:

@@ -105,6 +105,9 @@ def _split_regular(
         return None
     if layout.width > 8 and data.count(b"\n") * layout.width > len(data):
         return None  # Short lines would each take the room of a full row.
+    has_quotes = '"' in marks
+    if has_quotes and not _is_quoted_strictly(data, separator):
+        return None
     text, added = shielded(data)
     schema = {str(at): pl.Int32 if at in numbers else pl.String for at in range(layout.width)}
     try:
@@ -112,7 +115,7 @@ def _split_regular(
             text,
             has_header=False,
             separator=separator,
-            quote_char=None,
+            quote_char='"' if has_quotes else None,
             schema=schema,
             skip_lines=added,
         )
@@ -120,18 +123,28 @@ def _split_regular(
         return _split_regular(data, layout, marks, ()) if numbers else None
     if gappy := [column.name for column in cells if column.has_nulls()]:
         # Polars gives null for an empty cell and for a missing one alike.
-        if dialect.runs or data.count(separator.encode()) != cells.height * (layout.width - 1):
+        between_cells = data.count(separator.encode())
+        if has_quotes:
+            within = pl.col(pl.String).str.count_matches(separator, literal=True)
+            between_cells -= cells.select(pl.sum_horizontal(pl.lit(0), within.sum())).item()
+        if dialect.runs or between_cells != cells.height * (layout.width - 1):
             return None
         cells = cells.with_columns(pl.col(gappy).cast(pl.String).fill_null(""))
-    if '"' in marks:
-        texts = pl.col(pl.String)
-        is_quoted = texts.str.starts_with('"') & texts.str.ends_with('"') & (texts != '"')
-        if 2 * sum(cells.select(is_quoted.sum()).row(0)) != data.count(b'"'):
-            return None
-        cells = cells.with_columns(texts.str.strip_chars('"'))
     return cells.with_row_index(LINE_INDEX).with_columns(
         pl.lit(None, pl.String).alias(RECORD), pl.lit(False).alias(MISFIT)
     )
+
+
+def _is_quoted_strictly(data: bytes, separator: str) -> bool:
+    """Return True if each quote opens a cell, closes it on the same line, or is doubled within it.
+
+    >>> [_is_quoted_strictly(line, ",") for line in (b'1,"a, ""b"" c"\\n', b'1,5" nail\\n')]
+    [True, False]
+    """
+    end = rf"\x{ord(separator):02x}\n"
+    any_cell = rf'[^"{end}]*|"(?:[^"\n]|"")*"'
+    text = pl.Series([data]).cast(pl.String)
+    return bool(text.str.contains(rf"\A(?:(?:{any_cell})[{end}])*\z").item())
 
 
 def _split_any(data: bytes, layout: Schema) -> pl.DataFrame:

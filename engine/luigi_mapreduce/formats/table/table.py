@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import Format, Sheets
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema
+from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
+from luigi_mapreduce.formats.dict_rows import dict_rows
 from luigi_mapreduce.formats.table import matching
 from luigi_mapreduce.formats.table.cells import as_record
 from luigi_mapreduce.formats.table.columns import Column, Number, is_number
@@ -139,14 +141,16 @@ class Table(Format):
         """Return the job's columns."""
         return BlockReader(self.columns, block, context).rows()
 
-    def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, dict[str, Any]]]:
-        """Return a dict for each row."""
-        if block.frame is not None and self.keeps_types:
-            rows = block.frame.collect()
-        else:
-            rows = self.frame(block, context)
-        rows = rows.sort(LINE_INDEX, maintain_order=True)
-        return zip(rows[LINE_INDEX], rows.drop(LINE_INDEX).iter_rows(named=True), strict=True)
+    def records(
+        self, block: Block, context: MapContext, only: Collection[str] | None = None
+    ) -> Iterable[tuple[int, dict[str, Any]]]:
+        """Return a dict for each row. With `only`, other columns are left out."""
+        if self.keeps_types and isinstance(block, TypedBlock):
+            return enumerate(block.records(only))
+        rows = self.frame(block, context).sort(LINE_INDEX, maintain_order=True)
+        columns = rows.drop(LINE_INDEX).to_dict()
+        wanted = {name: each for name, each in columns.items() if only is None or name in only}
+        return zip(rows[LINE_INDEX], dict_rows(wanted, rows.height), strict=True)
 
     def plain_separator(self, layout: Schema | None) -> str | None:
         """Return the separator, if every line is just a text and a number, read as they stand.

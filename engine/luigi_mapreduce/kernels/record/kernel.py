@@ -19,6 +19,7 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import BadRecord, InputChanged, RecordError, RunError, excerpt, explain
 from luigi_mapreduce.formats.base import Format, TypedRows
 from luigi_mapreduce.formats.block import Block, MapContext
+from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.write import rows
 from luigi_mapreduce.formats.write.values import Unsupported
 from luigi_mapreduce.kernels import core
@@ -27,6 +28,7 @@ from luigi_mapreduce.kernels.combiner_check import agree
 from luigi_mapreduce.kernels.core.contract import CallFailed, as_pair
 from luigi_mapreduce.kernels.record import runs
 from luigi_mapreduce.kernels.record.job import RecordJob, Role, StartRole
+from luigi_mapreduce.kernels.record.projection import columns_read
 from luigi_mapreduce.kernels.record.runs import ORDER, key_text
 
 AFTER_EVERY_KEY = b"\xff"
@@ -139,7 +141,11 @@ class RecordKernel(Kernel):
     ) -> Iterator[tuple[int, Any]]:
         """Return a block's records, each after its line, and tell the mapper their file."""
         mapper.enter_file(self.job.upstream_results.get(block.file, block.file))
-        records = self.form.records(block, context)
+        form = self.form
+        # A `records` of one's own may need columns that the mapper never sees.
+        if isinstance(form, Table) and type(form).records is Table.records and not mapper.reader:
+            return iter(form.records(block, context, only=columns_read(mapper.call)))
+        records = form.records(block, context)
         return _read_through(mapper.reader, records) if mapper.reader else iter(records)
 
     def _fill(self, sink: Sink, blocks: Iterable[Block], context: MapContext) -> Iterator[None]:

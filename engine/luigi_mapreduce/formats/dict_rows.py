@@ -1,0 +1,48 @@
+"""A frame's rows as dicts, for a record job."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+CELLS_AT_ONCE = 8192
+"""So many Python objects still fit the processor's cache."""
+
+Cells = pl.Series | Sequence[Any]
+
+
+def dict_rows(columns: Mapping[str, Cells], height: int) -> Iterator[dict[str, Any]]:
+    """Return a new dict for each row of some columns. A few rows are converted at a time.
+
+    >>> list(dict_rows({"shop": pl.Series(["n", "s"]), "cents": [5, None]}, 2))
+    [{'shop': 'n', 'cents': 5}, {'shop': 's', 'cents': None}]
+    """
+    if not columns:
+        return ({} for _ in range(height))
+    make_dict = _dict_maker(len(columns))(*columns)
+    step = max(256, CELLS_AT_ONCE // len(columns))
+
+    def some_rows(start: int) -> Iterator[dict[str, Any]]:
+        return map(make_dict, *(_values(cells, start, step) for cells in columns.values()))
+
+    return chain.from_iterable(map(some_rows, range(0, height, step)))
+
+
+def _values(cells: Cells, start: int, count: int) -> Sequence[Any]:
+    if isinstance(cells, pl.Series):
+        return cells.slice(start, count).to_list()
+    return cells[start : start + count]
+
+
+@lru_cache(maxsize=16)
+def _dict_maker(width: int) -> Callable[..., Callable[..., dict[str, Any]]]:
+    """Return `lambda k0, k1: lambda v0, v1: {k0: v0, k1: v1}`, for any number of columns.
+
+    Such a display is twice as quick as `dict(zip(names, values))`. No name is part of its source.
+    """
+    names = ", ".join(f"k{at}" for at in range(width))
+    values = ", ".join(f"v{at}" for at in range(width))
+    items = ", ".join(f"k{at}: v{at}" for at in range(width))
+    return eval(f"lambda {names}: lambda {values}: {{{items}}}", {})  # type: ignore[no-any-return]
