@@ -217,7 +217,7 @@ class TypedRows(Format):
 
 
 def _null_counts(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[tuple[str, int]]:
-    """Yield each field that has nulls, with their count. An inner field is named as in `user.id`."""
+    """Yield each field that has nulls, with their count. An inner one is named as `user.id`."""
     for column in columns:
         if column.has_nulls():
             yield prefix + column.name, column.null_count()
