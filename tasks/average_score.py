@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from luigi_mapreduce import Chart, Counters, FrameTask, Option, flag, whole_number
+from luigi_mapreduce import Aggregate, Chart, Counters, FrameTask, Option, flag, whole_number
 from tasks.gradebook import namesakes
 from tasks.gradebook.choices import split
 from tasks.gradebook.headings import kind_of
@@ -118,22 +118,28 @@ class AverageScore(ScoreOptions, FrameTask):
         )
         return ScoreSheet(choices)
 
-    def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """Each score, as the totals of one."""
-        totals = {"sum": score, "count": pl.lit(1, pl.Int64)}
-        if self.has_stats:
-            totals |= {"lowest": score, "highest": score}
+    @property
+    def mapper(self) -> Any:
+        """The scores pass as they are, unless each must be held against a pass mark."""
+        return self._with_passes if self.pass_mark else super().mapper
+
+    def _with_passes(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self.pass_mark.endswith("%"):
             full_marks = pl.col("_full_marks").cast(pl.Decimal(38, 6))
             passed = score * 100 >= full_marks * Decimal(self.pass_mark[:-1]).quantize(MICRO)
-            totals["passed"] = passed.cast(pl.Int64)
-        elif self.pass_mark:
-            totals["passed"] = (score >= Decimal(self.pass_mark)).cast(pl.Int64)
-        return rows.select(*self.key, namesakes.EVIDENCE, **totals)
+        else:
+            passed = score >= Decimal(self.pass_mark)
+        return rows.select(*self.key, namesakes.EVIDENCE, score, passed=passed)
 
-    def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
+    @property
+    def combiner(self) -> Aggregate:
         """The totals of each key. Classes, IDs and files stay apart, for the reducer to compare."""
-        return pairs.group_by(*self.key, namesakes.EVIDENCE).agg(self.totals())
+        measures = {"sum": ("score", "sum"), "count": ("score", "count")}
+        if self.has_stats:
+            measures |= {"lowest": ("score", "min"), "highest": ("score", "max")}
+        if self.pass_mark:
+            measures["passed"] = ("passed", "sum")
+        return Aggregate(**measures)
 
     def totals(self) -> list[pl.Expr]:
         """A sum and a count can be added to others; an average of averages would be wrong."""
@@ -141,12 +147,6 @@ class AverageScore(ScoreOptions, FrameTask):
         if self.has_stats:
             totals += [pl.min("lowest"), pl.max("highest"), pl.sum("^passed$")]
         return totals
-
-    @property
-    def from_totals(self) -> Any:
-        """The compiled sum gives all that a plain average needs."""
-        is_plain = self.key == ("name",) and not self.has_stats
-        return (lambda totals: totals.rename({"key": "name"})) if is_plain else None
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         """The exact average, any statistics, and the evidence on who has this name."""

@@ -5,14 +5,14 @@ from functools import partial
 
 import polars as pl
 
-from luigi_mapreduce import Chart, FrameTask, Option, flag, whole_number
+from luigi_mapreduce import Aggregate, Chart, FrameTask, Option, SplitWords, flag, whole_number
 from tasks.samples import SAMPLES
 
 # Letters and digits, with the apostrophe of "don't". A run of Chinese is one match, to be cut up.
 WORD = r"\p{Han}+|[\p{L}\p{N}\p{M}--\p{Han}]+(?:['’][\p{L}\p{M}--\p{Han}]+)*"
 word = pl.col("word")
 
-Task = Callable[[pl.LazyFrame], pl.LazyFrame]
+Query = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 class WordCount(FrameTask):
@@ -27,50 +27,26 @@ class WordCount(FrameTask):
     sample = SAMPLES / "word-count"
     key = ("word",)
     columns = ("word", "count")
+    reducer = Aggregate(count=("count", "sum"))  # type: ignore[assignment]
 
-    def mapper(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+    @property
+    def mapper(self) -> Query:
         """Each word, with a count of one."""
+        return self._unicode_words if self.words else SplitWords(bool(self.lowercase))
+
+    def _unicode_words(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         text = pl.col("line").str.to_lowercase() if self.lowercase else pl.col("line")
-        if self.words:
-            found = rows.select(word=text.str.normalize("NFC").str.extract_all(WORD)).explode(
-                "word"
-            )
-            is_chinese = word.str.contains(r"^\p{Han}")
-            cut = word.map_batches(_cut_chinese, pl.List(pl.String), is_elementwise=True)
-            found = pl.concat(
-                [found.filter(~is_chinese), found.filter(is_chinese).select(cut).explode("word")]
-            )
-        else:
-            found = rows.select(word=text.str.replace_all("[\t\f]", " ").str.split(" ")).explode(
-                "word"
-            )
+        found = rows.select(word=text.str.normalize("NFC").str.extract_all(WORD)).explode("word")
+        is_chinese = word.str.contains(r"^\p{Han}")
+        cut = word.map_batches(_cut_chinese, pl.List(pl.String), is_elementwise=True)
+        chinese = found.filter(is_chinese).select(cut).explode("word")
+        found = pl.concat([found.filter(~is_chinese), chinese])
         return found.filter(word != "").with_columns(count=pl.lit(1, pl.Int64))
 
-    def combiner(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        """Each word's counts, added up."""
-        return pairs.group_by("word").agg(pl.sum("count"))
-
-    def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        """The same as the combiner."""
-        return self.combiner(pairs)
-
     @property
-    def from_totals(self) -> Task | None:
-        """Words that are separated by spaces are counted in one pass over the bytes."""
-        return None if self.words else self._counted
-
-    @property
-    def finish(self) -> Task | None:
+    def finish(self) -> Query | None:
         """Only --top needs the whole result."""
         return partial(_most_frequent, limit=self.top) if self.top else None
-
-    def _counted(self, totals: pl.LazyFrame) -> pl.LazyFrame:
-        counts = totals.select(word="key", count="count")
-        return (
-            self.combiner(counts.with_columns(word.str.to_lowercase()))
-            if self.lowercase
-            else counts
-        )
 
     def chart(self, result: pl.LazyFrame) -> Chart:
         """The twenty most frequent words."""

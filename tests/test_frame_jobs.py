@@ -2,7 +2,12 @@
 
 import inspect
 import json
+import os
+import subprocess
+import sys
 from collections import Counter
+from decimal import Decimal
+from pathlib import Path
 
 import luigi
 import oracles
@@ -11,7 +16,6 @@ import pytest
 from harness import build, write
 
 from luigi_mapreduce.formats.write.rows import ROW
-from luigi_mapreduce.kernels import core
 from tasks import FrameTask, RunError, Table, run_job
 
 
@@ -35,39 +39,6 @@ def test_a_frame_job_needs_no_combiner():
         run_job(job({"split_size": 4}, mapper=by_word, reducer=mean), ["b 1", "a 2", "b 2"]).text
         == "a\t2.0\nb\t1.5\n"
     )
-
-
-@pytest.mark.parametrize(
-    ("query", "expected", "is_a_sum"),
-    [
-        (lambda pairs: pairs.group_by("word").sum(), 4, True),
-        (lambda pairs: pairs.group_by(["word"]).agg(number=pl.col("number").sum()), 4, True),
-        (lambda pairs: pairs.group_by("word").max(), 5, False),
-        (lambda pairs: pairs.filter(pl.col("number") > 0).group_by("word").sum(), 5, False),
-        (
-            lambda pairs: (
-                pairs.collect().filter(pl.col("number") > 0).lazy().group_by("word").sum()
-            ),
-            5,
-            False,
-        ),
-    ],
-)
-def test_only_a_plain_sum_goes_to_the_core(query, expected, is_a_sum, monkeypatch):
-    def mapper(self, rows):
-        return by_word(self, rows).select(pl.col("number").cast(pl.Int64), "word")
-
-    def combine(self, pairs):
-        return query(pairs)
-
-    summed, usual = [], core.sum_by_key
-    monkeypatch.setattr(core, "sum_by_key", lambda pairs: summed.append(pairs) or usual(pairs))
-    monkeypatch.setattr(pl, "thread_pool_size", lambda: 1)
-    assert (
-        run_job(job(mapper=mapper, combiner=combine, reducer=combine), ["a 5", "a -1"]).text
-        == f"a\t{expected}\n"
-    )
-    assert bool(summed) == is_a_sum
 
 
 def test_an_average_of_averages_is_stopped():
@@ -233,3 +204,104 @@ def test_a_parameter_may_have_the_name_of_an_optional_member():
     names = ("counted", "finish", "fault", "combiner", "file_column")
     parameters = {name: luigi.Parameter(default="mine") for name in names}
     assert run_job(job(mapper=by_word, **parameters), ["a 1"]).rows == [("a", 1.0)]
+
+
+def summing(values, dtype, **members):
+    frame = pl.DataFrame({"word": "a", "count": pl.Series(values, dtype=dtype)})
+    return job(mapper=lambda self, rows: frame, **members)
+
+
+def mean_of_total(self, pairs):
+    return pairs.group_by("word").agg(pl.sum("count") / pl.len())
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "members"),
+    [
+        (2**62, pl.Int64, {"reducer": total}),
+        (-(2**62), pl.Int64, {"combiner": total, "reducer": total}),
+        (2**63, pl.UInt64, {"reducer": mean_of_total}),
+        (Decimal(9 * 10**19), pl.Decimal(38, 18), {"reducer": total}),
+        (2**62, pl.Int64, {"finish": lambda self, rows: rows.select(pl.sum("count"))}),
+    ],
+)
+def test_a_sum_that_would_wrap_is_refused(value, dtype, members):
+    with pytest.raises(RunError, match=r"A sum of 'count' in the .* is too large"):
+        run_job(summing([value] * 3, dtype, **members), ["x"])
+
+
+def test_large_numbers_that_are_not_added_pass():
+    def reducer(self, pairs):
+        count = pl.col("count")
+        return pairs.group_by("word").agg(
+            count.max(), hashed=count.hash().min(), n=count.n_unique()
+        )
+
+    (row,) = run_job(summing([2**62, 2**62 + 1], pl.Int64, reducer=reducer), ["x"]).rows
+    assert (row[1], row[3]) == (2**62 + 1, 2)
+
+
+def shares(self, pairs):
+    return pairs.group_by("word").sum().with_columns(pl.col("number") / pl.sum("number"))
+
+
+@pytest.mark.parametrize(
+    ("reducer", "options"),
+    [
+        (shares, {}),
+        (shares, {"partitions": 64}),  # Each reduce task has one key.
+        (lambda self, pairs: pairs.top_k(3, by="number"), {"memory": "64KB"}),
+    ],
+)
+def test_a_reducer_that_needs_every_key_is_sent_to_finish(reducer, options):
+    with pytest.raises(RunError, match=r"(?s)depend on which keys.*finish"):
+        run_job(job(options, mapper=by_word, reducer=reducer), LINES)
+
+
+def test_the_check_of_the_reducer_can_be_turned_off():
+    assert run_job(job(mapper=by_word, reducer=shares, check_reducer=False), LINES).rows
+
+
+DISTINCT = pl.col("number").unique()
+
+
+def test_an_expression_from_the_top_level_keeps_its_order():
+    own = job(mapper=by_word, reducer=lambda self, pairs: pairs.group_by("word").agg(DISTINCT))
+    expected = [(word, [*dict.fromkeys(numbers)]) for word, numbers in oracles.grouped(PAIRS)]
+    assert run_job(own, LINES).rows == expected
+
+
+FLOAT_SUMS = """
+import polars as pl
+from luigi_mapreduce import Aggregate, FrameTask, run_job
+
+class Plain(FrameTask):
+    key = ("k",)
+    def mapper(self, rows):
+        n = pl.int_range(300_000, eager=True)
+        return pl.DataFrame({"k": (n * n % 401).clip(150), "v": n.sqrt()})
+    def reducer(self, pairs):
+        return pairs.group_by("k").sum()
+    def finish(self, result):
+        return result.with_columns(share=pl.col("v") / pl.sum("v"))
+
+class Combined(Plain):
+    combiner = Plain.reducer
+
+class Declared(Plain):
+    reducer = Aggregate(v=("v", "sum"), spread=("v", "std"))
+
+for job in Plain(), Plain(memory="16MB"), Combined(), Declared():
+    print(run_job(job, ["x"]).text)
+"""
+
+
+def test_sums_of_floats_are_the_same_on_any_number_of_threads():
+    Path("sums.py").write_text(FLOAT_SUMS)
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "sums.py"], env=os.environ | {"POLARS_MAX_THREADS": threads}
+        )
+        for threads in "14"
+    }
+    assert len(printed) == 1

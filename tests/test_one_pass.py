@@ -5,27 +5,34 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.formats.block import Block
-from luigi_mapreduce.kernels.frame.one_pass import OnePass
-from tasks import AverageScore, FrameTask, Lines, Number, RunError, Table, Text, WordCount, run_job
+from luigi_mapreduce import (
+    Aggregate,
+    FrameTask,
+    Number,
+    RunError,
+    SplitWords,
+    Table,
+    Text,
+    run_job,
+)
+from luigi_mapreduce.kernels.frame.queries import Queries
+from tasks import AverageScore, WordCount
 
 
 class Spending(FrameTask):
     input_format = Table(user=Text(), amount=Number())
     key = ("user",)
-
-    def reducer(self, pairs):
-        return pairs.group_by("user").agg(pl.sum("amount"))
-
-    combiner = reducer
-
-    def from_totals(self, totals):
-        return totals.select(user="key", amount="sum")
+    reducer = Aggregate(total=("amount", "sum"), mean=("amount", "mean"), n=("user", "count"))
 
 
 def general(job):
-    return type(f"General{job.__name__}", (job,), {"from_totals": None, "__module__": __name__})
+    """Return the job with a mapper that is not declared, which the core cannot stand in for."""
+
+    class General(job):
+        def mapper(self, rows):
+            return super().mapper(rows)
+
+    return General
 
 
 def outcome(job, lines, **options):
@@ -83,11 +90,17 @@ def test_word_counts_equal_the_general_paths(lines, lowercase):
     assert outcome(WordCount, lines, **shape) == outcome(general(WordCount), lines, **shape)
 
 
-@pytest.mark.parametrize("names", [["amy", "bob"], ["张三", "o'neil"]])
-def test_a_clean_file_never_meets_the_mapper(names, monkeypatch):
-    monkeypatch.setattr(FrameTask, "mapper", lambda self, rows: 1 / 0)
-    lines = ["user,amount", *(f"{name},{amount}" for name in names for amount in ("1.5", "-4"))]
-    assert run_job(Spending, lines).text == "".join(f"{name}\t-2.5\n" for name in sorted(names))
+@pytest.mark.parametrize(
+    ("job", "lines", "expected"),
+    [
+        (Spending, ["user,amount", "张三,1.5", "张三,-4"], "张三\t-2.5\t-1.25\t2\n"),
+        (WordCount, ["b a b"], "a\t1\nb\t2\n"),
+        (AverageScore, ["amy 80", "bob 70", "amy 90"] * 9000, "amy\t85\nbob\t70\n"),
+    ],
+)
+def test_a_clean_file_never_meets_the_general_path(job, lines, expected, monkeypatch):
+    monkeypatch.delattr(Queries, "map")
+    assert run_job(job, lines).text == expected
 
 
 def test_a_subclass_with_a_mapper_of_its_own_is_not_bypassed():
@@ -99,7 +112,11 @@ def test_a_subclass_with_a_mapper_of_its_own_is_not_bypassed():
 
 
 def test_a_block_with_more_keys_than_fit_is_left_to_the_general_path():
-    one_pass = OnePass(Lines(), Budget(64_000))
-    assert one_pass.add(Block([b"a b a\n"])) == (1, 3)
-    assert one_pass.add(Block([b"a " + b" ".join(b"%d" % n for n in range(500)) + b"\n"])) is None
-    assert one_pass.take().select("key", "count").rows() == [("a", 2), ("b", 1)]
+    class Words(FrameTask):
+        key = ("word",)
+        mapper = SplitWords()
+        reducer = Aggregate(n=("word", "count"))
+
+    many = [f"w{number:03}" for number in range(200)]
+    rows = run_job(Words(memory="64KB"), ["a b a"] * 400 + [" ".join(["a", *many])]).rows
+    assert rows == [("a", 801), ("b", 400), *((word, 1) for word in many)]

@@ -31,10 +31,13 @@ from luigi_mapreduce.jobs.record_job import MapReduceTask
 from luigi_mapreduce.jobs.streaming_job import StreamingJob
 from luigi_mapreduce.jobs.targets import UrlTarget, target_at
 from luigi_mapreduce.jobs.testing import run_job
+from luigi_mapreduce.kernels.aggregate import Aggregate
+from luigi_mapreduce.kernels.frame.one_pass import SplitWords
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.version import __version__ as __version__
 
 __all__ = [
+    "Aggregate",
     "BadRecord",
     "Chart",
     "Counters",
@@ -54,6 +57,7 @@ __all__ = [
     "Rule",
     "RunError",
     "Schema",
+    "SplitWords",
     "StreamingJob",
     "Table",
     "Text",

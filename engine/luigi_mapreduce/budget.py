@@ -29,8 +29,13 @@ class Budget:
 
     @property
     def groups(self) -> int:
-        """Bytes of frames reduced at once."""
+        """Bytes of sorted frames that are reduced at once."""
         return self.memory // 32
+
+    @property
+    def hashed(self) -> int:
+        """Bytes of frames that are grouped by hash, with no sort."""
+        return self.memory // 16
 
     @property
     def frame(self) -> int:

@@ -122,6 +122,28 @@ def batched(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[list[pl.Data
         yield held
 
 
+def take(
+    frames: Iterable[pl.DataFrame], limit: int
+) -> tuple[list[pl.DataFrame], Iterator[pl.DataFrame] | None]:
+    """Return the first frames, until they pass `limit` bytes, and the rest. None means all fit."""
+    rest = iter(frames)
+    held = []
+    total = 0
+    for frame in rest:
+        held.append(frame)
+        total += size(frame)
+        if total > limit:
+            return held, rest
+    return held, None
+
+
+def drain(held: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Yield a list's frames, and take each out of it, so that its memory can be freed."""
+    held.reverse()
+    while held:
+        yield held.pop()
+
+
 def batches(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[pl.DataFrame]:
     """Join frames into ones of at least `limit` bytes, but for the last."""
     return map(joined, batched(frames, limit))

@@ -12,6 +12,8 @@ import pytest
 import xlsxwriter
 from harness import build, result, write
 
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.source import OpenedFile
 from luigi_mapreduce.plan import ReadOptions
@@ -141,13 +143,14 @@ def workbook(sheets):
 def averages(files, **options):
     """Call the job's own steps in turn, which is many times as quick as a run."""
     job, pairs = AverageScore(**options), []
-    form = job.input_format
+    form, queries = job.input_format, kind_of(job).kernel({}, Budget()).queries
     for name, data in files.items():
         source = OpenedFile.open(io.BytesIO(data), name, form, ReadOptions(sheet="all"))
         source.sniff(name)
         block = Block([b"".join(source.chunk(1 << 20))], source.layout)
-        pairs.append(job.mapper(form.frame(block, MapContext(bad_record_limit=0)).lazy()).collect())
-    rows = job.reducer(pl.concat(pairs, how="diagonal").lazy()).collect()
+        rows = form.lazy(form.frame(block, MapContext(bad_record_limit=0)), block)
+        pairs.append(queries.combine_mapped(queries.map(rows)))
+    rows = queries.reduce(pl.concat(pairs, how="diagonal").lazy())
     found = job.finish(rows.lazy()).collect().rows()
     return sorted((name.split()[-1], average) for name, average in found)
 

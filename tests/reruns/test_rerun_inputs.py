@@ -22,7 +22,8 @@ from rerun_kit import (
     write_lines,
 )
 
-from luigi_mapreduce.stages import reduce, split
+from luigi_mapreduce.dag.stages import Shuffle
+from luigi_mapreduce.stages import split
 from luigi_mapreduce.stages import splits as plan
 from tasks import AverageScore, MapReduceTask
 
@@ -198,16 +199,18 @@ def test_a_damaged_result(done, damage, name):
     assert rerun() == ([], [])
 
 
-def test_a_work_file_damaged_during_the_run(monkeypatch):
-    def damaging(kernel, store, shuffled, *rest):
-        monkeypatch.setattr(reduce, "reduce", real)
-        flip(store.folder / shuffled)
-        real(kernel, store, shuffled, *rest)
+def test_a_work_file_damaged_during_the_run():
+    @Shuffle.event_handler(luigi.Event.SUCCESS)
+    def damage_once(shuffle):
+        if not Path("damaged").exists():
+            Path("damaged").touch()
+            flip(max(Path("out/_work").glob("map-*"), key=os.path.getsize))
 
-    real = reduce.reduce
-    monkeypatch.setattr(reduce, "reduce", damaging)
     write_input()
-    assert len(rerun(partitions=1)[0]) == 12
+    try:
+        assert len(rerun(partitions=1)[0]) > 12  # One split is mapped again.
+    finally:
+        Shuffle.remove_event_handler(luigi.Event.SUCCESS, damage_once)
 
 
 def test_work_deleted(done):

@@ -9,9 +9,15 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.dag.kind import JobKind, hook
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.kernels.frame.job import FrameJob
+from luigi_mapreduce.kernels.frame.repeatable import order_expressions
+
+# A job's module may build an expression, such as `pl.col("a").unique()`, at its top level.
+order_expressions()
 
 
 class FrameKind(JobKind):
@@ -41,33 +47,49 @@ class FrameKind(JobKind):
         form = TypedRows() if upstream_results else self.job.input_format
         return FrameKernel(self._frame_job(upstream_results), form, budget)
 
+    def outside_state(self, of_map: bool) -> dict[str, str]:
+        """Return the hash of a reducer that is an Aggregate, since the maps combine by it."""
+        reducer = hook(self.job, "reducer")
+        if not isinstance(reducer, Aggregate):
+            return {}
+        return {f"{type(self.job).__name__}'s Aggregate": digest(reducer.measures)}
+
     def _frame_job(self, upstream_results: Mapping[str, str]) -> FrameJob:
         job = self.job
         key = (job.key,) if isinstance(job.key, str) else tuple(job.key)
         if not key:
             raise RunError(f"{type(job).__name__} must name its key columns, as in key = ['word'].")
+        check_combiner = hook(job, "check_combiner", True)
         return FrameJob(
             key=key,
-            mapper=job.mapper,
+            mapper=self._own("mapper"),
             combiner=hook(job, "combiner"),
-            reducer=job.reducer,
+            reducer=self._own("reducer"),
             finish=hook(job, "finish"),
-            from_totals=job.from_totals if job._has_one_pass() else None,
             fault=hook(job, "fault", lambda: None),
             counted=hook(job, "counted"),
             file_column=hook(job, "file_column", ""),
-            check_combiner=hook(job, "check_combiner", True),
+            check_combiner=check_combiner,
+            check_reducer=check_combiner and hook(job, "check_reducer", True),
             upstream_results=upstream_results,
         )
 
+    def _own(self, name: str) -> Any:
+        """Return the job's mapper or reducer, or None if it has only FrameTask's."""
+        step = hook(self.job, name)
+        return None if getattr(step, "__func__", None) is getattr(FrameTask, name) else step
+
 
 class FrameTask(Job):
-    """A frame job: `mapper`, `combiner` and `reducer` each take a LazyFrame and return one with the `key` columns."""
+    """A frame job: its steps each take a LazyFrame, and return one with the `key` columns.
+
+    The reducer or the combiner may also be an Aggregate.
+    """
 
     key: ClassVar[Sequence[str]] = ()
     """The columns that pairs are grouped by, and that the result is sorted by."""
     counted: ClassVar[pl.Expr | None] = None
-    """Which pairs the counters count. The others only make sure that their key reaches the reducer."""
+    """Which pairs the counters count. The others only bring their key to the reducer."""
     file_column: ClassVar[str] = ""
     """If set, the mapper's rows have a column of this name with the path of their file."""
 
@@ -75,11 +97,8 @@ class FrameTask(Job):
     """Optional: fewer pairs, in the same columns. It may run any number of times."""
     finish: ClassVar[Any] = None
     """Optional: takes the whole sorted result, and returns what is written."""
-    from_totals: ClassVar[Any] = None
-    """Optional, for speed: from `key`, `sum` and `count` columns to the pairs that mapper and combiner would make.
-
-    With Lines() a key is a word. With a Table of one Text and one Number column, it is the text.
-    """
+    check_reducer = True
+    """Whether to check, on a sample, that the reducer's rows do not depend on the other keys."""
 
     _is_base = True
     _job_kind = FrameKind
@@ -95,17 +114,3 @@ class FrameTask(Job):
     def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame:
         """From all the pairs of some keys to their result rows."""
         return pairs
-
-    def _has_one_pass(self) -> bool:
-        """Not if a subclass has since replaced what `from_totals` stands in for."""
-
-        def defined_at(name: str) -> int:
-            return next(at for at, each in enumerate(type(self).__mro__) if name in vars(each))
-
-        is_current = defined_at("from_totals") <= min(map(defined_at, ("mapper", "combiner")))
-        return (
-            is_current
-            and None not in (self.from_totals, self.combiner)
-            and self.fault() is None
-            and not self.file_column
-        )

@@ -14,7 +14,7 @@ from luigi_mapreduce.formats.block import Block, MapContext
 
 HOT_KEYS = 5
 BUCKETS = 64
-"""Fixed, so that map output holds whatever the number of partitions: each is a range of buckets."""
+"""The fewest hash buckets of a map's output. A partition is a range of them."""
 
 
 class ReduceContext:
@@ -38,12 +38,12 @@ class Kernel(ABC):
     shuffle_order: Sequence[str]
     """What a partition's pairs are sorted by. With none, they keep the input's order."""
     result_order: Sequence[str]
-    """What the result is sorted by. With none, rows stay as `reduce` gave them, one partition after another."""
+    """What the result is sorted by. With none, one partition's rows follow another's."""
 
     knows_files = True
     """Whether the mapper can tell which file a record came from."""
     knows_positions = False
-    """Whether the mapper reads `Block.part`, so that a split which moves in the input is mapped again."""
+    """Whether the mapper reads `Block.part`, so that a split which moves is mapped again."""
     is_vectorised = False
     """Whether one process does a small input sooner than workers could start."""
     uses_core = False
@@ -53,38 +53,36 @@ class Kernel(ABC):
     reduces_in_order = False
     """Whether `reduce` gives its rows in the result's order."""
     types_vary = False
-    """Whether a column's type may differ from block to block. Every partition is then told of every type."""
+    """Whether a column's type may differ by block. Every partition is then told of every type."""
+    groups_by_hash = False
+    """Whether `reduce` takes unsorted pairs, and may be called for a few buckets at a time."""
     default_partitions: int | None = None
 
     def __init__(self, form: Format, budget: Budget) -> None:
         self.form, self.budget = form, budget
 
     def split_size(self, input_size: int) -> int:
-        """The default. It rises in few steps, since an input that grows past one is mapped anew."""
+        """Return the default. It has few steps, as an input that grows past one is mapped anew."""
         sizes = {4 * MB: MB, 32 * MB: 4 * MB, 256 * MB: 16 * MB}
         return next((size for below, size in sizes.items() if input_size < below), 24 * MB)
 
-    def hashed_keys(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        """The frame from which `bucket` reads the keys."""
-        return pairs
-
     def bucket(self, buckets: int) -> pl.Expr:
-        """Each pair's bucket: a range of its key's hash."""
+        """Return each pair's bucket, by its key's hash."""
         keys = self.group_by
-        hashed = (
-            (pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)).hash(seed=1)
-            if keys
-            else pl.lit(0, pl.UInt64)
-        )
-        return ((hashed // 2**32 * buckets) // 2**32).cast(
-            pl.UInt8 if buckets <= 256 else pl.UInt32
-        )
+        if not keys:
+            return bucket_of(pl.lit(0, pl.UInt64), buckets)
+        key = pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)
+        return bucket_of(key.hash(seed=1), buckets)
+
+    def buckets_of(self, pairs: pl.DataFrame, buckets: int) -> pl.Series:
+        """Return the bucket of each of these pairs."""
+        return pairs.select(self.bucket(buckets)).to_series()
 
     def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
         """The pairs of each bucket that has any, in their order."""
         if pairs.is_empty():
             return {}
-        numbers = self.hashed_keys(pairs).select(_bucket=self.bucket(buckets)).to_series()
+        numbers = self.buckets_of(pairs, buckets).alias("_bucket")
         if numbers.min() == numbers.max():
             return {numbers[0]: pairs}
         parts = pairs.with_columns(numbers).partition_by("_bucket", include_key=False, as_dict=True)
@@ -102,20 +100,19 @@ class Kernel(ABC):
         """Make some pairs fewer, if the job can."""
         return pairs
 
-    def combine_stream(self, pairs: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
-        """`combine` for a stream of frames, as many at once as memory allows."""
-        return pairs
-
     @abstractmethod
     def reduce(self, pairs: Iterable[pl.DataFrame], load: ReduceContext) -> Iterator[pl.DataFrame]:
         """From pairs in shuffle order to result rows in any order."""
+
+    def check_reducer(self, pairs: Iterable[pl.DataFrame]) -> None:  # noqa: B027 - optional
+        """Check the reducer on these pairs, if `reduce` never held enough keys at once to do so."""
 
     def finish(self, rows: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
         """The last word on the whole result, which `rows()` streams in order."""
         return rows()
 
     def finishes_apart(self, shapes: Sequence[set[str]]) -> bool:
-        """Whether partitions with these `rows.shapes`, each finished by itself, come out as the whole would."""
+        """Return True if partitions with these `rows.shapes` can each be finished by itself."""
         return not self.has_finish or len(shapes) <= 1
 
     @abstractmethod
@@ -128,15 +125,27 @@ class Kernel(ABC):
 
     @abstractmethod
     def trace(self, block: Block, key: str | None) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-        """Each record's line and the pairs that it maps to, as `show` gives them; with a key, only its records."""
+        """Yield each record's line with its pairs, as `show` gives them. A key picks its own."""
+
+
+def bucket_of(hashes: pl.Expr, buckets: int) -> pl.Expr:
+    """Return which of so many equal ranges each 64-bit hash lies in.
+
+    >>> pl.select(bucket_of(pl.lit(2**63, pl.UInt64), 64)).item()
+    32
+    """
+    numbers = hashes // 2**32 * buckets // 2**32
+    return numbers.cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
 
 
 def wrong_combiner(key: object, plain: object, combined: object) -> RunError:
-    """What to say when a sample reduces to another answer once it is combined."""
+    """Return the error for a sample that reduces to another answer once it is combined."""
     return RunError(
-        f"The combiner changes the answer. On a sample of the values for key {excerpt(key)}, the reducer gives\n"
+        "The combiner changes the answer. "
+        f"On a sample of the values for key {excerpt(key)}, the reducer gives\n"
         f"  without it: {excerpt(plain)}\n"
         f"  with it:    {excerpt(combined)}\n"
-        "A combiner may run on any part of a key's values, or not at all: for an average, carry a sum and a count.\n"
+        "A combiner may run on any part of a key's values, or not at all: "
+        "for an average, carry a sum and a count.\n"
         "If the job is random on purpose, set check_combiner = False on its class."
     )

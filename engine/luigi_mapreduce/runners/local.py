@@ -49,8 +49,6 @@ class LocalRunner(Runner):
 
     def is_done(self, task: Task) -> bool:
         """Return True if the task's target is whole, and all that it read is unchanged."""
-        if task.stage == "reduce" and self.store.is_outdated(self.shuffles[task.number]):
-            return False
         return self.store.holds(task.target) and all(map(self.store.holds, self._outputs(task)))
 
     def execute(self, task: Task, advance: Advance = ignore_progress) -> None:
@@ -89,21 +87,37 @@ class LocalRunner(Runner):
             [key for name in self.reduces for key in store.entry(name).hot_keys],
             layouts=[file.reading.layout for file in files],
             reads=[entry.reads for entry in entries],
-            targets={*self.input.map_targets, *(task.target for task in tasks)},
+            targets={*self.map_targets, *(task.target for task in tasks)},
             size=sum(map(store.size, self.reduces)),
         )
 
     @cached_property
     def batches(self) -> list[range]:
         """Return the splits of each map task. For most jobs that is one split."""
-        return list(batch.batches(self.kernel, self.input.map_targets, self.spec.machine_cores))
+        splits = self.input.splits
+        numbers = range(len(splits.splits))
+        if not (self.kernel.is_vectorised and self.kernel.has_combiner):
+            return [range(number, number + 1) for number in numbers]
+        contents = ["".join(chunk.digest for _, chunk in splits.chunks(each)) for each in numbers]
+        return list(batch.batches(contents))
+
+    @cached_property
+    def buckets(self) -> int:
+        """Return the number of hash buckets into which each map divides its pairs."""
+        size = sum(chunk.size for file in self.input.splits.files for chunk in file.chunks)
+        return shuffle.count_buckets(self.kernel, size, self.spec.partitions)
+
+    @cached_property
+    def map_targets(self) -> list[str]:
+        """Return the name of each split's map output."""
+        return ["map-" + digest(name, self.buckets) for name in self.input.map_targets]
 
     @cached_property
     def map_tasks(self) -> list[Task]:
         """Return the tasks of the Map stage."""
         tasks = []
         for number, splits in enumerate(self.batches):
-            targets = self.input.map_targets[splits.start : splits.stop]
+            targets = self.map_targets[splits.start : splits.stop]
             target = targets[0] if len(targets) == 1 else "map-" + digest(targets)
             size = sum(map(self.input.splits.size, splits))
             tasks.append(Task("map", number, target, size))
@@ -118,7 +132,7 @@ class LocalRunner(Runner):
     def partitions(self) -> list[range]:
         """Return the hash buckets of each partition."""
         size = sum(map(self.store.size, self.map_outputs))
-        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.spec.machine_cores)
+        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.buckets)
 
     @cached_property
     def shuffles(self) -> list[str]:
@@ -137,27 +151,32 @@ class LocalRunner(Runner):
     def _commit(self, task: Task, advance: Advance, started: float) -> None:
         with self.store.writing(task.target) as writer:
             writer.entry.started = started
+            writer.codec = "lz4" if self.kernel.is_vectorised else "zstd"
             with self.context.recording(task.target) as reads:
                 self._call_stage(task, writer, advance)
             writer.entry.reads = reads | writer.entry.reads
 
     def _call_stage(self, task: Task, writer: Writer, advance: Advance) -> None:
         kernel, store, number = self.kernel, self.store, task.number
-        limit = self.spec.max_bad_records
         match task.stage:
             case "map" if self._batched_maps(task):
                 targets = [each.target for each in self._batched_maps(task)]
-                batch.combine(kernel, store, targets, writer)
+                batch.combine(kernel, store, targets, self.buckets, writer)
             case "map":
-                split = self.batches[number].start
-                mapping.map_split(kernel, self.input.reader, split, limit, writer, advance)
+                self._map(self.batches[number].start, writer, advance)
             case "batched map":
-                mapping.map_split(kernel, self.input.reader, number, limit, writer, advance)
+                self._map(number, writer, advance)
             case "shuffle":
-                buckets = self.partitions[number]
-                shuffle.shuffle(kernel, store, self.map_outputs, buckets, writer, advance)
+                shuffle.shuffle(store, self.map_outputs, self.partitions[number], writer)
             case "reduce":
-                reduce.reduce(kernel, store, self.shuffles[number], writer, advance)
+                partition = shuffle.Partition(
+                    kernel, store, self.map_outputs, self.shuffles[number]
+                )
+                reduce.reduce(kernel, partition, writer, advance)
+
+    def _map(self, split: int, writer: Writer, advance: Advance) -> None:
+        reader, limit = self.input.reader, self.spec.max_bad_records
+        mapping.map_split(self.kernel, reader, split, self.buckets, limit, writer, advance)
 
     @cached_property
     def _numbered_map_outputs(self) -> list[tuple[int, str]]:
@@ -178,7 +197,7 @@ class LocalRunner(Runner):
         """Return the maps that a task does first, if it is a batch of several."""
         if task.stage != "map" or len(self.batches[task.number]) == 1:
             return []
-        targets = self.input.map_targets
+        targets = self.map_targets
         return [Task("batched map", each, targets[each], 0) for each in self.batches[task.number]]
 
 

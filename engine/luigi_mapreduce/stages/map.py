@@ -19,7 +19,7 @@ from luigi_mapreduce.formats.block import (
     TooManyRejected,
     too_many_rejected,
 )
-from luigi_mapreduce.kernels.base import BUCKETS, Kernel
+from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.stages.splits import SplitReader
 from luigi_mapreduce.storage.record import RejectedRecord
 
@@ -38,6 +38,7 @@ def map_split(
     kernel: Kernel,
     reader: SplitReader,
     split: int,
+    buckets: int,
     bad_record_limit: int,
     writer: Writer,
     advance: Callable[[float], None],
@@ -53,16 +54,14 @@ def map_split(
             advance(done / max(1, total))
 
     reject = partial(add_rejections, writer)
+    context = MapContext(writer.counters, bad_record_limit)
     try:
-        for bucket, pairs in map_blocks(
-            kernel, blocks(), BUCKETS, MapContext(writer.counters, bad_record_limit), reject
-        ):
+        for bucket, pairs in map_blocks(kernel, blocks(), buckets, context, reject):
             if pairs.height or bucket == 0:
                 writer.add(frames.encode(pairs), bucket if pairs.height else SCHEMAS)
     except MapFailed as error:
-        raise failure(
-            error.method, map(partial(_located, reader, split), error.records), bad_record_limit
-        ) from error
+        records = map(partial(_located, reader, split), error.records)
+        raise failure(error.method, records, bad_record_limit) from error
 
 
 def map_blocks(

@@ -1,54 +1,56 @@
 """Reduce: a partition's result rows, sorted by key."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import polars as pl
 
 from luigi_mapreduce import sorting
-from luigi_mapreduce.cache.work import Store, Writer
-from luigi_mapreduce.counters import REDUCE_OUTPUT
+from luigi_mapreduce.cache.work import Writer
+from luigi_mapreduce.counters import REDUCE_GROUPS, REDUCE_OUTPUT
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel, ReduceContext
+from luigi_mapreduce.stages.shuffle import Partition, in_order
+from luigi_mapreduce.stages.task import Advance
 
 
 def target(shuffled: str, fingerprint: str) -> str:
-    """Named by the partition and the code that reduces it."""
+    """Return the target's name, a hash of the partition and of the code that reduces it."""
     return "reduce-" + digest(fingerprint, shuffled)
 
 
-def reduce(
-    kernel: Kernel, store: Store, shuffled: str, writer: Writer, advance: Callable[[float], None]
-) -> None:
-    """Reduce one shuffled partition into its target."""
-
-    def pairs() -> Iterator[pl.DataFrame]:
-        total = len(store.entry(shuffled).segments)
-        for index, frame in enumerate(store.frames(shuffled)):
-            yield frame
-            advance(index / total)
-
+def reduce(kernel: Kernel, partition: Partition, writer: Writer, advance: Advance) -> None:
+    """Reduce one partition into its target."""
     load = ReduceContext(writer.counters)
-    writer.add_frames(result_rows(kernel, pairs(), load))
+    steps: Iterable[Iterable[pl.DataFrame]] = partition.steps(advance)
+    if not kernel.groups_by_hash:
+        steps = [chain.from_iterable(steps)]
+    reduced = (kernel.reduce(in_order(kernel, pairs, load.counters), load) for pairs in steps)
+    writer.add_frames(_in_result_order(kernel, chain.from_iterable(reduced), load))
+    if load.counters[REDUCE_GROUPS]:
+        kernel.check_reducer(partition.sample_of_all())
     writer.entry.hot_keys = load.hot_keys
 
 
 def result_rows(
     kernel: Kernel, pairs: Iterable[pl.DataFrame], load: ReduceContext
 ) -> Iterator[pl.DataFrame]:
-    """From a partition's pairs in order to its rows in order, here or on a Hadoop node."""
+    """Yield a partition's rows in order, given its pairs as `in_order` yields them."""
+    return _in_result_order(kernel, kernel.reduce(pairs, load), load)
+
+
+def _in_result_order(
+    kernel: Kernel, reduced: Iterable[pl.DataFrame], load: ReduceContext
+) -> Iterator[pl.DataFrame]:
     empty: list[pl.DataFrame] = []
 
-    def reduced() -> Iterator[pl.DataFrame]:
-        for rows in kernel.reduce(pairs, load):
+    def counted() -> Iterator[pl.DataFrame]:
+        for rows in reduced:
             empty[:] = [rows.clear()]
             load.counters[REDUCE_OUTPUT] += rows.height
             yield rows
 
-    yield from sorting.sort(
-        reduced(),
-        () if kernel.reduces_in_order else kernel.result_order,
-        kernel.budget,
-        load.counters,
-    )
-    # Even a result with no rows has its columns.
-    yield from empty if not load.counters[REDUCE_OUTPUT] else ()
+    order = () if kernel.reduces_in_order else kernel.result_order
+    yield from sorting.sort(counted(), order, kernel.budget, load.counters)
+    if not load.counters[REDUCE_OUTPUT]:  # Even a result with no rows has its columns.
+        yield from empty

@@ -1,113 +1,161 @@
-"""Shuffle: one partition, gathered from every map output and sorted, so that it can be read group by group."""
+"""Shuffle: an index of one partition's pairs, which stay in the maps' files until Reduce reads them.
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+A partition is a range of hash buckets. The index cuts it into steps of a few buckets, whose keys
+fit the processor's cache and whose memory the next step uses again.
+"""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+import msgspec
 import polars as pl
 
 from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import BUCKETS, Kernel
+from luigi_mapreduce.kernels.core.contract import SLOTS
 from luigi_mapreduce.stages.map import SCHEMAS
+from luigi_mapreduce.stages.task import Advance
 
-# Map output for which a partition is worth its own two tasks, and for which it sorts without a spill.
-SMALLEST_PARTITION = 1 * MB
+TWO_PARTITIONS_FROM = 2 * MB
+"""Map output that is worth a second partition's two tasks."""
 PARTITION_SHARE_OF_SORT = 0.6
-COMBINED_AT_ONCE = 4 * MB
+STEP_SIZE = 4 * MB
+SAMPLED_BUCKETS = 4
 
 
-def partitions(kernel: Kernel, size: int, wanted: int | None, cores: int) -> list[range]:
-    """The buckets of each partition, for map output of `size` bytes."""
-    needed = size / (kernel.budget.sort * PARTITION_SHARE_OF_SORT)
-    suited = 1
-    while suited < max(needed, min(cores, size // SMALLEST_PARTITION)):
-        suited *= 2
-    count = min(BUCKETS, wanted or kernel.default_partitions or suited) if kernel.group_by else 1
-    return [
-        range(BUCKETS * index // count, BUCKETS * (index + 1) // count) for index in range(count)
-    ]
+class Step(NamedTuple):
+    """The buckets from `start` up to `stop`, and their bytes in all the maps."""
+
+    start: int
+    stop: int
+    size: int
+
+
+def count_buckets(kernel: Kernel, input_size: int, partitions: int | None) -> int:
+    """Return how many buckets the maps make. It has few steps, since a change maps all anew.
+
+    There is one for each partition at least. Where pairs are neither combined nor sorted, a bucket
+    should also fit in memory.
+    """
+    needed = partitions or kernel.default_partitions or 1
+    if needed > SLOTS and kernel.group_by:
+        raise RunError(f"A local run has at most {SLOTS} partitions. Give --partitions {SLOTS}.")
+    if kernel.groups_by_hash and not kernel.has_combiner:
+        needed = max(needed, input_size // kernel.budget.groups)
+    buckets = BUCKETS
+    while buckets < min(needed, SLOTS):
+        buckets *= 4
+    return buckets
+
+
+def partitions(kernel: Kernel, size: int, wanted: int | None, buckets: int) -> list[range]:
+    """Return the buckets of each partition, for map output of `size` bytes.
+
+    A reducer can tell how the keys are divided, so the default never depends on the machine. It
+    doubles with each eightfold of the size, and grows to where a sort needs no spill.
+    """
+    count = 1
+    while size >= TWO_PARTITIONS_FROM * count**3:
+        count *= 2
+    if not kernel.groups_by_hash:
+        while size > count * kernel.budget.sort * PARTITION_SHARE_OF_SORT:
+            count *= 2
+    count = min(buckets, wanted or kernel.default_partitions or count) if kernel.group_by else 1
+    return [range(buckets * at // count, buckets * (at + 1) // count) for at in range(count)]
 
 
 def target(kernel: Kernel, store: Store, maps: list[str], buckets: range, fingerprint: str) -> str:
-    """Named by the content that it gathers, so it outlives a change to a split that left its keys alone."""
+    """Return a name made of the partition's content, which outlives a change to other keys."""
     segments = [each for name in maps for each in store.entry(name).segments]
-    content = [each.digest for each in segments if each.bucket in buckets]
+    content = [(each.bucket, each.digest) for each in segments if each.bucket in buckets]
     schemas = list(dict.fromkeys(each.digest for each in segments if each.bucket == SCHEMAS))
-    return "shuffle-" + digest(
-        fingerprint, kernel.budget.memory, buckets.start, buckets.stop, content, schemas
-    )
+    place = (buckets.start, buckets.stop)
+    return "shuffle-" + digest(fingerprint, kernel.budget.memory, place, content, schemas)
 
 
-def shuffle(
-    kernel: Kernel,
-    store: Store,
-    maps: list[str],
-    buckets: range,
-    writer: Writer,
-    advance: Callable[[float], None],
-) -> None:
-    """Gather some buckets from every map, and store them in order.
+def shuffle(store: Store, maps: list[str], buckets: range, writer: Writer) -> None:
+    """Store a partition's index. It names no map, as other maps may come to hold the same pairs."""
+    sizes = Counter[int]()
+    for name in maps:
+        for segment in store.entry(name).segments:
+            sizes[segment.bucket] += segment.size
+    steps = [Step(buckets.start, buckets.start, 0)]
+    for bucket in buckets:
+        last = steps[-1]
+        if last.size and sizes[bucket] and last.size + sizes[bucket] > STEP_SIZE:
+            steps.append(Step(bucket, bucket + 1, sizes[bucket]))
+        else:
+            steps[-1] = Step(last.start, bucket + 1, last.size + sizes[bucket])
+    writer.add(msgspec.msgpack.encode(steps))
 
-    They are combined a few buckets at a time, whose keys fit the cache and whose memory the next few use again.
-    """
-    size = sum(
-        each.size for name in maps for each in store.entry(name).segments if each.bucket in buckets
-    )
-    step = max(1, len(buckets) * COMBINED_AT_ONCE // max(1, size))
 
-    def gathered() -> Iterator[pl.DataFrame]:
-        yield from map(
-            frames.decode,
-            dict.fromkeys(data for name in maps for data in store.read(name, [SCHEMAS])),
-        )
-        for at in range(0, len(buckets), step):
-            pairs = chain.from_iterable(
-                pairs_of(kernel, store, name, buckets[at : at + step]) for name in maps
-            )
-            yield from kernel.combine_stream(pairs) if len(maps) > 1 else pairs
-            advance(min(1, (at + step) / len(buckets)) / 2)
+class Partition:
+    """Reads a partition's pairs from the maps' files, by Shuffle's index."""
 
-    writer.add_frames(_sorted(kernel, gathered(), writer.counters))
+    def __init__(self, kernel: Kernel, store: Store, maps: list[str], index: str) -> None:
+        self._kernel, self._store, self._maps = kernel, store, maps
+        self._steps = msgspec.msgpack.decode(b"".join(store.read(index)), type=list[Step])
+        self._types = list(map(frames.decode, schemas_of(store, maps)))
+
+    def steps(self, advance: Advance) -> Iterator[Iterator[pl.DataFrame]]:
+        """Yield each step's pairs: an empty frame of each schema, then the maps' in input order."""
+        done, total = 0, sum(step.size for step in self._steps)
+        for step in self._steps:
+            yield chain(self._types, self._pairs(range(step.start, step.stop)))
+            done += step.size
+            advance(done / max(1, total))
+
+    def sample_of_all(self) -> Iterator[pl.DataFrame]:
+        """Yield a frame from each of a few buckets, whichever partition they are in."""
+        yield from self._types
+        holders: dict[int, str] = {}
+        for name in self._maps:
+            for segment in self._store.entry(name).segments:
+                if segment.bucket >= 0:
+                    holders.setdefault(segment.bucket, name)
+        for bucket, name in islice(holders.items(), SAMPLED_BUCKETS):
+            yield next(self._store.frames(name, [bucket]))
+
+    def _pairs(self, buckets: range) -> Iterator[pl.DataFrame]:
+        for name in self._maps:
+            yield from pairs_of(self._kernel, self._store, name, buckets)
+
+
+def schemas_of(store: Store, maps: list[str]) -> list[bytes]:
+    """Return an empty, encoded frame for each schema that some maps' pairs have."""
+    holders: dict[str, str] = {}
+    for name in maps:
+        for segment in store.entry(name).segments:
+            if segment.bucket == SCHEMAS:
+                holders.setdefault(segment.digest, name)
+    stored = (store.read(name, [SCHEMAS]) for name in dict.fromkeys(holders.values()))
+    return list(dict.fromkeys(chain.from_iterable(stored)))
 
 
 def pairs_of(kernel: Kernel, store: Store, name: str, buckets: range) -> Iterator[pl.DataFrame]:
-    """A map's pairs in some buckets. Small frames are joined where no two can hold the same key."""
+    """Yield a map's pairs in some buckets. A frame job's small frames are joined."""
     segments = [each for each in store.entry(name).segments if each.bucket in buckets]
+    if not segments:
+        return iter(())
     are_apart = len({each.bucket for each in segments}) == len(segments)
-    if (
-        kernel.is_vectorised
-        and are_apart
-        and sum(each.size for each in segments) < kernel.budget.block
-    ):
+    is_small = sum(each.size for each in segments) < kernel.budget.block
+    if kernel.is_vectorised and are_apart and is_small and len(segments) > 1:
         return frames.decode_together(store.read(name, buckets))
     return store.frames(name, buckets)
 
 
 def in_order(
     kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters
-) -> Iterator[pl.DataFrame]:
-    """A partition's pairs as the reducer needs them, from all that the maps handed on for it."""
-    return _sorted(kernel, kernel.combine_stream(pairs), counters)
-
-
-def _sorted(
-    kernel: Kernel, pairs: Iterable[pl.DataFrame], counters: Counters
-) -> Iterator[pl.DataFrame]:
-    """Empty frames among the pairs give the types that all are cast to."""
-    schemas: list[pl.DataFrame] = []
-
-    def with_rows() -> Iterator[pl.DataFrame]:
-        for frame in kernel.group_by_key(pairs):
-            if frame.height:
-                yield frame
-            elif kernel.types_vary:
-                schemas[:] = [frames.joined([*schemas, frame])]
-
-    is_empty = True
-    for frame in sorting.sort(with_rows(), kernel.shuffle_order, kernel.budget, counters):
-        yield frames.joined([*schemas, frame])
-        is_empty = False
-    yield from schemas if is_empty else ()
+) -> Iterable[pl.DataFrame]:
+    """Return the pairs as the kernel's `reduce` needs them, given all that the maps handed on."""
+    grouped = kernel.group_by_key(pairs)
+    if kernel.groups_by_hash:
+        return grouped
+    return sorting.sort(filter(len, grouped), kernel.shuffle_order, kernel.budget, counters)

@@ -12,7 +12,7 @@ from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.write.rows import text_of
-from luigi_mapreduce.kernels.base import BUCKETS, ReduceContext
+from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
@@ -118,14 +118,13 @@ class Trace:
 
     @property
     def _is_stored(self) -> bool:
-        return all(map(self.store.holds, self.runner.input.map_targets))
+        return all(map(self.store.holds, self.runner.map_targets))
 
-    def _pairs(
-        self, split: int, key: str, buckets: range = range(BUCKETS)
-    ) -> Iterator[pl.DataFrame]:
+    def _pairs(self, split: int, key: str, buckets: range | None = None) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
-            mapped = self.store.frames(self.runner.input.map_targets[split], buckets)
+            buckets = buckets or range(self.runner.buckets)
+            mapped = self.store.frames(self.runner.map_targets[split], buckets)
         else:
             mapped = self.kernel.map(
                 (block.screen(MapContext()) for block in self.reader.blocks(split)), MapContext()

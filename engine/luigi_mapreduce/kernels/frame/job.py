@@ -5,22 +5,24 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from luigi_mapreduce.kernels.aggregate import Aggregate
+
 Query = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 @dataclass(frozen=True, kw_only=True)
 class FrameJob:
-    """A frame job's members, as FrameTask documents them."""
+    """A frame job's members, as FrameTask documents them. A step that it lacks is None."""
 
     key: tuple[str, ...]
-    mapper: Query
-    combiner: Query | None
-    reducer: Query
+    mapper: Query | None
+    combiner: Query | Aggregate | None
+    reducer: Query | Aggregate | None
     finish: Query | None
-    from_totals: Query | None
     fault: Callable[[], pl.Expr | None]
     counted: pl.Expr | None
     file_column: str
     check_combiner: bool
+    check_reducer: bool
     upstream_results: Mapping[str, str] = field(default_factory=dict)
     """For each file of typed rows, the result that `file_column` names in its place."""

@@ -1,0 +1,135 @@
+"""Running a frame job's mapper, combiner, reducer and finish, each on one frame."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from luigi_mapreduce import frames
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.write.rows import RESERVED
+from luigi_mapreduce.kernels.aggregate import Aggregate
+from luigi_mapreduce.kernels.frame import overflow
+from luigi_mapreduce.kernels.frame.aggregation import Aggregation
+from luigi_mapreduce.kernels.frame.job import FrameJob, Query
+from luigi_mapreduce.kernels.frame.repeatable import Engine, engine_for, repeatable
+
+
+class Queries:
+    """A job's steps. Where an Aggregate does the combining, the pairs travel as its states."""
+
+    def __init__(self, job: FrameJob) -> None:
+        self.key = job.key
+        self._mapper, self._finish, self._counted = job.mapper, job.finish, job.counted
+        self.aggregation: Aggregation | None = None
+        self.combiner: Query | None = None
+        self.reducer: Query | None = None
+
+        combiner, reducer = job.combiner, job.reducer
+        if isinstance(reducer, Aggregate) and combiner in (None, reducer):
+            combiner, reducer = reducer, None
+        if isinstance(combiner, Aggregate):
+            self.aggregation = Aggregation(combiner, job.key, keeps_hidden=reducer is not None)
+        else:
+            self.combiner = combiner
+        if isinstance(reducer, Aggregate):
+            self.reducer = partial(_aggregated, Aggregation(reducer, job.key, keeps_hidden=False))
+        else:
+            self.reducer = reducer
+
+    def map(self, rows: pl.LazyFrame) -> pl.DataFrame:
+        """Return the mapper's pairs."""
+        with repeatable("in-memory"):
+            if not self.aggregation:
+                return self._widened(self._run_on_any_rows("mapper", self._mapper, rows))
+            pairs = _built("mapper", self._mapper, rows)
+            if self._counted is None:  # It may use any column.
+                pairs = self.aggregation.needed(pairs)
+            return self._run_on_any_rows("mapper", None, pairs)
+
+    def combine_mapped(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Return the mapper's pairs as they travel."""
+        if not self.aggregation:
+            return self.combine(pairs)
+        with repeatable("in-memory"):
+            return self.aggregation.add(pairs)
+
+    def combine(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Return fewer pairs, if the job has a way to combine them."""
+        if pairs.is_empty() or not (self.aggregation or self.combiner):
+            return pairs
+        with repeatable("in-memory"):
+            if self.aggregation:
+                return self.aggregation.merge(pairs)
+            run = partial(self._run_on_any_rows, "combiner", self.combiner)
+            return self._widened(overflow.checked("combiner", run, pairs.lazy(), self.key))
+
+    def reduce(self, pairs: pl.LazyFrame, engine: Engine = "in-memory") -> pl.DataFrame:
+        """Return the result's rows, from all the pairs of some keys."""
+        with repeatable(engine):
+            if self.aggregation:
+                pairs = self.aggregation.extract(pairs).lazy()
+            if not self.reducer:
+                return pairs.collect()
+            return overflow.checked("reducer", self._run_reducer, pairs, self.key)
+
+    def finish(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return what is written of a result that fits in memory."""
+        with repeatable("in-memory"):
+            return overflow.checked("finish", self._run_finish, rows.lazy(), ())
+
+    def finish_stream(self, rows: frames.Spill, folder: str | None) -> Iterator[pl.DataFrame]:
+        """Yield what is written of a result of any size. The first frame has only the columns."""
+        with repeatable("streaming"):
+            lazy = rows.lazy()
+            query = self._finish_query(lazy)
+            if overflow.could_wrap(lazy, lazy.collect_schema().names()):
+                # A sum that has wrapped shows in the first rows, whether as a total or a share.
+                overflow.checked("finish", lambda some: self._run_finish(some, 1000), lazy, ())
+            finished = frames.Spill(query.collect_batches(), folder)
+        yield pl.DataFrame(schema=query.collect_schema())
+        yield from finished
+
+    def _finish_query(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return _built("finish", self._finish, rows).drop(RESERVED, strict=False)
+
+    def _run_finish(self, rows: pl.LazyFrame, limit: int | None = None) -> pl.DataFrame:
+        return self._finish_query(rows).slice(0, limit).collect()
+
+    def _run_reducer(self, pairs: pl.LazyFrame) -> pl.DataFrame:
+        return self._tidied("reducer", _built("reducer", self.reducer, pairs).collect())
+
+    def _run_on_any_rows(self, method: str, step: Query | None, rows: pl.LazyFrame) -> pl.DataFrame:
+        query = _built(method, step, rows)
+        return self._tidied(method, query.collect(engine=engine_for(query)))
+
+    def _tidied(self, method: str, result: pl.DataFrame) -> pl.DataFrame:
+        """Return what a step gave, in columns that the stages can carry."""
+        columns = result.columns
+        if missing := [name for name in self.key if name not in columns]:
+            raise RunError(f"{method} must keep the key column {missing[0]!r}; it gave {columns}.")
+        # Or an input's column could pass for packed rows, and be unpickled.
+        if reserved := [name for name in RESERVED if name in columns]:
+            result = result.drop(reserved)
+        # Categories sort and hash by process, and Polars releases differ on how. Text does not.
+        if pl.Categorical in result.dtypes:
+            result = result.with_columns(pl.col(pl.Categorical).cast(pl.String))
+        return result
+
+    def _widened(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Widen 32-bit integers, which Polars adds in 32 bits. It widens smaller ones itself."""
+        narrow = [name for name, dtype in pairs.schema.items() if dtype in (pl.Int32, pl.UInt32)]
+        values = [name for name in narrow if name not in self.key]
+        return pairs.cast(dict.fromkeys(values, pl.Int64)) if values else pairs
+
+
+def _built(method: str, step: Query | None, frame: pl.LazyFrame) -> pl.LazyFrame:
+    made = step(frame) if step else frame
+    if not isinstance(made, pl.LazyFrame | pl.DataFrame):
+        raise RunError(f"{method} must return a LazyFrame, not a {type(made).__name__}.")
+    return made.lazy()
+
+
+def _aggregated(aggregation: Aggregation, pairs: pl.LazyFrame) -> pl.LazyFrame:
+    """Apply an Aggregate as a plain reducer, to pairs that another combiner has made few."""
+    return aggregation.extract(aggregation.add(pairs.collect()).lazy()).lazy()
