@@ -24,6 +24,7 @@ from luigi_mapreduce.formats.table.head import Columns, fault, number_fields, te
 from luigi_mapreduce.formats.table.matching import has_all
 from luigi_mapreduce.formats.table.rows import is_remark, trimmed
 
+SAMPLED_CELLS = 10_000
 SECOND_TABLE = (
     "A second table starts here, with other columns than the first. Save it as a file of its own."
 )
@@ -41,8 +42,8 @@ class BlockReader:
     def rows(self) -> pl.DataFrame:
         """Return the job's columns and LINE_INDEX."""
         cells = self._cells()
-        for_rules = self._schema.rules and cells.height
-        cells = self._by_rules(cells) if for_rules else cells
+        if self._schema.rules:
+            cells = self._by_rules(cells)
         self._refuse_unsaved_formulas(cells)
         rows = self._selected(self._sound(cells))
         gappy = [name for name, _, _ in self._numbers if rows[name].has_nulls()]
@@ -75,7 +76,7 @@ class BlockReader:
         is_open = pl.repeat(True, cells.height, eager=True)
         is_skipped = ~is_open
         for rule in self._schema.rules:
-            matches = is_open & cells.select(matching(rule)).to_series()
+            matches = is_open & _matches(rule, cells)
             if rule.action == "stop" and matches.any():
                 raise self._stop(cells.filter(matches)[LINE_INDEX][0], rule.reason)
             if rule.action == "skip":
@@ -211,11 +212,16 @@ class BlockReader:
         )
 
 
-def matching(rule: Rule) -> pl.Expr:
+def _matches(rule: Rule, cells: pl.DataFrame) -> pl.Series:
     """Return whether each row of cells matches a rule."""
     first, *others = map(cell, rule.positions)
     text = pl.concat_str(first, *others, separator=" ").str.strip_chars(" ") if others else first
-    return text.str.contains(rule.pattern).fill_null(False)
+    texts = cells.select(text).to_series()
+    # Where there are few distinct texts, finding them is quicker than matching every row.
+    are_few = 10 * texts.head(SAMPLED_CELLS).n_unique() < SAMPLED_CELLS
+    if are_few and not texts.unique().str.contains(rule.pattern).any():
+        return pl.repeat(False, len(texts), eager=True)
+    return texts.str.contains(rule.pattern).fill_null(False)
 
 
 def _wording(cells: Sequence[str]) -> str:
