@@ -34,11 +34,15 @@ def gathered(pairs: pl.LazyFrame, key: tuple[str, ...]) -> pl.LazyFrame | None:
         _known(ids),
         _known(numbers),
         _repeats=pl.when(pl.col("_paper").is_not_null()).then(repeats),
+        # A table of subjects has a row for each student, and so had one whose IDs were rounded.
+        _is_roster=pl.col("_column").is_not_null()
+        | pl.coalesce(ids, numbers).str.contains(ROUNDED_ID),
     )
+    repeats_every_course = (pl.min("_repeats") > 1) & (pl.col("_paper").n_unique() > 1)
     return pairs.group_by(key).agg(
         pl.col("_class", "_id", "_number", "_source", "_flags").drop_nulls().unique().sort(),
         pl.max("_repeats"),
-        _is_wide=pl.col("_column").is_not_null().any(),
+        _is_roster=pl.col("_is_roster").any() | repeats_every_course,
         _has_long_id=pl.coalesce(ids, numbers).fill_null("").str.contains(LONG_ID).all(),
     )
 
@@ -81,7 +85,7 @@ def refuse_namesakes(result: pl.LazyFrame) -> None:
     fix = "rename one, or add a column of classes or IDs and give it to --name-column as well"
     if columns := _telling_columns(found, lists):
         fix = f"give --name-column {quoted(columns)}"
-    others = f" So may {found.height - 1:,} more names be." if found.height > 1 else ""
+    others = f" {found.height:,} names are in doubt." if found.height > 1 else ""
     raise RunError(
         f"{_conflict(found.row(0, named=True))}, and may be two students.{others}\n"
         f"If these are two students, {fix}.\n"
@@ -93,12 +97,19 @@ def _is_listed_twice(students: pl.DataFrame) -> pl.Expr:
     """Return whether one list has a name twice for one paper, and the lists are no logs."""
     repeats = students["_repeats"].drop_nulls()
     twice = students.filter(pl.col("_repeats") > 1)
+    if _are_row_numbers(twice["name"]):
+        return pl.col("_repeats").fill_null(0) > 1
     has_numbers = (_count(numbers) > 1) & (ids.list.len() == 0)
     most_repeat = 2 * twice.height > len(repeats) > 1 and twice.filter(has_numbers).is_empty()
     if most_repeat or repeats.sum() >= 2.5 * len(repeats):
         return pl.lit(False)
     is_rare = (pl.col("own_ids").list.len() == 0) & (twice.height <= FEW_REPEATS * len(repeats))
-    return (pl.col("_repeats").fill_null(0) > 1) & (pl.col("_is_wide") | has_numbers | is_rare)
+    return (pl.col("_repeats").fill_null(0) > 1) & (pl.col("_is_roster") | has_numbers | is_rare)
+
+
+def _are_row_numbers(names: pl.Series) -> bool:
+    """Return True for numbers from 1, which start again in each class."""
+    return names.str.contains(r"^\d{1,3}$").all() and names.str.contains("^0*1$").any()
 
 
 def _telling_columns(found: pl.DataFrame, lists: Lists) -> str:

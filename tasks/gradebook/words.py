@@ -76,7 +76,7 @@ STATISTICS = _words("""
     total, average, mean, median, max, maximum, min, minimum, highest, lowest, top, best
     平均, 最高, 最低, 中位, 总
 """)
-MEASURES = _words("score, scores, marks, grade, points, 分数, 成绩, 得分, 成績")
+MEASURES = _words("score, scores, marks, grade, points, 值, 分数, 成绩, 得分, 成績")
 # Not 平均 alone: 王平均 is a name.
 TOTAL_ENDINGS = (
     *(" total", " subtotal", " average", " avg", " median"),
@@ -87,7 +87,7 @@ TOTAL_ENDINGS = (
     """),
 )
 # Chinese labels of statistics have one of these, and few names do.
-LABEL_CHARACTERS = "极差众缺考及格均分计計总總合值率最数數级級班全满滿"
+LABEL_CHARACTERS = "名极差众缺考及格均分计計总總合值率最数數级級班全满滿"
 ABSENT = (
     "",
     *_words("""

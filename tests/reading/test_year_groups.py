@@ -208,6 +208,18 @@ def test_exams_go_on_with_a_resit_and_stop_at_a_name_in_two_classes():
     assert "amy is in" in said and "rename one" in said  # A file's name would split her exams.
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        csv("学号 语文", "1 80", "2 60", "1 75", "2 40"),
+        csv("学号 姓名 成绩", "2.02401E+11 甲 90", "2.02401E+11 乙 70", "2.02401E+11 甲 50"),
+        csv("姓名 科目 成绩", "甲 语文 90", "甲 数学 92", "乙 语文 70", "甲 语文 50", "甲 数学 40"),
+    ],
+)
+def test_a_name_listed_twice_stops_the_run_with_no_class_or_id_to_tell(rows):
+    assert "is listed twice" in stop(AverageScore, rows)
+
+
 def test_numbers_that_start_again_in_each_file_are_no_exams():
     rows = csv("学号 成绩", "1 80", "2 60", "3 75")
     assert "--name-column 'file,学号'" in stop(AverageScore, {"a.csv": rows, "b.csv": rows})
