@@ -18,7 +18,7 @@ def test_a_trace_shows_each_stage_and_changes_no_result(capsys):
     said = capsys.readouterr().out
     assert "chinese.txt:1  '张三 78'  ->  (张三, score=78)" in said
     assert "combine  张三  ->  (sum(score)=78 count(score)=1)" in said
-    assert "partition 1 of 1" in said
+    assert "partition 1 of 2" in said and "partition 2 of 2" in said
     values = ", ".join(f"(sum(score)={score} count(score)=1)" for score in (78, 80, 88))
     assert f"values   {values}\n  reduce   张三  82" in said
     assert os.stat("out/result.tsv") == before

@@ -24,6 +24,9 @@ from luigi_mapreduce.storage.layout import PARTITIONS
 from luigi_mapreduce.storage.listing import absolute
 from luigi_mapreduce.storage.output import EXPORTS, Output
 
+# A job with no input reads its sample, which is there to show how keys are partitioned.
+SAMPLE_PARTITIONS = 2
+
 
 def spec_of(job: Any) -> JobSpec:
     """Return the JobSpec of a job in its pipeline."""
@@ -34,6 +37,7 @@ def spec_of(job: Any) -> JobSpec:
     has_own_target = result_path(job) != default_result(job)
     return replace(
         spec,
+        partitions=spec.partitions or (None if tasks or job.input_path else SAMPLE_PARTITIONS),
         side_files=(*spec.side_files, *map(path_of, flatten(job.input_local()))),
         keeps_typed_rows=marks_of(job).feeds_typed_rows,
         is_in_pipeline=bool(tasks) or has_own_target or not identity.is_root(job),
