@@ -38,6 +38,7 @@ class LocalRunner(Runner):
 
     def stages(self) -> Iterator[list[Task]]:
         """Yield Split, then the maps, then the shuffles together with their reduces."""
+        shuffle.check_partitions(self.kernel, self.spec.partitions)
         yield [self.input.task]
         yield self.map_tasks
         limit = self.spec.max_bad_records
@@ -87,7 +88,7 @@ class LocalRunner(Runner):
             [key for name in self.reduces for key in store.entry(name).hot_keys],
             layouts=[file.reading.layout for file in files],
             reads=[entry.reads for entry in entries],
-            targets={*self.map_targets, *(task.target for task in tasks)},
+            targets={*self.input.map_targets, *(task.target for task in tasks)},
             size=sum(map(store.size, self.reduces)),
         )
 
@@ -102,22 +103,11 @@ class LocalRunner(Runner):
         return list(batch.batches(contents))
 
     @cached_property
-    def buckets(self) -> int:
-        """Return the number of hash buckets into which each map divides its pairs."""
-        size = sum(chunk.size for file in self.input.splits.files for chunk in file.chunks)
-        return shuffle.count_buckets(self.kernel, size, self.spec.partitions)
-
-    @cached_property
-    def map_targets(self) -> list[str]:
-        """Return the name of each split's map output."""
-        return ["map-" + digest(name, self.buckets) for name in self.input.map_targets]
-
-    @cached_property
     def map_tasks(self) -> list[Task]:
         """Return the tasks of the Map stage."""
         tasks = []
         for number, splits in enumerate(self.batches):
-            targets = self.map_targets[splits.start : splits.stop]
+            targets = self.input.map_targets[splits.start : splits.stop]
             target = targets[0] if len(targets) == 1 else "map-" + digest(targets)
             size = sum(map(self.input.splits.size, splits))
             tasks.append(Task("map", number, target, size))
@@ -132,7 +122,7 @@ class LocalRunner(Runner):
     def partitions(self) -> list[range]:
         """Return the hash buckets of each partition."""
         size = sum(map(self.store.size, self.map_outputs))
-        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.buckets)
+        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.input.buckets)
 
     @cached_property
     def shuffles(self) -> list[str]:
@@ -161,7 +151,7 @@ class LocalRunner(Runner):
         match task.stage:
             case "map" if self._batched_maps(task):
                 targets = [each.target for each in self._batched_maps(task)]
-                batch.combine(kernel, store, targets, self.buckets, writer)
+                batch.combine(kernel, store, targets, self.input.buckets, writer)
             case "map":
                 self._map(self.batches[number].start, writer, advance)
             case "batched map":
@@ -176,7 +166,7 @@ class LocalRunner(Runner):
 
     def _map(self, split: int, writer: Writer, advance: Advance) -> None:
         reader, limit = self.input.reader, self.spec.max_bad_records
-        mapping.map_split(self.kernel, reader, split, self.buckets, limit, writer, advance)
+        mapping.map_split(self.kernel, reader, split, self.input.buckets, limit, writer, advance)
 
     @cached_property
     def _numbered_map_outputs(self) -> list[tuple[int, str]]:
@@ -197,7 +187,7 @@ class LocalRunner(Runner):
         """Return the maps that a task does first, if it is a batch of several."""
         if task.stage != "map" or len(self.batches[task.number]) == 1:
             return []
-        targets = self.map_targets
+        targets = self.input.map_targets
         return [Task("batched map", each, targets[each], 0) for each in self.batches[task.number]]
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.base import RunContext
-from luigi_mapreduce.stages import split
+from luigi_mapreduce.stages import shuffle, split
 from luigi_mapreduce.stages.splits import InputSplits, SplitReader
 from luigi_mapreduce.stages.task import Advance, Task
 
@@ -65,10 +65,16 @@ class SplitInput:
         return SplitReader(self.splits, self._context.store, self._context.kernel)
 
     @cached_property
+    def buckets(self) -> int:
+        """Return the number of hash buckets into which a map on this machine divides its pairs."""
+        size = sum(chunk.size for file in self.splits.files for chunk in file.chunks)
+        return shuffle.count_buckets(self._context.kernel, size, self._spec.partitions)
+
+    @cached_property
     def map_targets(self) -> list[str]:
         """Return the name of each split's map output: a hash of its content and of the code."""
         # The budget sets how much is combined at once, and so the counters.
-        code = (self._context.fingerprints.map, self._spec.memory)
+        code = (self._context.fingerprints.map, self._spec.memory, self.buckets)
         numbers = range(len(self.splits.splits))
         identities = (self.reader.identity(each, self._context.sees_full_paths) for each in numbers)
         return ["map-" + digest(*code, identity) for identity in identities]

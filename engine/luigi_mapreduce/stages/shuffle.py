@@ -1,4 +1,4 @@
-"""Shuffle: an index of one partition's pairs, which stay in the maps' files until Reduce reads them.
+"""Shuffle: an index of one partition's pairs, which Reduce reads from the maps' own files.
 
 A partition is a range of hash buckets. The index cuts it into steps of a few buckets, whose keys
 fit the processor's cache and whose memory the next step uses again.
@@ -38,6 +38,12 @@ class Step(NamedTuple):
     size: int
 
 
+def check_partitions(kernel: Kernel, partitions: int | None) -> None:
+    """Raise RunError if more partitions are asked for than there can be buckets."""
+    if kernel.group_by and (partitions or kernel.default_partitions or 1) > SLOTS:
+        raise RunError(f"A local run has at most {SLOTS} partitions. Give --partitions {SLOTS}.")
+
+
 def count_buckets(kernel: Kernel, input_size: int, partitions: int | None) -> int:
     """Return how many buckets the maps make. It has few steps, since a change maps all anew.
 
@@ -45,8 +51,6 @@ def count_buckets(kernel: Kernel, input_size: int, partitions: int | None) -> in
     should also fit in memory.
     """
     needed = partitions or kernel.default_partitions or 1
-    if needed > SLOTS and kernel.group_by:
-        raise RunError(f"A local run has at most {SLOTS} partitions. Give --partitions {SLOTS}.")
     if kernel.groups_by_hash and not kernel.has_combiner:
         needed = max(needed, input_size // kernel.budget.groups)
     buckets = BUCKETS

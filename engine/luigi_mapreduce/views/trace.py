@@ -118,13 +118,13 @@ class Trace:
 
     @property
     def _is_stored(self) -> bool:
-        return all(map(self.store.holds, self.runner.map_targets))
+        return all(map(self.store.holds, self.runner.input.map_targets))
 
     def _pairs(self, split: int, key: str, buckets: range | None = None) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
-            buckets = buckets or range(self.runner.buckets)
-            mapped = self.store.frames(self.runner.map_targets[split], buckets)
+            buckets = buckets or range(self.runner.input.buckets)
+            mapped = self.store.frames(self.runner.input.map_targets[split], buckets)
         else:
             mapped = self.kernel.map(
                 (block.screen(MapContext()) for block in self.reader.blocks(split)), MapContext()
