@@ -7,7 +7,7 @@ from cluster.settings import FILES, LOG4J, Profile
 
 
 def write(home: Home, profile: Profile) -> None:
-    # Always every file, so that nothing stays behind when a home changes between YARN and the local runner.
+    # Every file is written, so that no setting stays behind when a home changes its profile.
     for file_name in FILES:
         root = ElementTree.Element("configuration")
         for name, value in profile.settings.get(file_name, {}).items():

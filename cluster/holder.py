@@ -1,4 +1,4 @@
-"""A script that runs inside a new namespace: it brings loopback up, says so, and keeps the namespace alive."""
+"""A script for a new namespace: it brings loopback up, says so, and keeps the namespace alive."""
 
 import fcntl
 import signal

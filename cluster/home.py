@@ -22,7 +22,7 @@ class Home:
         self.classpath = f"{self.configuration}:{self.share}/common/lib/*"
 
     def check_path(self) -> None:
-        # YARN pastes paths unquoted into shell scripts, and the local runner's shuffle looks for "a b" as "a%20b".
+        # YARN pastes paths unquoted into scripts, and the local runner looks for "a b" as "a%20b".
         if found := re.search(r"[^A-Za-z0-9_./+@-]", str(self.root)):
             raise ClusterError(
                 f"Hadoop cannot work in a path with {found[0]!r}: {self.root}. Pass another --home."

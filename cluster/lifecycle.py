@@ -17,7 +17,8 @@ def start(home: Home, profile: Profile) -> None:
         if record and not daemons.missing(record):
             if len(daemons.node_managers(record)) != profile.node_managers:
                 raise ClusterError(
-                    f"Another kind of cluster is running in {home.root}. Stop it, or pass another --home."
+                    f"Another kind of cluster is running in {home.root}. "
+                    "Stop it, or pass another --home."
                 )
             daemons.wait_until_ready(home, record)
         else:
@@ -52,7 +53,8 @@ def status(home: Home) -> None:
     if reason := daemons.not_ready(record):
         raise ClusterError(f"The cluster in {home.root} is running, but {reason}.")
     print(
-        f"Hadoop {jars.VERSION} is ready in {home.root}: HDFS and YARN, in a network namespace of their own."
+        f"Hadoop {jars.VERSION} is ready in {home.root}: "
+        "HDFS and YARN, in a network namespace of their own."
     )
 
 
@@ -66,7 +68,8 @@ def _set_up(home: Home, profile: Profile) -> None:
         except NoNamespaceError as reason:
             print(f"No network namespace can be made here ({reason}).")
             print(
-                "Without one, HDFS and YARN would be open to other machines, so this sets up Hadoop's local runner."
+                "Without one, HDFS and YARN would be open to other machines, "
+                "so this sets up Hadoop's local runner."
             )
         else:
             return

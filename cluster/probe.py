@@ -1,4 +1,4 @@
-"""A script that runs inside the namespace: it exits 0 if the cluster takes work, or else names what does not.
+"""A script for the namespace: it exits 0 if the cluster takes work, or else names what does not.
 
 Its argument is the number of NodeManagers.
 """

@@ -1,7 +1,8 @@
 """Knows which processes belong to a cluster, and ends them.
 
-Ids are reused, so each start draws a random mark that its daemons and their containers inherit in the environment.
-A process counts only if it is in the recorded namespace and has that mark. Users' clients do not have it.
+Ids are reused, so each start draws a random mark that its daemons and their containers inherit in
+the environment. A process counts only if it is in the recorded namespace and has that mark. Users'
+clients do not have it.
 """
 
 import os

@@ -105,7 +105,7 @@ _STRICT: Settings = {
         "mapreduce.map.speculative": "true",
         "mapreduce.reduce.speculative": "true",
         "mapreduce.reduce.shuffle.connect.timeout": 5000,
-        # With Java's own reserves, the application master would be the first to pass its virtual memory.
+        # With Java's own reserves, the application master would outgrow its virtual memory.
         "yarn.app.mapreduce.am.command-opts": "-Xmx384m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "
         "-XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=48m",
         "yarn.app.mapreduce.am.admin.user.env": "MALLOC_ARENA_MAX=2",

@@ -33,7 +33,8 @@ def same_on_both(on_hadoop, job, *flags, module="tasks"):
 def failing_once(pattern):
     """Shell code by which the first command that has `pattern` among its words fails."""
     done = Path(f"failed-{secrets.token_hex(4)}").absolute()
-    return f'case " $* " in *{pattern}*) mkdir {done} 2>/dev/null && echo "fs: Connection reset" >&2 && exit 1;; esac'
+    fail = 'echo "fs: Connection reset" >&2 && exit 1'
+    return f'case " $* " in *{pattern}*) mkdir {done} 2>/dev/null && {fail};; esac'
 
 
 def verbs(log):

@@ -1,4 +1,4 @@
-"""Real Hadoops for the tests: the local runner for breadth, and HDFS with YARN for what only they can show."""
+"""Real Hadoops: the local runner for breadth, and HDFS with YARN for what only they can show."""
 
 import os
 import shutil
@@ -41,7 +41,7 @@ def started(home, *flags):
 @pytest.fixture(scope="session")
 def local_runner_home(tmp_path_factory):
     with started(tmp_path_factory.mktemp("local-runner"), "--local-runner") as home:
-        # Two file systems that only Hadoop can read, whose files a test can still write without a JVM.
+        # Only Hadoop can read these two file systems, but a test can write them without a JVM.
         site = home / "etc/hadoop/core-site.xml"
         mounts = "".join(MOUNT.format(name=name, folder=home / name) for name in ("one", "two"))
         site.write_text(site.read_text().replace("</configuration>", f"{mounts}</configuration>"))
@@ -72,6 +72,8 @@ def on_hadoop(request, bare_python, monkeypatch):
     monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.delenv("HADOOP_HOME", raising=False)
+    # No job here is long enough to gain from Java's optimising compiler.
+    monkeypatch.setenv("HADOOP_OPTS", "-XX:TieredStopAtLevel=1")
     return ["--backend", "hadoop", "--node-python", bare_python]
 
 
@@ -86,7 +88,7 @@ def mounted(local_runner_home, tmp_path):
 
 @pytest.fixture
 def wrap(on_hadoop, tmp_path, monkeypatch):
-    """Gives a function that puts some shell code before each client command, and those commands' log."""
+    """Gives a function that puts shell code before each client command, and returns their log."""
     real, folder, log = (
         Path(shutil.which("hadoop")).parent,
         tmp_path / "wrappers",

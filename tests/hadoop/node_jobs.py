@@ -25,7 +25,7 @@ class Awkward(MapReduceTask):
 
 
 class Large(MapReduceTask):
-    """More counters than Hadoop allows, and more bytes for one key than Java's heap could hold as a line."""
+    """More counters than Hadoop allows, and more bytes for one key than Java holds as a line."""
 
     def mapper(self, line):
         if line == "bad":

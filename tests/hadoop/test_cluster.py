@@ -1,4 +1,4 @@
-"""The one-machine Hadoop: closed to the network, and still of use where no namespace can be made."""
+"""The one-machine Hadoop: closed to the network, and of use even with no namespace."""
 
 import os
 import shutil

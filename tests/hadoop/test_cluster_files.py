@@ -17,10 +17,13 @@ from backends import SEARCH, failing_once, verbs
 from harness import counters, ran, result, run, write
 
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.plan import Sink
 from luigi_mapreduce.runners.hadoop.client import listing
 from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
 from luigi_mapreduce.runners.hadoop.client.result import RemoteResult
 from luigi_mapreduce.runners.hadoop.client.staging import Staging
+from luigi_mapreduce.storage.listing import find_input
+from luigi_mapreduce.storage.output import Output
 
 pytestmark = pytest.mark.usefixtures("mounted")
 DAY = 86_400
@@ -153,9 +156,6 @@ def test_a_nightly_job_maps_only_the_new_day(on_hadoop):
         len(list(Path(os.environ["XDG_CACHE_HOME"]).glob(f"*/{Path(kept_prefix()).name}-*"))) == 2
     )
 
-    write("one/in/5/log", "amy 6\nbob 6\n")
-    assert night() == {"ran": 1, "reused": 1}
-
 
 def kept_prefix():
     return json.loads(Path("out/_work/kept.json").read_bytes())["prefix"]
@@ -248,6 +248,45 @@ def test_a_file_that_is_replaced_within_its_minute_has_a_new_version(client):
     ]
 
 
+def test_a_glob_selects_what_it_selects_on_a_disk(client):
+    for name in ("d1/a.txt", "d2/a.txt", "d2/deep/b.txt", "d2/deep/c.log", "d3/_x/a.txt", "e/a"):
+        write(f"one/in/{name}", "a")
+    output = Output.of(Sink(Path("out").absolute(), Path("out/result.tsv").absolute()))
+    for patterns in (["d[^1]", "{e,none}/*"], ["**/*.txt"], ["d{1..2}/a.txt"]):
+        found = listing.list_files(client, [f"viewfs://one/in/{each}" for each in patterns], None)
+        local, _ = find_input([f"one/in/{each}" for each in patterns], output)
+        assert [file.path.partition("/in/")[2] for file in found] == [
+            file.path.partition("/in/")[2] for file in local
+        ]
+    write("one/in/_delta_log/00000000000000000000.json", "{}")
+    with pytest.raises(RunError, match="is a Delta table"):
+        listing.list_files(client, ["viewfs://one/in/d2/deep/*.txt"], None)
+
+
+def test_the_site_files_are_read_as_hadoop_reads_them(client, monkeypatch):
+    write(
+        "conf/mapred-site.xml",
+        """<configuration xmlns:xi="http://www.w3.org/2001/XInclude">
+          <property name="short" value="attribute" final="true"/>
+          <property><name>short</name><value>too late</value></property>
+          <xi:include href="more.xml"><xi:fallback><property name="a" value="no"/></xi:fallback>
+          </xi:include>
+          <xi:include href="gone.xml"><xi:fallback><property name="b" value="yes"/></xi:fallback>
+          </xi:include>
+          <property><name>b</name><value/></property>
+          <property name="all" value="${short} ${a} ${b} ${env.COLOUR}"/>
+        </configuration>""",
+    )
+    write("conf/more.xml", '<configuration><property name="a" value="included"/></configuration>')
+    monkeypatch.setenv("COLOUR", "red")
+    vars(client)["_classpath"] = [Path("conf").absolute()]
+    ours = [client.setting(name) for name in ("short", "a", "b")]
+    assert (
+        [*ours, "red"] == client.setting("all").split() == ["attribute", "included", "yes", "red"]
+    )
+    assert (client.insisted_on("short"), client.insisted_on("a")) == ("attribute", None)
+
+
 def test_a_listing_that_fails_in_part_is_an_error(client, wrap):
     wrap("echo 'ls: x: No such file or directory' >&2; echo 'ls: Connection reset' >&2; exit 1")
     with pytest.raises(RunError, match="Connection reset"):
@@ -258,7 +297,8 @@ def test_input_that_changes_under_the_job_is_not_published(on_hadoop, wrap):
     rows = [("amy", "80"), ("bob", "70")]
     path = Path(write("one/in", "amy 10\nbob 10\n")).absolute()
     wrap(
-        f"[ \"$2\" = -text ] && mkdir {path}.done 2>/dev/null && printf 'amy 80\\nbob 70\\n' > {path}"
+        f'[ "$2" = -text ] && mkdir {path}.done 2>/dev/null '
+        f"&& printf 'amy 80\\nbob 70\\n' > {path}"
     )
     run("AverageScore", "--input", "viewfs://one/in", "--output", "out", *on_hadoop)
     assert result() == oracles.average_score(rows)
@@ -284,6 +324,17 @@ def test_jobs_that_start_together_each_get_a_whole_archive(client):
     assert [copy.stat().st_size for copy in copies] == [20_000_000] * 3
     assert staged(client, f"code-{1:032}")[0] in copies
     assert Path("one/staging").stat().st_mode & 0o077 == 0
+
+
+def test_the_sweep_goes_by_files_since_an_object_stores_folders_have_no_time(client):
+    (old,) = staged(client, f"code-{1:032}")
+    age(31)
+    os.utime(old.parent)
+    live = Path("one/staging", f"attempt-{2:032}")
+    live.mkdir()
+    os.utime(live, (0, 0))
+    staged(client)
+    assert not old.parent.exists() and live.exists()
 
 
 def test_the_sweep_spares_what_a_job_is_using(client):

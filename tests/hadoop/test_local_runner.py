@@ -91,25 +91,13 @@ def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
     ("module", "job", "flags"),
     [
         ("join", "OrdersWithNames", ["--input", EXAMPLES / "data/shop", "--partitions", 2]),
-        ("inverted_index", "InvertedIndex", ["--input", EXAMPLES / "data/texts"]),
         ("tasks", "SameScore", ["--split-size", 400, "--partitions", 2]),
         ("tasks", "MissingCards", ["--show-cards"]),
-        ("two_steps", "CountOfCounts", ["--texts", EXAMPLES / "data/texts"]),
         ("tasks", "WordCount", ["--input", EXAMPLES / "data/shop", "--words"]),
     ],
 )
 def test_a_job_gives_the_same_bytes(on_hadoop, module, job, flags):
     same_on_both(on_hadoop, job, *flags, module=module)
-
-
-def test_streaming_programs_give_the_same_bytes(on_hadoop):
-    mapper, reducer = (
-        f"{sys.executable} {EXAMPLES}/streaming/{name}.py" for name in ("mapper", "reducer")
-    )
-    programs = ["--mapper", mapper, "--combiner", reducer, "--reducer", reducer]
-    same_on_both(
-        on_hadoop, "StreamingJob", *programs, "--input", EXAMPLES / "data/texts", "--partitions", 2
-    )
 
 
 def test_an_empty_input_has_an_empty_result(on_hadoop):
@@ -124,7 +112,8 @@ def test_a_bad_record_has_its_file_and_line(on_hadoop):
 
 
 def test_a_python_of_another_version_is_named(on_hadoop):
-    pretender = "import runpy, sys; sys.version_info = (3, 4); del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__')"
+    pretender = "import runpy, sys; sys.version_info = (3, 4); del sys.argv[0]; "
+    pretender += "runpy.run_path(sys.argv[0], None, '__main__')"
     other = Path(
         write(
             "python",

@@ -1,6 +1,7 @@
-"""Streaming jobs through plain `hadoop jar` and through StreamingJob, which must give the same bytes."""
+"""Streaming jobs must give the same bytes through plain `hadoop jar` and through StreamingJob."""
 
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,8 @@ from harness import PROJECT, build, counters, run, write
 
 from tasks import StreamingJob
 
-COMPARATOR = {
-    "mapreduce.job.output.key.comparator.class": "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
-}
+LIBRARY = "org.apache.hadoop.mapred.lib"
+COMPARATOR = {"mapreduce.job.output.key.comparator.class": f"{LIBRARY}.KeyFieldBasedComparator"}
 SORT_BY, PARTITION_BY = (
     "mapreduce.partition.keycomparator.options",
     "mapreduce.partition.keypartitioner.options",
@@ -28,7 +28,8 @@ SCORES = "".join(
 ADDRESSES = b"11.12.1.2.a\n11.14.2.3.b\n11.11.4.1.c\n11.12.1.1.d\n11.14.2.2.e\n9.1\n"
 SCRIPTS = {
     "show.sh": 'while IFS= read -r line; do echo "$mapreduce_task_partition\t[$line]"; done\n',
-    "env.sh": 'echo "$my_limit $WANT $mapreduce_task_ismap $mapred_task_partition $mapreduce_job_reduces\t'
+    "env.sh": 'echo "$my_limit $WANT $mapreduce_task_ismap $mapred_task_partition '
+    "$mapreduce_job_reduces\t"
     '$mapreduce_map_input_file $mapreduce_map_input_start $mapreduce_map_input_length"; cat\n',
 }
 
@@ -43,10 +44,11 @@ class Case(NamedTuple):
 
 COUNT = f"{sys.executable} mapper.py", f"{sys.executable} reducer.py"
 CASES = {
-    "word count with a combiner": Case(WORDS, *COUNT, combiner=COUNT[1]),
-    "three reducers": Case(WORDS, *COUNT, {REDUCERS: 3}),
+    "a combiner and three reducers": Case(WORDS, *COUNT, {REDUCERS: 3}, combiner=COUNT[1]),
     "no reducer": Case(WORDS, "tr a-z A-Z", "NONE"),
-    "the reducer's order": Case(b"1\tpear\n3\tapple\n2\tfig\n", reducer="cut -f 2"),
+    "a command's words, and the reducer's order": Case(
+        b"1,pear\n3,apple\n2,fig\n", r"sed s/,/\t/ ''", r"""awk -F'\t' '{ print $2 "\"" }'"""
+    ),
     "any bytes": Case(
         "张三\t1\n李四\t2\n".encode("gbk") + b"\xff\0\t3\n\tno key\nno value\n", reducer="cat"
     ),
@@ -134,6 +136,8 @@ def test_the_same_bytes_as_plain_hadoop_streaming(name, on_hadoop, local_runner_
 
 def test_the_same_bytes_on_both_backends(on_hadoop):
     options = prepare(CASES["secondary sort"]._replace(data=SCORES + b"\xff\0\t3\n"))
+    options["archives"] = shutil.make_archive("tools", "zip", base_dir="show.sh")
+    options |= {"combiner": "cat", "reducer": "sh tools.zip/show.sh"}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value]
     assert build(StreamingJob(**options, output_path="local"))
     run("StreamingJob", *flags, "--output", "out", *on_hadoop)

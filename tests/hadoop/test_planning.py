@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from luigi_mapreduce import heartbeat
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
 from luigi_mapreduce.runners.hadoop.submit import groups, request
+from luigi_mapreduce.runners.hadoop.submit.application import read_listing
 from luigi_mapreduce.runners.hadoop.submit.groups import KeptGroup, group_files, mark_kept
 
 
@@ -52,6 +54,17 @@ def test_100_000_files_put_one_path_on_the_command_line(size, mappers):
     )
     words, settings = request.inputs(spec, "ticket")
     assert len(words) == 2 and settings.count(b",") + 2 == mappers
+
+
+@pytest.mark.parametrize("progress", ["27.5%", "27,5%", "27,5\xa0%", "%27,5", "٢٧٫٥٪"])
+def test_yarns_list_is_read_in_any_locale_and_doubt_is_an_error(progress):
+    total = "Total number of applications (application-types: [], states: [NEW] and tags: [a]):"
+    cells = ["application_1_0002", "my job", "MAPREDUCE", "amy", "etl", "RUNNING", "UNDEFINED"]
+    row = "\t".join(f"{cell:>30}" for cell in (*cells, progress, "N/A"))
+    assert read_listing(f"{total}1\n{row}\n") == ("application_1_0002", "UNDEFINED", 0.27, "")
+    assert read_listing(f"{total}0\n") is None
+    with pytest.raises(RunError, match="no list of jobs"):
+        read_listing(f"{total}10\n")
 
 
 nights = st.dictionaries(st.integers(0, 15), st.tuples(st.integers(0, 12), st.integers(0, 1)))

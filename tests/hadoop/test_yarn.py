@@ -1,4 +1,4 @@
-"""Real HDFS and YARN with a production cluster's settings, whose nodes have a Python with no packages."""
+"""Real HDFS and YARN with a production cluster's settings, and a bare Python on the nodes."""
 
 import gzip
 import re
@@ -112,7 +112,8 @@ def test_a_failing_mapper_shows_its_traceback_and_record(on_hadoop):
 
 
 def test_a_task_that_hangs_is_timed_out_and_one_that_is_slow_is_not(on_hadoop):
-    limits = "mapreduce.task.timeout=12000 mapreduce.task.timeout.check-interval-ms=500 mapreduce.map.speculative=false"
+    limits = "mapreduce.task.timeout=12000 mapreduce.task.timeout.check-interval-ms=500"
+    limits += " mapreduce.map.speculative=false"
     flags = ["--input", write("in", "a\n" * 18), "--hadoop-properties", limits]
     same_on_both(on_hadoop, "HangsOnce", *flags, module="node_jobs")
     assert counters()["Failed map tasks"] == 1

@@ -1,4 +1,4 @@
-"""Map, shuffle and reduce as one Hadoop job. Its target holds the counters and, for a local output, the rows."""
+"""Map, Shuffle and Reduce as one Hadoop job, whose target has the counters and any local rows."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,10 +23,10 @@ from luigi_mapreduce.runners.base import Bundler, RunContext, Runner
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile, changed_files
 from luigi_mapreduce.runners.hadoop.cluster import Cluster
 from luigi_mapreduce.runners.hadoop.submit.application import ApplicationFailed
-from luigi_mapreduce.runners.hadoop.submit.attempt import Note, Submission
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept
 from luigi_mapreduce.runners.hadoop.submit.planner import Planner
 from luigi_mapreduce.runners.hadoop.submit.reports import ApplicationResult, Reports
+from luigi_mapreduce.runners.hadoop.submit.submission import Note, Submission
 from luigi_mapreduce.runners.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks
 from luigi_mapreduce.runners.split_input import SplitInput
 from luigi_mapreduce.stages import map as mapping
@@ -61,7 +61,7 @@ class HadoopRunner(Runner):
         self.spec = spec
         self.context = context
         self.store = context.store
-        self.remote = cluster
+        self.cluster = cluster
         self.input = SplitInput(spec, context)
         self.files = [ClusterFile.of(*each) for each in context.cluster_inputs.items()]
         self._watcher = _Watcher(context.announce)
@@ -71,12 +71,12 @@ class HadoopRunner(Runner):
         """Return the Hadoop job's target."""
         spec, context = self.spec, self.context
         code = (context.fingerprints.map, context.fingerprints.reduce)
-        properties = self.remote.hadoop.properties
+        properties = self.cluster.hadoop.properties
         shape = (spec.source.read_options, spec.split_size, spec.partitions, properties)
         finish = None
-        if self.remote.output:  # A result that stays on the cluster is finished there.
+        if self.cluster.output:  # A result that stays on the cluster is finished there.
             written_as = (spec.export, spec.keeps_typed_rows)
-            finish = (self.remote.output, context.fingerprints.merge, written_as)
+            finish = (self.cluster.output, context.fingerprints.merge, written_as)
         return "hadoop-" + digest(code, self.input.map_targets, self.files, shape, finish)
 
     def stages(self) -> Iterator[list[Task]]:
@@ -89,7 +89,7 @@ class HadoopRunner(Runner):
         """Return True if the target is whole, and a result on the cluster is as the job left it."""
         if not self.store.holds(task.target):
             return False
-        if task.stage == "split" or not self.remote.output:
+        if task.stage == "split" or not self.cluster.output:
             return True
         is_new = self.store.entry(self.target).run_id == self.store.run_id
         return is_new or self._outcome().output_version == self._output_version
@@ -101,8 +101,8 @@ class HadoopRunner(Runner):
         self._watcher.share = advance
         self.store.remove([self.target])
         with suppress(SubmitAgain):
-            if attempt := self._resume():
-                return self._complete(attempt, is_resumed=True)
+            if submission := self._resume():
+                return self._complete(submission, is_resumed=True)
         while True:
             with suppress(SubmitAgain):
                 return self._complete(self._submit())
@@ -130,8 +130,8 @@ class HadoopRunner(Runner):
                 stage: StageCount(0, count.ran + count.reused) for stage, count in stages.items()
             }
         on_cluster = None
-        if self.remote.output:
-            on_cluster = ResultRecord(self.remote.output, counters[names.REDUCE_OUTPUT])
+        if self.cluster.output:
+            on_cluster = ResultRecord(self.cluster.output, counters[names.REDUCE_OUTPUT])
         return merge.JobResult(
             counters,
             merge.describe_inputs(self.context.kernel, inputs),
@@ -154,8 +154,8 @@ class HadoopRunner(Runner):
         return self.context.bundler()
 
     def _resume(self) -> Submission | None:
-        """The finished job of an earlier run, if it was for this target. Any other is cleared away."""
-        if earlier := Submission.left_behind(self.remote.hadoop, self._note, self._watcher):
+        """Return an earlier run's finished job if it was for this target, or else clear it away."""
+        if earlier := Submission.left_behind(self.cluster.hadoop, self._note, self._watcher):
             if earlier.note.target == self.target and self.store.reuse and earlier.resume():
                 return earlier
             earlier.application.kill()
@@ -165,11 +165,11 @@ class HadoopRunner(Runner):
 
     def _submit(self) -> Submission:
         job = self._planner.prepare(self._bundler.pack, Kept.load(self._kept_index))
-        output = self.remote.result.path if self.remote.result else ""
-        note = Note(self.target, job.tag, job.folder, output=output, spec=job.spec)
-        attempt = Submission(self.remote.hadoop, note, self._note, self._watcher)
+        output = self.cluster.result.path if self.cluster.result else ""
+        note = Note(self.target, job.tag, job.folder, job.spec, output)
+        submission = Submission(self.cluster.hadoop, note, self._note, self._watcher)
         try:
-            attempt.run(job.words, job.settings, job.files)
+            submission.run(job.words, job.settings, job.files)
         except ApplicationFailed as error:
             if not (failure := error.failure):
                 raise
@@ -181,35 +181,35 @@ class HadoopRunner(Runner):
                 records = map(self._record, failure.remarks)
                 raise mapping.failure(failure.method, records, self.spec.max_bad_records) from None
             raise
-        return attempt
+        return submission
 
-    def _complete(self, attempt: Submission, is_resumed: bool = False) -> None:
-        """Fetch, check and publish a finished job. If Hadoop fails on the way, the job stays for the next run."""
-        spec, result, version = attempt.spec, self.remote.result, ""
+    def _complete(self, submission: Submission, is_resumed: bool = False) -> None:
+        """Fetch, check and publish a finished job. After a failure it stays for the next run."""
+        spec = submission.note.spec
+        result = self.cluster.result
+        version = ""
         with self.store.writing(self.target) as writer, ThreadPoolExecutor() as pool:
             # Each of these starts a JVM.
-            changes = pool.submit(changed_files, self.remote.hadoop, self.files)
-            hadoops_counters = pool.submit(attempt.application.counters)
-            survey = pool.submit(result.survey, attempt.note.tag) if result else None
-            reports, overtaken = self._fetch(attempt, writer), changes.result()
+            changes = pool.submit(changed_files, self.cluster.hadoop, self.files)
+            cluster_counters = pool.submit(submission.application.counters)
+            survey = pool.submit(result.survey, submission.note.tag) if result else None
+            reports, overtaken = self._fetch(submission, writer), changes.result()
             try:
                 self._check(reports, overtaken, is_resumed)
             except (RunError, SubmitAgain):
                 if is_resumed:
-                    attempt.restore()
-                attempt.discard()
+                    submission.restore()
+                submission.discard()
                 raise
-            if (
-                result
-                and survey
-                and not (version := result.publish(attempt.note.tag, *survey.result()))
-            ):
-                attempt.discard()
-                raise SubmitAgain
-            # Hadoop's counters of the usual names count the wire's lines. Ours count records, and take their place.
-            writer.counters.update(
-                {k: n for k, n in hadoops_counters.result().items() if k not in names.ALWAYS_SHOWN}
-            )
+            if result and survey:
+                version = result.publish(submission.note.tag, *survey.result())
+                if not version:
+                    submission.discard()
+                    raise SubmitAgain
+            # Hadoop's counters of the usual names count the wire's lines, so ours take their place.
+            for name, count in cluster_counters.result().items():
+                if name not in names.ALWAYS_SHOWN:
+                    writer.counters[name] += count
             writer.counters.update(reports.counters)
             writer.entry.reads = reports.reads
             writer.entry.hot_keys = [key for report in reports.reduces for key in report.hot_keys]
@@ -217,19 +217,18 @@ class HadoopRunner(Runner):
         replaced = Kept.load(self._kept_index).prefix
         reports.kept().save(self._kept_index)
         with suppress(RunError):  # The note stays, so the next job tries again.
-            attempt.clear_away(replaced if replaced != spec.keep_at else "")
+            submission.clear_away(replaced if replaced != spec.keep_at else "")
 
-    def _fetch(self, attempt: Submission, writer: Writer) -> Reports:
-        reports = Reports(attempt.spec)
-        for message in attempt.messages():
+    def _fetch(self, submission: Submission, writer: Writer) -> Reports:
+        reports = Reports(submission.note.spec)
+        for message in submission.messages():
             match message:
                 case Frame(data):
                     writer.add(data, len(reports.reduces))
                 case Remarks(remarks):
                     records = list(map(self._record, remarks))
-                    reports.first_rejected += records[
-                        : SHOWN_REJECTIONS - len(reports.first_rejected)
-                    ]
+                    room = SHOWN_REJECTIONS - len(reports.first_rejected)
+                    reports.first_rejected += records[:room]
                     writer.add(msgspec.msgpack.encode(records), REJECTED)
                 case MapReport():
                     reports.maps[message.group].append(message)
@@ -237,7 +236,8 @@ class HadoopRunner(Runner):
                     reports.reduces.append(message)
         if not reports.are_all_in():
             raise RunError(
-                f"Some tasks' output is missing from {attempt.note.folder}. Run the job anew with --force."
+                f"Some tasks' output is missing from {submission.note.folder}. "
+                "Run the job anew with --force."
             )
         return reports
 
@@ -245,19 +245,18 @@ class HadoopRunner(Runner):
         """Raise if a job that succeeded must not be published."""
         if overtaken:
             raise changed(overtaken[0].path)
-        # `review` takes a variable that differs for the node's own, but an earlier run may have sent it.
+        # `review` would take a changed variable that an earlier run sent for the node's own.
         variables = {
             key: value for key, value in reports.reads.items() if kind_of(key) == "variable"
         }
-        if (is_resumed and not self.store.is_unchanged(variables)) or self._bundler.review(
-            reports.reads
-        ):
+        if is_resumed and not self.store.is_unchanged(variables):
+            raise SubmitAgain
+        if self._bundler.review(reports.reads):
             raise SubmitAgain
         if reports.counters[names.REJECTED] > self.spec.max_bad_records:
             raise mapping.failure("", reports.first_rejected, self.spec.max_bad_records)
-        if self.remote.output and not self.context.kernel.finishes_apart(
-            [report.shapes for report in reports.reduces]
-        ):
+        shapes = [report.shapes for report in reports.reduces]
+        if self.cluster.output and not self.context.kernel.finishes_apart(shapes):
             self._planner.needs_one_reducer = True
             raise SubmitAgain
 
@@ -281,11 +280,11 @@ class HadoopRunner(Runner):
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(self.spec, self.context, self.input, self.remote, self.files)
+        return Planner(self.spec, self.context, self.input, self.cluster, self.files)
 
     @cached_property
     def _output_version(self) -> str:
-        return self.remote.output_version()
+        return self.cluster.output_version()
 
     @property
     def _note(self) -> Path:

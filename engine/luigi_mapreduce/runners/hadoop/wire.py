@@ -1,8 +1,8 @@
 """What the client tells the nodes, and what they send back.
 
-Everything that a task sends is a message: a frame, its report, or its rejected records. A message travels as lines of
-base64, each after a reducer's label and a place in the input order. So Hadoop sorts a few long lines, any key or value
-survives, and what Hadoop counts once, so do we.
+Everything that a task sends is a message: a frame, its report, or its rejected records. A message
+travels as lines of base64, each after a reducer's label and a place in the input order. So Hadoop
+sorts a few long lines, any key or value survives, and a task that runs twice counts once.
 """
 
 import base64
@@ -36,8 +36,8 @@ class File(msgspec.Struct, array_like=True, gc=False):
 class Group(msgspec.Struct):
     """Input whose map output is made, and kept, as one.
 
-    One mapper fetches `whole` files, or a `staged` split of local input. A `cut` file has a mapper for each part.
-    A group with no files is there to start the reducers.
+    One mapper fetches `whole` files, or a `staged` split of local input. A `cut` file has a mapper
+    for each part. A group with no files is there to start the reducers.
     """
 
     name: str
@@ -87,7 +87,7 @@ class Frame(msgspec.Struct, tag=True):
 
 
 class Remark(msgspec.Struct, array_like=True):
-    """About one record: in a staged split by chunk and line, or in a file by its part's first byte and line."""
+    """A rejected record. Its `part` is a staged split's chunk, or where a file's part starts."""
 
     group: str
     file: str
@@ -126,7 +126,7 @@ class ReduceReport(msgspec.Struct, tag=True):
 
 
 class Greeting(msgspec.Struct, tag=True):
-    """Streaming throws away what a reducer prints if it was given no line."""
+    """A message for every reducer, since Streaming drops what one prints if it got no line."""
 
 
 Message = Frame | Remarks | MapReport | ReduceReport | Greeting
@@ -143,18 +143,16 @@ class Failure(msgspec.Struct):
 
 
 def to_lines(message: Message) -> Iterator[bytes]:
-    """Short lines of ASCII, however large the message is."""
-    data, step = memoryview(msgspec.msgpack.encode(message)), LONGEST_LINE // 4 * 3
+    """Yield a message of any size as short lines of ASCII."""
+    data = memoryview(msgspec.msgpack.encode(message))
+    step = LONGEST_LINE // 4 * 3
     for at in range(0, len(data), step):
-        yield (
-            (MORE if at + step < len(data) else LAST)
-            + base64.b64encode(data[at : at + step])
-            + b"\n"
-        )
+        mark = MORE if at + step < len(data) else LAST
+        yield mark + base64.b64encode(data[at : at + step]) + b"\n"
 
 
 def from_lines(lines: Iterable[bytes]) -> Iterator[Message]:
-    """The messages that `to_lines` made these of."""
+    """Yield the messages from which `to_lines` made these lines."""
     decoder = msgspec.msgpack.Decoder(Message)
     data = bytearray()
     for line in lines:
@@ -165,7 +163,7 @@ def from_lines(lines: Iterable[bytes]) -> Iterator[Message]:
 
 
 def label(reducer: int, reducers: int) -> bytes:
-    """A key that KeyFieldBasedPartitioner sends to this reducer. It hashes in base 31, so digits spell the hash."""
+    """Return a key that KeyFieldBasedPartitioner sends to this reducer. It hashes in base 31."""
     places = [31**power for power in reversed(range(5))]
     number = (reducer - ord("0") * sum(places)) % reducers
     return bytes(ord("0") + number // place % 31 for place in places)

@@ -7,22 +7,27 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree import ElementInclude, ElementTree
 
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.runners.hadoop.client import site
 from luigi_mapreduce.runners.hadoop.client.paths import command_lines, split_host
 
 # An object store may leave the owner and the group blank.
 LISTED = re.compile(r"([-d])\S{9,10} .*? (\d+) (\d{4}-\d\d-\d\d \d\d:\d\d) (.+)")
 JAR_PLACES = ("share/hadoop/tools/lib", "libexec/share/hadoop/tools/lib", "../hadoop-mapreduce")
 SHOWN_LOG_LINES = 15
-MISSING, EXISTS = "No such file|does not exist", "File exists"
+MISSING = "No such file|does not exist"
+EXISTS = "File exists"
 # Listed between two paths, it shows where the first one's files end.
 SEPARATOR = "file:///dev/null"
+GET_CONF = "org.apache.hadoop.hdfs.tools.GetConf"
+# We read what the commands print, so its encoding, digits and calendar must not follow the locale.
+PLAIN_OUTPUT = ("-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8")
+PLAIN_NUMBERS = ("-Duser.language.format=en", "-Duser.country.format=US")
 
 
 class Listed(NamedTuple):
@@ -31,15 +36,8 @@ class Listed(NamedTuple):
     path: str
     is_folder: bool
     size: int
-    # To the minute, in UTC.
     modified: str
-
-
-class Setting(NamedTuple):
-    """A property in a site file. A job cannot change a final one."""
-
-    value: str
-    is_final: bool
+    """To the minute, in UTC."""
 
 
 @dataclass(frozen=True)
@@ -49,100 +47,85 @@ class Hadoop:
     given_command: str
     given_jar: str
     properties: Mapping[str, str]
+    _expanded: dict[str, str] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def command(self) -> list[str]:
-        """The words that start `hadoop`."""
+        """Return the words that start `hadoop`."""
         first, *rest = shlex.split(self.given_command or "hadoop")
         home = os.environ.get("HADOOP_HOME")
-        found = shutil.which(first) or (
-            home and shutil.which(first, path=os.path.join(home, "bin"))
-        )
+        found = shutil.which(first)
+        if home and not found:
+            found = shutil.which(first, path=os.path.join(home, "bin"))
         if not found:
             raise RunError(
-                f"--backend hadoop needs the `{first}` command. Put it on PATH, set HADOOP_HOME, or set `command` "
-                "under [hadoop] in luigi.cfg. `make hadoop` sets up a Hadoop on this machine."
+                f"--backend hadoop needs the `{first}` command. Put it on PATH, set HADOOP_HOME, "
+                "or set `command` under [hadoop] in luigi.cfg. `make hadoop` sets up a Hadoop on "
+                "this machine."
             )
         return [os.path.abspath(found), *rest]
 
     def streaming_jar(self) -> str:
-        """Where the Streaming jar is, or an error that says how to name it."""
-        homes: list[str | Path] = [
-            *filter(None, [os.environ.get("HADOOP_HOME")]),
-            Path(self.command[0]).resolve().parents[1],
-        ]
-        jars = (
-            jar
-            for home in homes
-            for at in JAR_PLACES
-            for jar in sorted(Path(home, at).glob("hadoop-streaming*.jar"))
-        )
+        """Return where the Streaming jar is, or raise an error that says how to name it."""
+        homes = [Path(self.command[0]).resolve().parents[1]]
+        if home := os.environ.get("HADOOP_HOME"):
+            homes.insert(0, Path(home))
+        folders = (home / place for home in homes for place in JAR_PLACES)
+        jars = (jar for folder in folders for jar in sorted(folder.glob("hadoop-streaming*.jar")))
         jar = Path(self.given_jar) if self.given_jar else next(jars, None)
         if jar is None or not jar.is_file():
+            place = f"at {jar}" if jar else f"under {homes[0]}"
             raise RunError(
-                f"Hadoop's streaming jar is not {f'at {jar}' if jar else f'under {homes[0]}'}. "
+                f"Hadoop's streaming jar is not {place}. "
                 "Set HADOOP_HOME, or set `streaming-jar` under [hadoop] in luigi.cfg."
             )
         return str(jar.absolute())
 
     def setting(self, name: str, default: str = "") -> str:
-        """The job's value of a property, or else the cluster's."""
-        return self.properties.get(name, self._site[name].value if name in self._site else default)
+        """Return the job's value of a property, or else the cluster's."""
+        value = self._own.get(name)
+        if value is None and name in self._site:
+            value = self._site[name].value
+        if value and "${" in value:
+            return self._expand(name)
+        return value or default
 
     def insisted_on(self, name: str) -> str | None:
-        """The value that the job gives a property, or that the cluster marks as final."""
-        return (
-            self.setting(name)
-            if name in self.properties or self._site.get(name, ("", False))[1]
-            else None
-        )
+        """Return the value that the job gives a property, or that the cluster marks as final."""
+        is_final = name in self._site and self._site[name].is_final
+        return self.setting(name) if name in self._own or is_final else None
 
     @property
     def uses_yarn(self) -> bool:
-        """Otherwise the local runner runs jobs, in the client's JVM."""
+        """Return False if the local runner runs jobs, in the client's JVM."""
         return self.setting("mapreduce.framework.name", "local") != "local"
 
     @cached_property
     def default_file_system(self) -> str:
-        """Its scheme and host."""
-        return split_host(
-            self.setting("fs.defaultFS", self.setting("fs.default.name", "file:///"))
-        )[0]
+        """Return its scheme and host."""
+        return split_host(self.setting("fs.defaultFS", "file:///"))[0]
 
     def resolve(self, path: str) -> str:
-        """`hdfs:///x` names no host, so it means the default file system, even if that is not HDFS itself."""
+        """Put `hdfs:///x`, which names no host, on the default file system, whatever that is."""
         host, rest = split_host(path)
         if host == "hdfs://" and not self.default_file_system.startswith("hdfs:"):
             return self.default_file_system + rest
         return path
 
     def qualify(self, path: str) -> str:
-        """With its host, so that two spellings of one path are equal."""
+        """Return a path with its host, so that two spellings of one path are equal."""
         host, rest = split_host(path)
         is_default = host.endswith("//") and self.default_file_system.startswith(host)
         return (self.default_file_system if is_default else host) + rest
 
     def start(self, program: str, *words: str, **options: Any) -> "subprocess.Popen[bytes]":
-        """Start `hadoop`, `yarn` or `mapred`. Whoever calls this must drain the pipes that it asks for."""
-        first, *rest = self.command
-        if program != "hadoop":
-            first = (
-                shutil.which(program, path=os.path.dirname(first)) or shutil.which(program) or ""
-            )
-            if not first:
-                raise RunError(
-                    f"The `{program}` command is neither beside {self.command[0]} nor on PATH."
-                )
-        java = [
-            os.environ.get("HADOOP_CLIENT_OPTS", ""),
-            "-Dfile.encoding=UTF-8",
-            "-Dstdout.encoding=UTF-8",
-        ]
+        """Start `hadoop`, `yarn` or `mapred`. The caller must drain the pipes that it asks for."""
+        java = [os.environ.get("HADOOP_CLIENT_OPTS", ""), *PLAIN_OUTPUT, *PLAIN_NUMBERS]
         if words[0] == "fs":
             java.append("-Duser.timezone=UTC")
-        # In a session of its own Ctrl-C does not reach it, so we decide what is stopped and what is seen through.
+        # Ctrl-C does not reach a new session, so we decide what is stopped and what is finished.
         return subprocess.Popen(
-            [first, *rest, *words],
+            [self._program(program), *self.command[1:], *words],
             env=os.environ | {"HADOOP_CLIENT_OPTS": " ".join(java)},
             start_new_session=True,
             stdin=subprocess.DEVNULL,
@@ -151,8 +134,8 @@ class Hadoop:
         )
 
     def lines(self, program: str, *words: str, tolerate: str = "") -> Iterator[bytes]:
-        """What the command prints. `fs` may fail if each of its complaints matches `tolerate`."""
-        # A file, since a second pipe would fill up while this one is read.
+        """Yield what a command prints. `fs` may fail if each of its errors matches `tolerate`."""
+        # Stderr goes to a file, since a second pipe would fill up while this one is read.
         with tempfile.TemporaryFile() as stderr:
             with self.start(program, *words, stderr=stderr) as process:
                 assert process.stdout
@@ -164,15 +147,12 @@ class Hadoop:
             if process.returncode:
                 stderr.seek(0)
                 log = stderr.read().decode(errors="replace").splitlines()
-                errors = [line for line in log if re.match(r"-?[a-z]+: ", line)]
-                is_tolerated = (
-                    tolerate and errors and all(re.search(tolerate, error) for error in errors)
-                )
-                if process.returncode != 1 or not is_tolerated:
-                    raise failed(f"`{shlex.join([program, *words])[:300]}` failed", log)
+                if process.returncode != 1 or not _is_tolerated(log, tolerate):
+                    shown = [word for word in words if word not in self.defines()]
+                    raise failed(f"`{shlex.join([program, *shown])[:300]}` failed", log)
 
     def call(self, program: str, *words: str, tolerate: str = "") -> str:
-        """As `lines`, for output that is small."""
+        """Return what a command prints, if that is small."""
         return b"".join(self.lines(program, *words, tolerate=tolerate)).decode(errors="replace")
 
     def fs(self, *words: str, tolerate: str = "") -> str:
@@ -180,53 +160,73 @@ class Hadoop:
         return self.call("hadoop", "fs", *self.defines(), *words, tolerate=tolerate)
 
     def defines(self) -> list[str]:
-        """The job's properties, as arguments."""
-        return [
-            word for name, value in self.properties.items() for word in ("-D", f"{name}={value}")
-        ]
+        """Return the job's properties, as arguments."""
+        return as_defines(self.properties)
 
     def ls(self, *patterns: str) -> list[list[Listed]]:
-        """All that lies under each pattern, or nothing if it does not exist. One JVM lists thousands."""
+        """List all that lies under each pattern, which may not exist. One JVM lists thousands."""
         listings: list[list[Listed]] = []
         for some in command_lines(patterns, SEPARATOR):
             words = [word for pattern in some for word in (SEPARATOR, pattern)][1:]
+            lines = self.fs("-ls", "-R", *words, tolerate=MISSING).split("\n")
             listings.append([])
-            for row in filter(
-                None,
-                map(LISTED.fullmatch, self.fs("-ls", "-R", *words, tolerate=MISSING).split("\n")),
-            ):
-                if row[4] == SEPARATOR:
+            for row in filter(None, map(LISTED.fullmatch, lines)):
+                kind, size, modified, path = row.groups()
+                if path == SEPARATOR:
                     listings.append([])
                 else:
-                    listings[-1].append(Listed(row[4], row[1] == "d", int(row[2]), row[3]))
+                    listings[-1].append(Listed(path, kind == "d", int(size), modified))
         if len(listings) != len(patterns):
             raise RunError(f"`hadoop fs -ls` did not list all of {shlex.join(patterns)[:300]}.")
         return listings
 
+    def _program(self, name: str) -> str:
+        hadoop = self.command[0]
+        if name == "hadoop":
+            return hadoop
+        found = shutil.which(name, path=os.path.dirname(hadoop)) or shutil.which(name)
+        if not found:
+            raise RunError(f"The `{name}` command is neither beside {hadoop} nor on PATH.")
+        return found
+
+    def _expand(self, name: str) -> str:
+        """Ask Hadoop for a value with a variable in it, which may be one of Java's own."""
+        if name not in self._expanded:
+            files = site.site_files(self._classpath)
+            words = [word for path in files for word in ("-conf", str(path))]
+            printed = self.call("hadoop", GET_CONF, *words, *self.defines(), "-confKey", name)
+            self._expanded[name] = printed.removesuffix("\n").rpartition("\n")[2].strip()
+        return self._expanded[name]
+
     @cached_property
-    def _site(self) -> dict[str, Setting]:
-        """From the site files, since asking Hadoop would start a JVM."""
-        settings: dict[str, Setting] = {}
-        for folder in reversed(self.call("hadoop", "classpath").strip().split(os.pathsep)):
-            for path in filter(
-                Path.is_file,
-                (Path(folder, f"{name}-site.xml") for name in ("core", "yarn", "mapred")),
-            ):
-                root = ElementTree.parse(path).getroot()
-                ElementInclude.include(root, base_url=str(path))
-                for each in root.iter("property"):
-                    name, value, final = (
-                        each.findtext(tag, "").strip() for tag in ("name", "value", "final")
-                    )
-                    settings[name] = Setting(value, final == "true")
-        return settings
+    def _own(self) -> dict[str, str]:
+        return {site.OLD_NAMES.get(name, name): value for name, value in self.properties.items()}
+
+    @cached_property
+    def _classpath(self) -> list[Path]:
+        return list(map(Path, self.call("hadoop", "classpath").strip().split(os.pathsep)))
+
+    @cached_property
+    def _site(self) -> dict[str, site.Setting]:
+        return site.read_settings(self._classpath)
+
+
+def as_defines(properties: Mapping[str, object]) -> list[str]:
+    """Return properties as the arguments of a Hadoop command.
+
+    >>> as_defines({"a.b": 1})
+    ['-D', 'a.b=1']
+    """
+    return [word for name, value in properties.items() for word in ("-D", f"{name}={value}")]
 
 
 def failed(what: str, log: Sequence[str]) -> RunError:
-    """An error that ends with the telling lines of a Hadoop command's log."""
-    telling = [
-        line[:500]
-        for line in log
-        if line.strip() and not re.match(r"\s+(at |\.\.\. )|.{0,30}\bINFO\b", line)
-    ]
-    return RunError("\n".join([f"{what}:", *list(dict.fromkeys(telling))[-SHOWN_LOG_LINES:]]))
+    """Return an error that ends with a command's log, less its stack traces and INFO lines."""
+    noise = re.compile(r"\s*$|\s+(at |\.\.\. )|.{0,30}\bINFO\b")
+    lines = dict.fromkeys(line[:500] for line in log if not noise.match(line))
+    return RunError("\n".join([f"{what}:", *list(lines)[-SHOWN_LOG_LINES:]]))
+
+
+def _is_tolerated(log: Sequence[str], pattern: str) -> bool:
+    errors = [line for line in log if re.match(r"-?[a-z]+: ", line)]
+    return bool(pattern and errors) and all(re.search(pattern, error) for error in errors)

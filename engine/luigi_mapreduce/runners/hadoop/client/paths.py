@@ -25,22 +25,27 @@ LONGEST_COMMAND = 512 * KB
 
 
 def scheme_of(path: object) -> str:
+    """Return a URL's scheme, or nothing for a local path.
+
+    >>> scheme_of("HDFS:///logs"), scheme_of("logs")
+    ('hdfs', '')
+    """
     found = re.match(r"([a-zA-Z][\w+.-]+):/", str(path))
     return found[1].lower() if found else ""
 
 
 def needs_hadoop(path: object) -> bool:
-    """Whether only Hadoop can read the path."""
+    """Return True if only Hadoop can read the path."""
     return scheme_of(path) in HADOOPS_ALONE
 
 
 def goes_to_hadoop(path: object) -> bool:
-    """Whether a job on Hadoop leaves the path to the cluster, which may know any number of file systems."""
+    """Return True if a job on Hadoop leaves the path to the cluster, whatever its file system."""
     return scheme_of(path) not in ("", *NOT_HADOOPS)
 
 
 def split_host(path: str) -> tuple[str, str]:
-    """The scheme and host, and the rest.
+    """Return the scheme and host, and the rest.
 
     >>> split_host("hdfs://one:8020/logs")
     ('hdfs://one:8020', '/logs')
@@ -51,21 +56,22 @@ def split_host(path: str) -> tuple[str, str]:
 
 
 def name_of(path: str) -> str:
+    """Return a path's last part."""
     return path.rpartition("/")[2]
 
 
 def parent_of(path: str) -> str:
-    """With its slash, so that the root has a name."""
+    """Return a path's folder with its slash, so that the root has a name."""
     return path.rpartition("/")[0] + "/"
 
 
 def literal(path: str) -> str:
-    """A path in which Hadoop finds no glob."""
+    """Escape a path, so that Hadoop finds no glob in it."""
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
 
 
 def command_lines(words: Iterable[str], between: str = "") -> Iterator[list[str]]:
-    """The words, in as few lists as fit a command line each when `between` follows every word."""
+    """Cut words into lists that each fit a command line, when `between` follows every word."""
     held: list[str] = []
     size = 0
     for word in words:

@@ -1,4 +1,4 @@
-"""How a task reaches the cluster's files: through Hadoop's own shell, with the classes and tokens of its container."""
+"""How a task reaches the cluster's files: by Hadoop's shell, with its container's tokens."""
 
 import os
 import re
@@ -19,35 +19,26 @@ from luigi_mapreduce.runners.hadoop.client.paths import command_lines, literal, 
 
 # Java reserves gigabytes of virtual memory unless it is told not to, and YARN counts them.
 SMALL_JAVA = (
-    *(
-        "-XX:+IgnoreUnrecognizedVMOptions",
-        "-XX:CompressedClassSpaceSize=64m",
-        "-XX:ReservedCodeCacheSize=48m",
-    ),
-    *("-XX:ActiveProcessorCount=2", "-XX:TieredStopAtLevel=1"),
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:CompressedClassSpaceSize=64m",
+    "-XX:ReservedCodeCacheSize=48m",
+    "-XX:ActiveProcessorCount=2",
+    "-XX:TieredStopAtLevel=1",
 )
-# Hadoop's own codecs, which only it unpacks.
-UNPACKED_BY_HADOOP = (".deflate", ".snappy", ".lz4", ".lzo", ".lzo_deflate")
+FS_SHELL = "org.apache.hadoop.fs.FsShell"
+# These codecs need a library that only the cluster has.
+UNPACKED_BY_HADOOP = (".lzo", ".lzo_deflate")
 
 
 class NodeFiles:
-    """`command` is the client's `hadoop fs` under the local runner, and empty on YARN. Copies go to `scratch`."""
+    """`command` is the client's `hadoop fs` under the local runner, and empty on YARN."""
 
     def __init__(self, command: Sequence[str], scratch: Path) -> None:
-        java = (
-            os.path.join(os.environ["JAVA_HOME"], "bin/java")
-            if "JAVA_HOME" in os.environ
-            else "java"
-        )
-        shell = [
-            java,
-            "-Xmx128m",
-            *SMALL_JAVA,
-            f"-Djava.io.tmpdir={scratch}",
-            "org.apache.hadoop.fs.FsShell",
-        ]
+        home = os.environ.get("JAVA_HOME")
+        java = os.path.join(home, "bin/java") if home else "java"
+        shell = [java, "-Xmx128m", *SMALL_JAVA, f"-Djava.io.tmpdir={scratch}", FS_SHELL]
         self._command = list(command) or [*shell, "-conf", os.path.abspath("job.xml")]
-        # Without Kerberos every container runs as YARN's user, and Hadoop takes its word for whose job it is.
+        # Without Kerberos a container runs as YARN's user, and this variable names the job's.
         user = {} if command else {"HADOOP_USER_NAME": os.environ["mapreduce_job_user_name"]}  # noqa: SIM112
         self._environment = os.environ | user
         self._scratch = scratch
@@ -55,7 +46,7 @@ class NodeFiles:
         (scratch / "separator").write_bytes(self._separator)
 
     def fetch(self, paths: Sequence[str]) -> Iterator[Path]:
-        """A local copy of each file in turn, with one JVM for thousands."""
+        """Yield a copy of each file in the scratch folder, with one JVM for thousands."""
         for verb, alike in groupby(paths, _verb):
             for some in command_lines(alike, self._separator_url):
                 with self._reading(verb, some) as contents:
@@ -66,7 +57,7 @@ class NodeFiles:
                         yield copy
 
     def open(self, path: str) -> IO[bytes]:
-        """One of our own files, which the local runner's tasks find on their disk."""
+        """Open one of our own files, which the local runner's tasks find on their disk."""
         host, rest = split_host(path)
         try:
             return open(rest if host == "file://" else list(self.fetch([path]))[0], "rb")  # noqa: RUF015
@@ -74,7 +65,7 @@ class NodeFiles:
             raise InputChanged(f"{path} went away while it was being read.") from None
 
     def head(self, path: str, size: int, unpack: bool) -> bytes:
-        """At least `size` bytes from a file's start, or all of it."""
+        """Return at least `size` bytes from a file's start, or all of it."""
         head = bytearray()
         with self._reading("-text" if unpack else "-cat", [path]) as contents:
             for chunk in next(contents):
@@ -86,7 +77,7 @@ class NodeFiles:
     def put(self, source: Path, folder: str, *options: str) -> None:
         """Copy a file or a folder into `folder`."""
         with self._running(*options, "-put", source.as_uri(), literal(folder)) as (process, log):
-            # A copy moves no data through this process, and Hadoop's client has timeouts of its own.
+            # A copy moves no data through this process, and Hadoop has timeouts of its own.
             while process.poll() is None:
                 beat()
                 with suppress(subprocess.TimeoutExpired):
@@ -100,24 +91,22 @@ class NodeFiles:
 
     @contextmanager
     def _reading(self, verb: str, paths: Sequence[str]) -> Iterator[Iterator[Iterator[bytes]]]:
-        """Each file's chunks. A separator follows each, since a file that is being written is longer than it says."""
+        """Give each file's chunks. A separator ends each, since an open file outgrows its size."""
         words = [word for path in paths for word in (literal(path), self._separator_url)]
-        with self._running(
-            "-D", "io.file.buffer.size=131072", verb, self._separator_url, *words
-        ) as (process, log):
+        command = ["-D", "io.file.buffer.size=131072", verb, self._separator_url, *words]
+        with self._running(*command) as (process, log):
             assert process.stdout
-            stream, checked = _Separated(process.stdout, self._separator), 0
+            stream = _Separated(process.stdout, self._separator)
+            checked = 0
 
             def content(path: str) -> Iterator[bytes]:
                 nonlocal checked
                 yield from stream.next_part()
                 # The shell complains, and goes on to the next file.
-                start, checked = max(0, checked - 10), os.fstat(log.fileno()).st_size
-                errors = [
-                    line
-                    for line in _lines(log, start)
-                    if line.startswith((f"{verb[1:]}: ", f"{verb}: "))
-                ]
+                start = max(0, checked - 10)
+                checked = os.fstat(log.fileno()).st_size
+                marks = (f"{verb[1:]}: ", f"{verb}: ")
+                errors = [line for line in _lines(log, start) if line.startswith(marks)]
                 if errors and re.search(MISSING, errors[0]):
                     raise InputChanged(f"A file went away while it was being read ({errors[0]}).")
                 if errors or stream.has_ended:

@@ -1,4 +1,4 @@
-"""A map or reduce task on a Hadoop node. It runs the same kernel, sort and reduce as a local run."""
+"""A map or reduce task on a Hadoop node, with the same kernel, sort and reduce as a local run."""
 
 import heapq
 import os
@@ -46,22 +46,21 @@ from luigi_mapreduce.stages.shuffle import in_order
 OpenJob = Callable[
     [Budget, Mapping[str, str]], AbstractContextManager[tuple[Kernel, dict[str, str]]]
 ]
-"""From the budget and where each side file is, to the kernel and, once it is closed, what the job's code read."""
+"""Takes the budget and the side files' places. Gives the kernel, and what the job's code reads."""
 
 ALWAYS_KEPT = 16 * MB
 
 
 def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
-    """Whether the task succeeded. A failure is left in the task's log, for the client to find."""
+    """Run a task and return True, or leave its failure in the log for the client to find."""
     reads: dict[str, str] = {}
     failure = None
     with tempfile.TemporaryDirectory(dir=os.getcwd(), ignore_cleanup_errors=True) as scratch:
         tempfile.tempdir = scratch  # The container's disks, and not the node's /tmp.
         try:
             spec = msgspec.msgpack.decode(Path(wire.SPEC_FILE).read_bytes(), type=Spec)
-            task = (NodeMapper if role == "map" else NodeReducer)(
-                spec, stdin, stdout, Path(scratch)
-            )
+            task_class = NodeMapper if role == "map" else NodeReducer
+            task = task_class(spec, stdin, stdout, Path(scratch))
             _report_progress(task.counters)
             # This file is the job's code, shipped with the rest of it.
             open_job: OpenJob = cloudpickle.loads(Path(wire.JOB_FILE).read_bytes())
@@ -94,27 +93,30 @@ class NodeTask:
     """What a mapper and a reducer both have."""
 
     def __init__(self, spec: Spec, stdin: IO[bytes], stdout: IO[bytes], scratch: Path) -> None:
-        self.spec, self.stdin, self.stdout, self.scratch = spec, stdin, stdout, scratch
-        self.number = int(_hadoops("task.partition"))
+        self.spec = spec
+        self.stdin = stdin
+        self.stdout = stdout
+        self.scratch = scratch
+        self.number = int(_task_property("task.partition"))
         self.files = NodeFiles(spec.file_command, scratch)
         self.counters = Counters()
 
 
 class NodeMapper(NodeTask):
-    """Maps a group, or a part of one. Its report and its rejected records go to the first reducer."""
+    """Maps a group, or a part of one. Its report and rejected records go to the first reducer."""
 
     def run(self, kernel: Kernel) -> None:
         """Do all the work that needs the job's code."""
-        spec, self._sent = self.spec, count()
+        spec = self.spec
+        self._sent = count()
         self._position = self._find_group()
         group = spec.groups[self._position]
-        start, earlier = int(_hadoops("map.input.start")), spec.groups[: self._position]
-        # A number that no other part of any file has.
-        number = (
-            sum(len(each.files) + each.size // spec.split_size for each in earlier)
-            + start // spec.split_size
-        )
-        self._part = Part(number, start, int(_hadoops("map.input.length")))
+        start = int(_task_property("map.input.start"))
+        earlier = spec.groups[: self._position]
+        # No other part of any file has this number.
+        number = sum(len(each.files) + each.size // spec.split_size for each in earlier)
+        number += start // spec.split_size
+        self._part = Part(number, start, int(_task_property("map.input.length")))
         self._reader = reader = GroupReader(spec, group, self._part, self.stdin, self.files, kernel)
         if start == 0 and all(each.is_kept for each in earlier):
             for reducer in range(spec.reducers):
@@ -151,11 +153,11 @@ class NodeMapper(NodeTask):
             for position, group in enumerate(self.spec.groups)
             if not group.is_kept
         ]
-        if _hadoops("map.input.length") == "0":
-            # A ticket. Hadoop numbers splits from the largest down, so the tickets' numbers are consecutive.
+        if _task_property("map.input.length") == "0":
+            # A ticket. Hadoop numbers splits by size, so the tickets' numbers are consecutive.
             fetched = [position for position, group in new if group.kind != "cut"]
             return fetched[self.number % len(fetched)]
-        host, path = split_host(_hadoops("map.input.file"))
+        host, path = split_host(_task_property("map.input.file"))
         cut = {
             split_host(group.files[0].path): position
             for position, group in new
@@ -166,7 +168,8 @@ class NodeMapper(NodeTask):
             if key in cut:
                 return cut[key]
         raise RunError(
-            f"A mapper was given {host}{path}, which the job did not ask for. Is the node's locale UTF-8?"
+            f"A mapper was given {host}{path}, which the job did not ask for. "
+            "Is the node's locale UTF-8?"
         )
 
     def _send(self, reducer: int, message: Message) -> None:
@@ -181,11 +184,13 @@ class NodeMapper(NodeTask):
 
 
 class NodeReducer(NodeTask):
-    """Reduces new map output together with what an earlier job kept, and keeps all of it for the next."""
+    """Reduces new map output with what an earlier job kept, and keeps all of it for the next."""
 
     def run(self, kernel: Kernel) -> None:
         """Do all the work that needs the job's code."""
-        self._load, self._kept, self._shapes = ReduceContext(self.counters), "", set[str]()
+        self._load = ReduceContext(self.counters)
+        self._kept = ""
+        self._shapes: set[str] = set()
         with ThreadPoolExecutor() as self._uploads:
             self._upload = self._uploads.submit(lambda: None)
             rows = result_rows(kernel, in_order(kernel, self._pairs(), self.counters), self._load)
@@ -196,7 +201,7 @@ class NodeReducer(NodeTask):
                     kernel, spill, self.spec.destination, self.number, self.scratch, self.counters
                 )
                 # Hadoop commits this folder with the task, or not at all.
-                self.files.put(made, _hadoops("task.output.dir"))
+                self.files.put(made, _task_property("task.output.dir"))
             else:
                 for frame in rows:
                     self._send(Frame(frames.encode(frame)))
@@ -206,7 +211,9 @@ class NodeReducer(NodeTask):
         """Send the task's report."""
         counters, hot_keys = grouped(self.counters), self._load.hot_keys
         self._send(
-            ReduceReport(_hadoops("job.id"), counters, reads, hot_keys, self._kept, self._shapes)
+            ReduceReport(
+                _task_property("job.id"), counters, reads, hot_keys, self._kept, self._shapes
+            )
         )
 
     def _pairs(self) -> Iterator[pl.DataFrame]:
@@ -224,7 +231,8 @@ class NodeReducer(NodeTask):
             sent_to, place, rest = line.split(b"\t", 2)
             if sent_to != label:
                 raise RunError(
-                    "Hadoop sent a reducer another's data. Do not set a partitioner or a reducer count."
+                    "Hadoop sent a reducer another's data. "
+                    "Do not set a partitioner or a reducer count."
                 )
             yield int(place[:8], 16), rest
 
@@ -241,18 +249,16 @@ class NodeReducer(NodeTask):
                         yield positions[name], rest
 
     def _keeping(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
-        """Map output is worth keeping while it is much smaller than the input."""
+        """Pass the lines on, and keep a copy while that is much smaller than the input."""
         spec = self.spec
-        path = f"{spec.keep_at}-{_hadoops('task.attempt.id')}"
-        room = (
-            max(ALWAYS_KEPT, sum(group.size for group in spec.groups) // spec.reducers // 2)
-            if spec.keep_at
-            else 0
-        )
+        path = f"{spec.keep_at}-{_task_property('task.attempt.id')}"
+        share_of_input = sum(group.size for group in spec.groups) // spec.reducers
+        room = max(ALWAYS_KEPT, share_of_input // 2) if spec.keep_at else 0
         copy = self.scratch / os.path.basename(path)
         with copy.open("wb") as file:
             for position, line in lines:
-                if (room := room - len(line)) >= 0:
+                room -= len(line)
+                if room >= 0:
                     file.write(b"%b\t%b" % (spec.groups[position].name.encode(), line))
                 yield line
         if room >= 0:
@@ -270,13 +276,13 @@ class NodeReducer(NodeTask):
         heartbeat.beat()
 
 
-def _hadoops(name: str) -> str:
-    """A `mapreduce` property of this task."""
+def _task_property(name: str) -> str:
+    """Return a `mapreduce` property of this task."""
     return os.environ[f"mapreduce.{name}".replace(".", "_")]
 
 
 def _report_progress(counters: Counters) -> None:
-    """Hadoop kills a task that is silent for too long, as a mapper is while it works through a block."""
+    """Tell Hadoop while the task gets further, since it kills one that is silent for too long."""
     code = os.path.abspath(wire.CODE) + os.sep
     ours = (f"{code}luigi_mapreduce", f"{code}luigi-mapreduce.py")
     timeout = int(os.environ.get("mapreduce_task_timeout") or 0) / 1000 or 600  # noqa: SIM112

@@ -1,6 +1,7 @@
-"""One Streaming job on the cluster: submitting it, following it, finding it again, and killing it.
+"""One Streaming job on the cluster: submitting, following, finding and killing it.
 
-Nothing here depends on the client's log, which a cluster may silence. It only adds progress and Hadoop's own counters.
+Nothing here depends on the client's log, which a cluster may silence. The log only adds progress
+and Hadoop's own counters.
 """
 
 import re
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import msgspec
 import psutil
@@ -26,18 +27,31 @@ from luigi_mapreduce.runners.hadoop.wire import Failure
 LOG_LINES = 2000
 TRIES, PAUSE_SECONDS = 6, 2
 SILENCE_SECONDS = 8
-RUNNING, SUCCEEDED = "UNDEFINED", "SUCCEEDED"
-LISTED = re.compile(r"^(application_\d+_\d+)\s.*\s(\w+)\s+([\d.]+)%\s+(\S+)\s*$", re.MULTILINE)
+RUNNING = "UNDEFINED"
+SUCCEEDED = "SUCCEEDED"
+LISTED = re.compile(r"^ *(application_\d+_\d+)\t.*\t *(\w+)\t([^\t]*)\t *(\S*) *$", re.MULTILINE)
+NONE_LISTED = re.compile(r"^Total number of applications .*: ?0$", re.MULTILINE)
+# A failed job ends on 100% too, so that is not taken for progress.
+PROGRESS = re.compile(r" map (\d+)% reduce (\d\d?)%$")
 
 
 class Watcher(Protocol):
     """Whoever shows the job to the user."""
 
     def track(self, application: str, url: str) -> None:
-        """The job has this id, and perhaps a web page."""
+        """Show the job's id, and any web page."""
 
     def advance(self, mapped: float, reduced: float) -> None:
-        """These shares of it are done."""
+        """Show which shares of the job are done."""
+
+
+class ListedApplication(NamedTuple):
+    """A line of `yarn application -list`."""
+
+    id: str
+    final_state: str
+    share_done: float
+    url: str
 
 
 class ApplicationFailed(RunError):
@@ -52,10 +66,14 @@ class Application:
     """The job that has a tag. `client` is the process that submits it."""
 
     def __init__(self, hadoop: Hadoop, tag: str, watcher: Watcher, client: int = 0) -> None:
-        self.tag, self.id, self.client = tag, "", client
-        self._hadoop, self._watcher = hadoop, watcher
+        self.tag = tag
+        self.id = ""
+        self.client = client
+        self._hadoop = hadoop
+        self._watcher = watcher
         self._log: deque[str] = deque(maxlen=LOG_LINES)
-        self._failure, self._has_url = "", False
+        self._failure = ""
+        self._has_url = False
 
     def run(
         self,
@@ -64,34 +82,27 @@ class Application:
         files: Mapping[str, bytes],
         started: Callable[[], None],
     ) -> None:
-        """Submit the job, and wait for it. `settings` is an XML file, and each task gets `files`."""
-        # The local runner links a job's files into the current folder, where one of the same name would win.
+        """Submit the job and wait for it. `settings` is an XML file, and each task gets `files`."""
         with tempfile.TemporaryDirectory() as scratch:
-            (folder := Path(scratch, "client")).mkdir()
             for name, content in {**files, "settings.xml": settings}.items():
                 Path(scratch, name).write_bytes(content)
             tags = ",".join(filter(None, [self._hadoop.setting("mapreduce.job.tags"), self.tag]))
             shipped = ",".join(Path(scratch, name).as_uri() for name in files)
-            generic = [
-                "-conf",
-                f"{scratch}/settings.xml",
-                "-files",
-                shipped,
-                "-D",
-                f"mapreduce.job.tags={tags}",
-            ]
-            command = ["jar", self._hadoop.streaming_jar(), *generic, *words]
-            with self._hadoop.start(
-                "hadoop", *command, cwd=folder, stderr=subprocess.STDOUT
-            ) as client:
+            command = ["jar", self._hadoop.streaming_jar(), "-conf", f"{scratch}/settings.xml"]
+            command += ["-files", shipped, "-D", f"mapreduce.job.tags={tags}", *words]
+            # The local runner links a job's files into the current folder, so that must be empty.
+            folder = Path(scratch, "client")
+            folder.mkdir()
+            client = self._hadoop.start("hadoop", *command, cwd=folder, stderr=subprocess.STDOUT)
+            with client:
                 assert client.stdout
-                self.client, ended = client.pid, Event()
+                self.client = client.pid
+                ended = Event()
                 try:
                     started()
                     Thread(target=self._find_if_silent, args=[ended], daemon=True).start()
-                    self._follow(
-                        line.decode(errors="replace").rstrip("\n") for line in client.stdout
-                    )
+                    lines = (line.decode(errors="replace").rstrip("\n") for line in client.stdout)
+                    self._follow(lines)
                     client.wait()
                 finally:
                     ended.set()
@@ -101,7 +112,7 @@ class Application:
             raise self._explain()
 
     def wait(self) -> str | None:
-        """How the job ended, or None if YARN knows of none."""
+        """Return how the job ended, or None if YARN knows of none."""
         while (state := self._ask_patiently()) == RUNNING:
             time.sleep(PAUSE_SECONDS)
         return state
@@ -117,7 +128,10 @@ class Application:
                     raise
 
     def end_client(self) -> None:
-        """Also one that outlived an earlier run: it might still submit. The tag shows that the id is still its own."""
+        """Kill the client, even one of an earlier run, which might still submit.
+
+        The tag among its arguments shows that the process id is still its own.
+        """
         with suppress(psutil.Error):
             client = psutil.Process(self.client)
             if self.client and any(self.tag in word for word in client.cmdline()):
@@ -125,32 +139,32 @@ class Application:
                     process.kill()
 
     def counters(self) -> Counters:
-        """Hadoop's own, if it will tell them."""
-        if not (counters := read_counters(self._log)) and self._hadoop.uses_yarn:
+        """Return Hadoop's own counters, if it will tell them."""
+        counters = read_counters(self._log)
+        if not counters and self._hadoop.uses_yarn:
             with suppress(RunError):
                 if self.id or self._ask():
-                    status = self._hadoop.call(
-                        "mapred", "job", "-status", self.id.replace("application", "job")
-                    )
+                    job = self.id.replace("application", "job")
+                    status = self._hadoop.call("mapred", "job", "-status", job)
                     counters = read_counters(status.splitlines())
         return counters
 
     def _ask(self, quietly: bool = False) -> str | None:
-        """The job's final state, which is RUNNING until it has one."""
+        """Return the job's final state, which is RUNNING until it has one."""
         if not self._hadoop.uses_yarn:
             return None
         listing = self._hadoop.call(
             "yarn", "application", "-list", "-appTags", self.tag, "-appStates", "ALL"
         )
-        if not (found := LISTED.search(listing)):
+        listed = read_listing(listing)
+        if listed is None:
             return None
-        application, state, percent, url = found.groups()
-        url = "" if url == "N/A" else url  # A job has no page while it waits in its queue.
+        application, state, share, url = listed
         if not quietly and (not self.id or (url and not self._has_url)):
             self._has_url = bool(url)
             self._watcher.track(application, url)
         if not quietly and state == RUNNING:
-            self._watcher.advance(min(1, float(percent) / 50), max(0, float(percent) / 50 - 1))
+            self._watcher.advance(min(1, 2 * share), max(0, 2 * share - 1))
         self.id = application
         return state
 
@@ -184,20 +198,18 @@ class Application:
             elif not self.id and (found := re.search(r"Running job: (\S+)", line)):
                 self.id, self._has_url = application_of(found[1]), True
                 self._watcher.track(self.id, url)
-            elif found := re.search(
-                r" map (\d+)% reduce (\d\d?)%$", line
-            ):  # A failed job ends on 100% too.
+            elif found := PROGRESS.search(line):
                 self._watcher.advance(int(found[1]) / 100, int(found[2]) / 100)
 
     def _explain(self) -> ApplicationFailed:
-        log, hint = [line for line in self._log if not line.startswith("\t")], ""
+        log = [line for line in self._log if not line.startswith("\t")]
+        hint = ""
         if self.id and self._hadoop.uses_yarn:
             hint = f" (each task's stderr has more: yarn logs -applicationId {self.id})"
             with suppress(RunError):
                 status = self._hadoop.call("yarn", "application", "-status", self.id)
-                log += (
-                    status.partition("Diagnostics : ")[2].partition("\tUnmanaged")[0].splitlines()
-                )
+                diagnostics = status.partition("Diagnostics : ")[2].partition("\tUnmanaged")[0]
+                log += diagnostics.splitlines()
             if any(re.search("subprocess failed|Broken pipe|tasks failed", line) for line in log):
                 log += self._search_task_logs()
         for line in [self._failure, *log]:
@@ -216,22 +228,16 @@ class Application:
         )
 
     def _search_task_logs(self) -> list[str]:
-        """What a task said as it failed, or else why Hadoop ended it. YARN gathers the logs seconds after the job."""
-        words = (
-            "logs",
-            "-applicationId",
-            self.id,
-            "-log_files",
-            "stderr,syslog",
-            "-size",
-            "-200000",
-        )
+        """Return what a task said as it failed, or else why Hadoop ended it.
+
+        It takes a few tries, since YARN gathers the logs some seconds after the job.
+        """
+        words = f"logs -applicationId {self.id} -log_files stderr,syslog -size -200000".split()
         reasons: list[str] = []
         for _ in range(TRIES):
             with suppress(RunError):
-                for line in (
-                    each.decode(errors="replace") for each in self._hadoop.lines("yarn", *words)
-                ):
+                for data in self._hadoop.lines("yarn", *words):
+                    line = data.decode(errors="replace")
                     if line.startswith(wire.FAILURE_MARK) or "Cannot run program" in line:
                         return [line]
                     reasons += re.findall(r"Diagnostics report from (attempt_.*)", line)
@@ -241,13 +247,34 @@ class Application:
         return reasons
 
 
+def read_listing(listing: str) -> ListedApplication | None:
+    """Read the output of `yarn application -list`. Return None only if it says that there is none.
+
+    A rerun removes the folder of a job that YARN does not know, so any doubt is an error.
+    """
+    found = LISTED.search(listing)
+    if not found:
+        if NONE_LISTED.search(listing):
+            return None
+        raise failed("`yarn application -list` printed no list of jobs", listing.splitlines())
+    application, state, progress, url = found.groups()
+    percent = re.search(r"\d+", progress)  # What surrounds the number depends on the locale.
+    share = int(percent[0]) / 100 if percent else 0
+    # A job has no page while it waits in its queue.
+    return ListedApplication(application, state, share, "" if url == "N/A" else url)
+
+
 def application_of(job: str) -> str:
-    """YARN's name for a job. The local runner has no other."""
+    """Return YARN's name for a job. A job of the local runner keeps its own.
+
+    >>> application_of("job_17_0001")
+    'application_17_0001'
+    """
     return re.sub(r"^job(?=_\d)", "application", job)
 
 
 def read_counters(log: Iterable[str]) -> Counters:
-    """From a job client's output, which ends with them."""
+    """Read the counters with which a job client's output ends."""
     counters = Counters()
     group = None
     for line in log:

@@ -1,4 +1,4 @@
-"""What a bare Python needs to run a job, as two zips: the libraries, which rarely change, and the code."""
+"""What a bare Python needs to run a job: a zip of the libraries, and one of the code."""
 
 import py_compile
 import re
@@ -16,7 +16,8 @@ from luigi_mapreduce.hashing import digest, file_digest
 from luigi_mapreduce.runners.hadoop.node import launch
 from luigi_mapreduce.runners.hadoop.node.launch import INNER_ZIP, describe_python
 
-DISTRIBUTION, PACKAGE = "luigi-mapreduce", Path(__file__).parents[3]
+DISTRIBUTION = "luigi-mapreduce"
+PACKAGE = Path(__file__).parents[3]
 # Luigi requires it for luigid alone, and it is hundreds of files.
 NOT_FOR_NODES = {"tornado"}
 SOURCE_SUFFIXES = (".py", ".pyi", "py.typed")
@@ -24,13 +25,16 @@ LAUNCHER = "luigi-mapreduce.py"
 
 
 class Archive:
-    """Named by its content, so that it is uploaded once.
+    """A zip that is named by its content, so that it is uploaded once.
 
-    Hadoop sets the mode of each file that it unpacks, often by a process each, so `zipped` stay in an inner zip.
+    Hadoop sets the mode of each file that it unpacks, often by a process each. So the top-level
+    names in `zipped` stay in an inner zip.
     """
 
     def __init__(self, name: str, files: Mapping[str, Path], zipped: Container[str] = ()) -> None:
-        self.name, self._files, self._zipped = name, files, zipped
+        self.name = name
+        self._files = files
+        self._zipped = zipped
 
     def write(self, path: Path) -> None:
         """Make the zip."""
@@ -44,14 +48,13 @@ class Archive:
                     archive = inner if name.partition("/")[0] in self._zipped else outer
                     archive.write(source, name)
                     if name.endswith(".py") and (compiled := _compile(source, name, scratch)):
-                        archive.write(
-                            compiled, name + "c" if archive is inner else cache_from_source(name)
-                        )
+                        place = f"{name}c" if archive is inner else cache_from_source(name)
+                        archive.write(compiled, place)
             outer.write(f"{scratch}/{INNER_ZIP}", INNER_ZIP)
 
 
 def libraries(imported: Iterable[str]) -> Archive:
-    """Those that this product requires and those that give the `imported` packages, with all that they require."""
+    """Return our own libraries and those of the `imported` packages, with all that they require."""
     ours = _required([Requirement(DISTRIBUTION)], without=NOT_FOR_NODES)
     our_files = _files_of(ours.values())
     found = dict(ours)
@@ -61,7 +64,7 @@ def libraries(imported: Iterable[str]) -> Archive:
             [Requirement(name) for package in others for name in providers.get(package, ())]
         )
     files = _files_of(found.values())
-    # Python loads no compiled module from a zip, and a stranger's package may open its data files by path.
+    # Python loads no compiled module from a zip, and a package may open its data files by path.
     compiled = {_package_of(name) for name in files if re.search(r"\.(so|dylib)\b", name)}
     with_data = {
         _package_of(name) for name in files.keys() - our_files if not name.endswith(SOURCE_SUFFIXES)
@@ -74,29 +77,26 @@ def libraries(imported: Iterable[str]) -> Archive:
         name: distribution.read_text("RECORD") or distribution.version
         for name, distribution in found.items()
     }
-    return Archive(
-        f"libraries-{digest(describe_python(), sorted(zipped), sorted(records.items()))}.zip",
-        files,
-        zipped,
-    )
+    content = digest(describe_python(), sorted(zipped), sorted(records.items()))
+    return Archive(f"libraries-{content}.zip", files, zipped)
 
 
 def _required(
     wanted: list[Requirement], without: Container[str] = ()
 ) -> dict[str, metadata.Distribution]:
-    """Those that are installed, but for this product, which travels as code."""
+    """Return those that are installed, but for this product, which travels as code."""
     found: dict[str, metadata.Distribution] = {}
     seen = set()
     while wanted:
-        if str(requirement := wanted.pop()) in seen or requirement.name in without:
+        requirement = wanted.pop()
+        if str(requirement) in seen or requirement.name in without:
             continue
         seen.add(str(requirement))
         for distribution in islice(metadata.distributions(name=requirement.name), 1):
             found[distribution.name] = distribution
             for each in map(Requirement, distribution.requires or ()):
-                if not each.marker or any(
-                    each.marker.evaluate({"extra": x}) for x in ("", *requirement.extras)
-                ):
+                extras = ({"extra": extra} for extra in ("", *requirement.extras))
+                if not each.marker or any(map(each.marker.evaluate, extras)):
                     wanted.append(each)
     found.pop(DISTRIBUTION, None)
     return found
@@ -116,25 +116,22 @@ def _package_of(file: str) -> str:
 
 
 def code(modules: Mapping[str, str], others: Mapping[str, Path]) -> Archive:
-    """This product, the user's modules by their names, and other files by their place in the archive."""
+    """Return this product, the user's modules by name, and other files by their place."""
     files = tree(PACKAGE, PACKAGE.name)
     for name, path in modules.items():
         if name not in ("__main__", "__mp_main__"):
-            files[
-                name.replace(".", "/") + ("/__init__.py" if path.endswith("__init__.py") else ".py")
-            ] = Path(path)
+            ending = "/__init__.py" if path.endswith("__init__.py") else ".py"
+            files[name.replace(".", "/") + ending] = Path(path)
     files |= {**others, LAUNCHER: Path(launch.__file__)}
     content = {name: file_digest(str(path)) for name, path in files.items()}
     return Archive(f"code-{digest(describe_python(), content)}.zip", files)
 
 
 def tree(path: Path, name: str) -> dict[str, Path]:
-    """A file, or a folder's files, placed at `name`."""
-    return (
-        {f"{name}/{each.relative_to(path)}": each for each in _sources(path)}
-        if path.is_dir()
-        else {name: path}
-    )
+    """Return a file, or a folder's files, placed at `name`."""
+    if path.is_dir():
+        return {f"{name}/{each.relative_to(path)}": each for each in _sources(path)}
+    return {name: path}
 
 
 def _sources(folder: Path) -> Iterable[Path]:
@@ -144,7 +141,7 @@ def _sources(folder: Path) -> Iterable[Path]:
 
 
 def _compile(source: Path, name: str, scratch: str) -> str | None:
-    """Bytecode that holds whatever times the unpacked files get, or every task would compile it again."""
+    """Return bytecode that holds whatever time its source gets, or every task would compile it."""
     mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
     return py_compile.compile(
         str(source), f"{scratch}/compiled", name, invalidation_mode=mode, quiet=2

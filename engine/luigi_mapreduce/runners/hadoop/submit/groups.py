@@ -17,21 +17,12 @@ from luigi_mapreduce.storage.listing import folder_columns
 MOST_FILES = 4000
 # Hadoop lets a file's last part be this much larger than a split.
 SLACK = 1.1
-NEVER_CUT = (
-    ".gz",
-    ".xz",
-    ".zst",
-    ".parquet",
-    ".arrow",
-    ".feather",
-    ".avro",
-    ".xlsx",
-    *UNPACKED_BY_HADOOP,
-)
+PACKED = (".gz", ".xz", ".zst", ".deflate", ".snappy", ".lz4", *UNPACKED_BY_HADOOP)
+NEVER_CUT = (*PACKED, ".parquet", ".orc", ".arrow", ".feather", ".avro", ".xlsx")
 
 
 class KeptGroup(NamedTuple):
-    """Enough of a group to find it again among the input's files, with what its mappers read besides."""
+    """Enough of a group to find it again among the input, and what else its mappers read."""
 
     name: str
     first_path: str
@@ -40,7 +31,7 @@ class KeptGroup(NamedTuple):
 
 
 class Kept(msgspec.Struct):
-    """The index of the map output that the last job kept on the cluster. Without it, all is mapped again."""
+    """The index of the map output that the last job kept. Without it, all is mapped again."""
 
     # How the paths start, of these files and of any that a second try of a task left.
     prefix: str = ""
@@ -50,14 +41,14 @@ class Kept(msgspec.Struct):
 
     @classmethod
     def load(cls, path: Path) -> "Kept":
-        """An index that is missing or damaged is empty."""
+        """Read the index. One that is missing or damaged is empty."""
         try:
             return msgspec.json.decode(path.read_bytes(), type=cls)
         except (OSError, ValueError):
             return cls()
 
     def save(self, path: Path) -> None:
-        """Whole or not at all."""
+        """Write the index, whole or not at all."""
         with committed(path) as draft:
             draft.write(msgspec.json.encode(self))
 
@@ -69,29 +60,21 @@ def group_files(
     can_cut: bool,
     kept: Iterable[KeptGroup],
 ) -> list[Group]:
-    """The groups in input order. A kept group stays as it was if its files do, so new files are grouped apart."""
+    """Return the groups in input order. Unchanged kept groups stay, and new files group apart."""
     files = [file for file in files if file.size]
     folders = folder_columns(file.path for file in files)
     starts = {group.first_path: group for group in kept}
 
     def is_cut(file: ClusterFile) -> bool:
         is_hidden = name_of(file.path).startswith(("_", "."))  # Hadoop would skip it.
-        return (
-            can_cut
-            and file.size > SLACK * split_size
-            and not file.path.endswith(NEVER_CUT)
-            and not is_hidden
-        )
+        is_large = file.size > SLACK * split_size
+        return can_cut and is_large and not (is_hidden or file.path.endswith(NEVER_CUT))
 
     def group_of(members: Sequence[ClusterFile]) -> Group:
         listed = [File(file.path, file.size, folders[file.path]) for file in members]
         name = digest(fingerprint, [(*file, folders[file.path]) for file in members])
-        return Group(
-            name,
-            "cut" if is_cut(members[0]) else "whole",
-            listed,
-            sum(file.size for file in members),
-        )
+        size = sum(file.size for file in members)
+        return Group(name, "cut" if is_cut(members[0]) else "whole", listed, size)
 
     def packed(new: Sequence[ClusterFile]) -> Iterator[Group]:
         start = size = 0
@@ -116,7 +99,7 @@ def group_files(
 
 
 def mark_kept(groups: Iterable[Group], kept: Iterable[KeptGroup]) -> None:
-    """Reducers merge kept output with new in one pass, so only groups that are still in their order count."""
+    """Mark the kept groups that are still in order, as reducers merge old and new in one pass."""
     places = {group.name: place for place, group in enumerate(kept)}
     last = -1
     for group in groups:

@@ -55,15 +55,15 @@ class Planner:
     job: JobSpec
     context: RunContext
     local_input: SplitInput
-    remote: Cluster
+    cluster: Cluster
     files: list[ClusterFile]
     needs_one_reducer: bool = False
 
     def prepare(self, pack: Callable[[], JobBundle], kept: Kept) -> PreparedJob:
         """Check the output's place, and upload what the nodes lack."""
-        hadoop, result = self.remote.hadoop, self.remote.result
+        hadoop, result = self.cluster.hadoop, self.cluster.result
         hadoop.streaming_jar()  # Say that it is missing before anything is uploaded.
-        token, home = secrets.token_hex(16), staging_folder(hadoop, self.remote.staging)
+        token, home = secrets.token_hex(16), staging_folder(hadoop, self.cluster.staging)
         tag = f"attempt-{token}"
         with ThreadPoolExecutor() as pool:
             listings = pool.submit(
@@ -100,7 +100,7 @@ class Planner:
             wire.LIBRARIES: paths[bundle.libraries.name],
         }
         words = request.arguments(
-            hadoop, spec, self.job.name, self.remote.node_python, archives, folder
+            hadoop, spec, self.job.name, self.cluster.node_python, archives, folder
         )
         first_input, settings = request.inputs(spec, paths[TICKET])
         files = {wire.SPEC_FILE: msgspec.msgpack.encode(spec), wire.JOB_FILE: bundle.job}
@@ -108,7 +108,7 @@ class Planner:
 
     @cached_property
     def splits(self) -> dict[str, int]:
-        """The number of each split of local input, by the name of its group."""
+        """Return the number of each split of local input, by the name of its group."""
         if not self.local_input.splits.files and any(file.size for file in self.files):
             return {}
         copies: Counter[str] = Counter()
@@ -124,8 +124,8 @@ class Planner:
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Of all that bears on a group's map output, but for its files."""
-        properties = self.remote.hadoop.properties
+        """Hash all that bears on a group's map output, but for its files."""
+        properties = self.cluster.hadoop.properties
         memory = self.context.kernel.budget.memory
         return digest(
             self.context.fingerprints.map,
@@ -137,31 +137,27 @@ class Planner:
 
     def _still_of_use(self, kept: Kept, staging: Staging) -> Kept:
         store = self.context.store
-        if not (
-            store.reuse and all(path == f"{staging.folder}/{name_of(path)}" for path in kept.files)
-        ):
+        if not store.reuse:
             return Kept()
-        if not all(staging.holds(name_of(path)) for path in kept.files):
-            return Kept()
-        return Kept(
-            kept.prefix,
-            kept.files,
-            [group for group in kept.groups if store.is_unchanged(group.reads)],
-        )
+        for path in kept.files:
+            name = name_of(path)
+            if path != f"{staging.folder}/{name}" or not staging.holds(name):
+                return Kept()
+        unchanged = [group for group in kept.groups if store.is_unchanged(group.reads)]
+        return Kept(kept.prefix, kept.files, unchanged)
 
     def _reducers(self, last_time: int) -> int:
         kernel, output_options = self.context.kernel, self.context.output_options
-        # With no client to merge them, only one reducer can have the last word on all rows, or on their types.
+        # With no client to merge the rows, only a lone reducer can finish them or find their types.
         is_table = self._form != "tsv" or self.job.sink.partition_by
         finds_types = is_table and not (
             kernel.is_vectorised or declared_types(output_options.columns)
         )
-        if self.remote.output and (kernel.has_finish or finds_types or self.needs_one_reducer):
+        if self.cluster.output and (kernel.has_finish or finds_types or self.needs_one_reducer):
             return 1
-        suited = (
-            self.local_input.size + sum(file.size for file in self.files)
-        ) // INPUT_A_REDUCER + 1
-        # Kept map output is cut for one number of reducers, which therefore holds until the input doubles or halves.
+        size = self.local_input.size + sum(file.size for file in self.files)
+        suited = size // INPUT_A_REDUCER + 1
+        # Kept map output suits one number of reducers, so that holds until the input doubles.
         default = last_time if suited / 2 <= last_time <= suited * 2 else suited
         return self.job.partitions or kernel.default_partitions or default
 
@@ -178,14 +174,12 @@ class Planner:
         can_cut = not self.context.kernel.form.is_whole_file
         groups += group_files(self.files, self._fingerprint, self._split_size, can_cut, kept.groups)
         mark_kept(groups, kept.groups)
-        return (
-            [*groups, Group("none", "whole", [], 0)]
-            if all(group.is_kept for group in groups)
-            else groups
-        )
+        if all(group.is_kept for group in groups):
+            groups.append(Group("none", "whole", [], 0))
+        return groups
 
     def _staged_name(self, split: int) -> str:
-        """By its content and how it is read, so that an edit of the job uploads nothing."""
+        """Name a split by its content and its reading, so that an edited job uploads nothing."""
         kernel = self.context.kernel
         read_as = (
             kernel.form.read_options(self.job.source.read_options),
@@ -209,16 +203,16 @@ class Planner:
 
     @property
     def _form(self) -> str:
-        return self.context.output_options.export or file_type(self.remote.output or "").form
+        return self.context.output_options.export or file_type(self.cluster.output or "").form
 
     def _destination(self, tag: str) -> Destination | None:
-        if not (result := self.remote.result):
+        if not (result := self.cluster.result):
             return None
         return Destination(
             name_of(result.path),
             [mark_of(tag), SUCCESS] if result.renames_at_once else [mark_of(tag)],
             self._form,
-            file_type(result.path).compression or request.compression(self.remote.hadoop),
+            file_type(result.path).compression or request.compression(self.cluster.hadoop),
             cloudpickle.dumps(self.context.output_options.columns),
             list(self.job.sink.partition_by),
             self.context.output_options.keeps_typed_rows,

@@ -27,7 +27,7 @@ class ApplicationResult(msgspec.Struct):
 
 
 class Reports:
-    """Fill it first. The reports of kept groups are those of the job that mapped them."""
+    """The reports of a job's tasks. Those of kept groups are from the job that mapped them."""
 
     def __init__(self, spec: Spec) -> None:
         self.maps: dict[str, list[MapReport]] = defaultdict(list)
@@ -37,34 +37,28 @@ class Reports:
         self._groups = [group for group in spec.groups if group.files]
 
     def are_all_in(self) -> bool:
-        """Whether every reducer and every group was heard from."""
+        """Return True if every reducer and every group was heard from."""
         return len(self.reduces) == self._spec.reducers and all(
             self.maps[group.name] for group in self._groups
         )
 
     @cached_property
     def counters(self) -> Counters:
-        """Those of all tasks."""
+        """Return the counters of all tasks."""
         counters = summed(report.counters for report in self._all)
-        counters[names.MAP_TASKS], counters[names.REDUCE_TASKS] = (
-            self._maps.ran,
-            self._spec.reducers,
-        )
+        counters[names.MAP_TASKS] = self._maps.ran
+        counters[names.REDUCE_TASKS] = self._spec.reducers
         return counters
 
     @cached_property
     def reads(self) -> dict[str, str]:
-        """What the job's code read in any task."""
+        """Return what the job's code read in any task."""
         return {key: value for report in self._all for key, value in report.reads.items()}
 
     def outcome(self, output_version: str) -> ApplicationResult:
-        """What is stored of them beside the counters and the reads."""
-        readings = [
-            run
-            for group in self._groups
-            for report in self.maps[group.name]
-            for run in report.readings
-        ]
+        """Return what is stored of the reports, beside the counters and the reads."""
+        reports = (report for group in self._groups for report in self.maps[group.name])
+        readings = [run for report in reports for run in report.readings]
         return ApplicationResult(
             application_of(self.reduces[0].job),
             self._spec.reducers,
@@ -74,22 +68,16 @@ class Reports:
         )
 
     def kept(self) -> Kept:
-        """The index of the map output that the reducers kept, if all did."""
+        """Return the index of the map output that the reducers kept, if all did."""
         if not all(report.kept for report in self.reduces):
             return Kept(self._spec.keep_at)
-        # `reads` has been rewritten for this machine, and what was added then holds for every task.
+        # `reads` has been rewritten for this machine. What was added then holds for every task.
         added = self.reads.keys() - {key for report in self._all for key in report.reads}
 
         def entry(group: Group) -> KeptGroup:
-            keys = self.reads.keys() & added.union(
-                *(report.reads for report in self.maps[group.name])
-            )
-            return KeptGroup(
-                group.name,
-                group.files[0].path,
-                len(group.files),
-                {key: self.reads[key] for key in keys},
-            )
+            keys = added.union(*(report.reads for report in self.maps[group.name]))
+            reads = {key: self.reads[key] for key in keys & self.reads.keys()}
+            return KeptGroup(group.name, group.files[0].path, len(group.files), reads)
 
         return Kept(
             self._spec.keep_at,

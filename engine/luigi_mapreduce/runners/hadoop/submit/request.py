@@ -1,15 +1,14 @@
-"""How Hadoop is asked to run a job: the arguments of Streaming, and the properties that the wire depends on."""
+"""How Hadoop is asked to run a job: Streaming's arguments, and the properties of the wire."""
 
 import os
 import re
-import shlex
 from math import ceil
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.runners.hadoop import wire
-from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
+from luigi_mapreduce.runners.hadoop.client.commands import Hadoop, as_defines
 from luigi_mapreduce.runners.hadoop.client.paths import literal, split_host
 from luigi_mapreduce.runners.hadoop.node.launch import describe_python
 from luigi_mapreduce.runners.hadoop.node.node_files import SMALL_JAVA
@@ -17,7 +16,9 @@ from luigi_mapreduce.runners.hadoop.submit.archives import LAUNCHER
 from luigi_mapreduce.runners.hadoop.wire import Spec
 
 SORT_BUFFER = "mapreduce.task.io.sort.mb"
-SORT_MB, HEAP_BESIDE_SORT_MB, JAVA_BESIDE_HEAP_MB = 64, 128, 256
+SORT_MB = 64
+HEAP_BESIDE_SORT_MB = 128
+JAVA_BESIDE_HEAP_MB = 256
 # What a task's JVM, two of FsShell and Python reserve beside the heap and the job's data.
 RESERVED_MB = 2048
 CODECS = {
@@ -34,8 +35,8 @@ WIRE = {
     "mapreduce.partition.keypartitioner.options": "-k1,1",
     "mapreduce.output.fileoutputformat.compress": "false",
     "mapreduce.fileoutputcommitter.marksuccessfuljobs": "true",
-    "mapreduce.input.linerecordreader.line.maxlength": 2**31
-    - 1,  # A longer line would be skipped in silence.
+    # A longer line would be skipped in silence.
+    "mapreduce.input.linerecordreader.line.maxlength": 2**31 - 1,
     "stream.num.map.output.key.fields": 2,
     "stream.reduce.output": "keyonlytext",
     "stream.non.zero.exit.is.failure": "true",
@@ -50,62 +51,48 @@ NOT_FOR_THE_WIRE = re.compile(
 def arguments(
     hadoop: Hadoop, spec: Spec, name: str, python: str, archives: dict[str, str], output: str
 ) -> list[str]:
-    """Those of the Streaming jar, but for its input. `archives` has each one's path by its name on a node."""
-    shipped = [f"{quote(path, safe='/:')}#{link}" for link, path in archives.items()]
-    # Tasks get tokens for the file systems of Hadoop's own input, and for these.
-    hosts = {
-        split_host(path)[0]
-        for path in (*archives.values(), *(f.path for g in spec.groups for f in g.files))
-    }
-    servers = sorted(host + "/" for host in hosts if host not in ("", "file://"))
-    lists = {"mapreduce.job.cache.archives": shipped, "mapreduce.job.hdfs-servers": servers}
-    lists["mapreduce.job.hdfs-servers"].append(hadoop.default_file_system + "/")
+    """Return Streaming's arguments but for the input. `archives` has paths by their names."""
+    own = hadoop.properties.items()
     properties = {
         "mapreduce.job.name": name,
         **_resources(hadoop, spec.memory),
-        **{
-            key: value
-            for key, value in hadoop.properties.items()
-            if not NOT_FOR_THE_WIRE.search(key)
-        },
-        **{
-            key: ",".join(filter(None, [*ours, hadoop.setting(key)])) for key, ours in lists.items()
-        },
+        **{key: value for key, value in own if not NOT_FOR_THE_WIRE.search(key)},
+        **_extended_lists(hadoop, spec, archives),
         "mapreduce.job.reduces": spec.reducers,
         "mapreduce.input.fileinputformat.split.minsize": spec.split_size,
     }
     # Ours come last, since an old name of the user's may stand for the same property.
-    words = [
-        word
-        for key, value in (*properties.items(), *WIRE.items())
-        for word in ("-D", f"{key}={value}")
-    ]
+    words = [*as_defines(properties), *as_defines(WIRE)]
     for flag, role in (("-mapper", "map"), ("-reducer", "reduce")):
         launch = [f"{wire.CODE}/{LAUNCHER}", role, describe_python(), wire.CODE, wire.LIBRARIES]
-        words += [flag, shlex.join([python, *launch])]
-    words += [
-        "-cmdenv",
-        f"PYTHONHASHSEED={seed if (seed := os.environ.get('PYTHONHASHSEED', '')).isdigit() else 0}",
-    ]
-    return [
-        *words,
-        "-partitioner",
-        "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner",
-        "-output",
-        output,
-    ]
+        words += [flag, " ".join([f'"{python}"', *launch])]
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    words += ["-cmdenv", f"PYTHONHASHSEED={seed if seed.isdigit() else 0}"]
+    words += ["-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
+    return [*words, "-output", output]
+
+
+def _extended_lists(hadoop: Hadoop, spec: Spec, archives: dict[str, str]) -> dict[str, str]:
+    """Return the properties in which our entries join those of the job or the cluster."""
+    shipped = [f"{quote(path, safe='/:')}#{link}" for link, path in archives.items()]
+    # Tasks get tokens for the file systems of Hadoop's own input, and for these.
+    paths = [*archives.values(), *(file.path for group in spec.groups for file in group.files)]
+    hosts = sorted({split_host(path)[0] for path in paths} - {"", "file://"})
+    servers = [f"{host}/" for host in (*hosts, hadoop.default_file_system)]
+    lists = {"mapreduce.job.cache.archives": shipped, "mapreduce.job.hdfs-servers": servers}
+    return {
+        key: ",".join(filter(None, [*ours, hadoop.setting(key)])) for key, ours in lists.items()
+    }
 
 
 def inputs(spec: Spec, ticket: str) -> tuple[list[str], bytes]:
-    """Hadoop's input: the first path as arguments, and the others as a settings file, which has no limit.
+    """Return Hadoop's input: one path as arguments, and any number of others as a settings file.
 
-    A mapper that fetches its own files is started by a ticket, an empty file that is listed once for each.
+    A mapper that fetches its own files is started by a ticket, which is an empty file that is
+    listed once for each such mapper.
     """
-    paths = [
-        literal(g.files[0].path if g.kind == "cut" else ticket)
-        for g in spec.groups
-        if not g.is_kept
-    ]
+    new = [group for group in spec.groups if not group.is_kept]
+    paths = [literal(group.files[0].path if group.kind == "cut" else ticket) for group in new]
     first, *others = (path.replace(",", r"{\,}") for path in paths)
     settings = ElementTree.Element("configuration")
     if others:
@@ -118,24 +105,21 @@ def inputs(spec: Spec, ticket: str) -> tuple[list[str], bytes]:
 
 
 def compression(hadoop: Hadoop) -> str:
-    """The suffix of a text result. Gzip stands in for the codecs that only Hadoop has."""
+    """Return the suffix of a text result. Gzip stands in for the codecs that only Hadoop writes."""
     prefix = "mapreduce.output.fileoutputformat.compress"
-    if hadoop.properties.get("mapred.output.compress", hadoop.setting(prefix)).lower() != "true":
+    if hadoop.setting(prefix).lower() != "true":
         return ""
-    codec = hadoop.properties.get(
-        "mapred.output.compression.codec", hadoop.setting(f"{prefix}.codec", "DefaultCodec")
-    )
+    codec = hadoop.setting(f"{prefix}.codec", "DefaultCodec")
     return CODECS.get(codec.rpartition(".")[2], "gz")
 
 
 def _resources(hadoop: Hadoop, memory: int) -> dict[str, object]:
-    """A container that holds the job's memory beside Java, in real memory and in virtual."""
-    sort = int(hadoop.insisted_on(SORT_BUFFER) or hadoop.properties.get("io.sort.mb") or SORT_MB)
-    heap = (
-        2 * sort + HEAP_BESIDE_SORT_MB
-    )  # Under ParallelGC no array can take more than two thirds of the heap.
+    """Ask for a container that holds the job beside Java, in real and in virtual memory."""
+    sort = int(hadoop.insisted_on(SORT_BUFFER) or SORT_MB)
+    # Under ParallelGC no array can take more than two thirds of the heap.
+    heap = 2 * sort + HEAP_BESIDE_SORT_MB
     real = memory // MB + heap + JAVA_BESIDE_HEAP_MB
-    if hadoop.setting("yarn.nodemanager.vmem-check-enabled", "true") == "true":
+    if hadoop.setting("yarn.nodemanager.vmem-check-enabled", "true").lower() == "true":
         ratio = float(hadoop.setting("yarn.nodemanager.vmem-pmem-ratio", "2.1"))
         real = max(real, ceil((RESERVED_MB + heap + 1.5 * memory / MB) / ratio))
     properties: dict[str, object] = {SORT_BUFFER: sort}

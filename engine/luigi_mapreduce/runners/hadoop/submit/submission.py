@@ -1,4 +1,4 @@
-"""One submission of a job, from its folder on the cluster to the note that lets a rerun pick it up."""
+"""One submission of a job: its folder on the cluster, and the note by which a rerun picks it up."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -27,33 +27,29 @@ class Note(msgspec.Struct):
     target: str
     tag: str
     folder: str
+    spec: Spec
+    output: str
+    """Where the result goes, if it stays on the cluster."""
     client: int = 0
-    # Where the result goes, if it stays on the cluster.
-    output: str = ""
-    # The note of another version has none, and its job can still be killed.
-    spec: Spec | None = None
+    """The id of the process that submits the job."""
 
 
 class Submission:
     """A job that has been submitted, or is about to be. `path` is where its note is kept."""
 
     def __init__(self, hadoop: Hadoop, note: Note, path: Path, watcher: Watcher) -> None:
-        self.note, self.application = note, Application(hadoop, note.tag, watcher, note.client)
-        self._hadoop, self._path = hadoop, path
+        self.note = note
+        self.application = Application(hadoop, note.tag, watcher, note.client)
+        self._hadoop = hadoop
+        self._path = path
 
     @classmethod
     def left_behind(cls, hadoop: Hadoop, path: Path, watcher: Watcher) -> "Submission | None":
-        """The one whose note an earlier run left at `path`."""
+        """Return the one whose note an earlier run left at `path`."""
         try:
             return cls(hadoop, msgspec.json.decode(path.read_bytes(), type=Note), path, watcher)
         except (OSError, msgspec.DecodeError):
             return None
-
-    @property
-    def spec(self) -> Spec:
-        """What its tasks were told."""
-        assert self.note.spec
-        return self.note.spec
 
     def run(self, words: list[str], settings: bytes, files: Mapping[str, bytes]) -> None:
         """Submit the job and wait for it."""
@@ -75,29 +71,29 @@ class Submission:
         self.application.end_client()
         with self._killed_if_interrupted():
             state = self.application.wait()
-        return state in (SUCCEEDED, None) and any(
-            self._hadoop.ls(literal(f"{self.note.folder}/{SUCCESS}"))
-        )
+        if state not in (SUCCEEDED, None):
+            return False
+        return any(self._hadoop.ls(literal(f"{self.note.folder}/{SUCCESS}")))
 
     def messages(self) -> Iterator[Message]:
-        """What the finished job's reducers sent, one reducer after another."""
+        """Yield what the finished job's reducers sent, one reducer after another."""
         # Past 100,000 reducers, names no longer sort as their numbers do.
-        parts = [f"{literal(self.note.folder)}/part-{'[0-9]' * digits}" for digits in (5, 6)]
-        words = [*self._hadoop.defines(), "-text", *parts[: 1 + (self.spec.reducers > 100_000)]]
-        lines = self._hadoop.lines("hadoop", "fs", *words)
+        widths = (5, 6) if self.note.spec.reducers > 100_000 else (5,)
+        parts = [f"{literal(self.note.folder)}/part-{'[0-9]' * width}" for width in widths]
+        lines = self._hadoop.lines("hadoop", "fs", *self._hadoop.defines(), "-text", *parts)
         return wire.from_lines(
             line for line in lines if line.startswith((wire.MORE, wire.LAST)) and line[-1:] == b"\n"
         )
 
     def restore(self) -> None:
-        """Bring back the old result, if a run was cut short while it replaced it. Call this before `discard`."""
+        """Bring back an old result that a run was about to replace. Call this before `discard`."""
         if self.note.output:
             RemoteResult(self._hadoop, self.note.output).restore(self.note.tag)
 
     def discard(self) -> None:
         """Give up a job that is over."""
         with suppress(RunError):
-            self.clear_away(self.note.spec.keep_at if self.note.spec else "")
+            self.clear_away(self.note.spec.keep_at)
 
     def clear_away(self, kept_at: str) -> None:
         """Remove the job's folder, the map output at `kept_at`, and the note."""
