@@ -152,6 +152,12 @@ def test_programs_get_and_give_any_bytes():
     )
 
 
+def test_a_container_that_is_not_read_never_reaches_a_program(capsys):
+    write("in", b"SEQ\x06\x19org.apache.hadoop.io.Text\n")
+    assert not build(StreamingJob(input_path="in", output_path="out"))
+    assert "Hadoop sequence format" in capsys.readouterr().err
+
+
 def test_a_trace_shows_any_bytes(capsys):
     write("in", b"caf\xe9\t1\n")
     streamed(reducer="cat", trace=True)

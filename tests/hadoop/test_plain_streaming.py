@@ -134,6 +134,24 @@ def test_the_same_bytes_as_plain_hadoop_streaming(name, on_hadoop, local_runner_
     assert as_hadoop_writes_it("out", case) == on_plain_hadoop(case, local_runner_home) != b""
 
 
+@pytest.mark.parametrize("codec", ["DefaultCodec", "SnappyCodec", "Lz4Codec"])
+def test_a_part_file_in_one_of_hadoops_codecs_is_unpacked(codec, on_hadoop, local_runner_home):
+    lines = [f"{number}\t{'x' * (number % 50)}" for number in range(30_000)]
+    lines.append("long\t" + "y" * 600_000)  # Hadoop writes it as one block of several parts.
+    compress = "mapreduce.output.fileoutputformat.compress"
+    properties = {compress: "true", f"{compress}.codec": f"org.apache.hadoop.io.compress.{codec}"}
+    case = Case("".join(f"{line}\n" for line in lines).encode(), "cat", "NONE", properties)
+    prepare(case)
+    packed = on_plain_hadoop(case, local_runner_home)
+    (part,) = Path("plain").glob("part-*")
+    part.write_bytes(packed * 2)
+    job = StreamingJob(input_path=str(part), output_path="out")
+    assert build(job)
+    assert Path("out/result.tsv").read_bytes() == case.data * 2
+    part.write_bytes(packed[:-5])
+    assert not build(job)
+
+
 def test_the_same_bytes_on_both_backends(on_hadoop):
     options = prepare(CASES["secondary sort"]._replace(data=SCORES + b"\xff\0\t3\n"))
     options["archives"] = shutil.make_archive("tools", "zip", base_dir="show.sh")

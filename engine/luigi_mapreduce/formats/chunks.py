@@ -67,11 +67,13 @@ class PlannedFile(msgspec.Struct, array_like=True, gc=False):
     """As in InputFile."""
     types: bytes = b""
     """The packed types of a typed file's columns."""
+    copy: str = ""
+    """Where a Hadoop node has fetched the file to. The stamp is then the copy's."""
 
     @property
     def listed(self) -> InputFile:
-        """The file as it was listed."""
-        return InputFile(self.path, self.stamp, self.table)
+        """Return the file to open, as it was listed."""
+        return InputFile(self.copy or self.path, self.stamp, self.table)
 
     @property
     def is_text(self) -> bool:
@@ -162,8 +164,7 @@ class Splitter:
                 chunks.append(chunk)
             source.finish(name)
         except Unreadable as error:
-            if current_stamp(file.path) != file.stamp:
-                raise changed(file.path) from None
+            _check_unchanged(file, stream)
             raise _unreadable(error, stream, name, self.form, self.read_options) from None
         reading = source.reading()
         if self.read_options.encoding == RAW:
@@ -234,9 +235,7 @@ class Splitter:
             yield from _whole_file(file, first)
             return
         with open_input(file.listed) as stream:
-            is_local = not isinstance(stream, RemoteFile)
-            if is_local and stamp_of(os.fstat(stream.fileno())) != file.stamp:
-                raise changed(file.path)
+            _check_unchanged(file.listed, stream)
             name, container = shown(file.path), file.reading.container
             with closing(TypedFile(stream, name, container, folders, file.table, wider)) as typed:
                 for index, chunk in enumerate(chunks, first):
@@ -249,7 +248,7 @@ class Splitter:
 def read_in_place(file: PlannedFile, chunk: Chunk) -> bytes:
     """The bytes where a chunk of text was. The caller checks them against its digest."""
     assert chunk.offset is not None
-    if remote.is_url(file.path):
+    if remote.is_url(file.listed.path):
         return remote.read_all(file.path, chunk.offset, chunk.size, file.stamp)
     with open_input(file.listed) as stream:
         stream.seek(chunk.offset)
@@ -287,6 +286,12 @@ def unpack_block(data: bytes) -> Block:
         block = kind(packed.parts, packed.layout, packed.file, packed.start.chunk, packed.folders)
     block.part = packed.part
     return block
+
+
+def _check_unchanged(file: InputFile, stream: IO[bytes]) -> None:
+    """Raise InputChanged if an open file is not as listed. Each read of an object checks that."""
+    if not isinstance(stream, RemoteFile) and stamp_of(os.fstat(stream.fileno())) != file.stamp:
+        raise changed(file.path) from None
 
 
 def _container(stream: IO[bytes]) -> str:
@@ -333,12 +338,11 @@ def _hashes(stream: IO[bytes], groups: Sequence[RowGroup]) -> list[str]:
 
 def _whole_file(file: PlannedFile, index: int) -> Iterator[Block]:
     block = RawBlock([f"{file.chunks[0].digest}\n".encode()], None, file.path, index)
+    path = file.listed.path
     with tempfile.TemporaryDirectory() as scratch:
-        block.local_path = (
-            remote.fetch(file.path, Path(scratch)) if remote.is_url(file.path) else file.path
-        )
+        block.local_path = remote.fetch(path, Path(scratch)) if remote.is_url(path) else path
         yield block
-    if current_stamp(file.path) != file.stamp:
+    if current_stamp(path) != file.stamp:
         raise changed(file.path)
 
 

@@ -55,7 +55,7 @@ class OpenedFile:
     ) -> "OpenedFile":
         """Unpack a file by what its first bytes say that it is."""
         file.seek(0)
-        container = container_of(file.read(16))
+        container = container_of(file.read(16), name)
         file.seek(0)
         if container == "workbook":
             from luigi_mapreduce.formats.table.workbook import read_sheets

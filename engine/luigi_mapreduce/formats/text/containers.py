@@ -6,6 +6,7 @@ from typing import IO, Literal
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.text import hadoop_codecs
 
 CHUNK = MB
 MAGIC = re.compile(
@@ -22,12 +23,29 @@ XOPEN_FORMATS: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
     "xz": "xz",
     "zstd": "zst",
 }
+UNREAD = {
+    b"\x89LZO\x00": "lzop",
+    b"\x04\x22\x4d\x18": "LZ4 frame",
+    b"\xff\x06\x00\x00sNaPpY": "Snappy frame",
+    b"SEQ\x06": "Hadoop sequence",
+    b"RCF\x01": "Hive RCFile",
+}
+"""The signatures of containers that we do not open, and must not take for text."""
 
 
-def container_of(head: bytes) -> str:
-    """Return a compression, `workbook` or one of TYPED by a file's first bytes, or else nothing."""
-    match = MAGIC.match(head)
-    return ((match and match.lastgroup) or "").replace("_", " ")
+def container_of(head: bytes, name: str = "") -> str:
+    """Return a compression, `workbook` or one of TYPED by a file's first bytes, or else nothing.
+
+    The name counts only for Hadoop's codecs, which have no signature.
+    """
+    if match := MAGIC.match(head):
+        return str(match.lastgroup).replace("_", " ")
+    for signature, container in UNREAD.items():
+        if head.startswith(signature):
+            return container
+    if name.endswith(".lzo_deflate") and head.startswith(b"\x00"):
+        return "LZO"
+    return hadoop_codecs.codec_of(name, head)
 
 
 def buffers(file: IO[bytes]) -> Iterator[bytes]:
@@ -40,7 +58,15 @@ def decompressed(file: IO[bytes], container: str, name: str) -> Iterator[bytes]:
     from xopen import xopen
 
     try:
-        yield from buffers(xopen(file, "rb", threads=0, format=XOPEN_FORMATS[container]))
+        if container in XOPEN_FORMATS:
+            yield from buffers(xopen(file, "rb", threads=0, format=XOPEN_FORMATS[container]))
+        elif container in hadoop_codecs.HEADS:
+            yield from hadoop_codecs.unpacked(file, container)
+        else:
+            raise RunError(
+                f"{name} is in the {container} format, which cannot be read here. Unpack it to "
+                "text first, with the tool that made it or with `hadoop fs -text`."
+            )
     except RunError:  # From a remote file, and no fault of its bytes.
         raise
     except Exception as error:  # Each decompressor has an error class of its own.
