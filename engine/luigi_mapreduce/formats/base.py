@@ -206,14 +206,18 @@ class TypedRows(Format):
     """The rows of an upstream job, with the types that it gave them."""
 
     def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
-        """The stored frames as one."""
-        parts = [typed_frame(frames.from_line(line)) for line in block.data.splitlines()]
+        """Return the stored frames as one."""
+        parts = list(map(typed_frame, self.stored_frames(block)))
         return frames.joined(parts).with_row_index(LINE_INDEX) if parts else pl.DataFrame()
 
     def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, tuple[Any, ...]]]:
-        """Each row as a tuple."""
-        for index, line in enumerate(block.data.splitlines()):
-            yield from ((index, row) for row in typed_rows(frames.from_line(line)))
+        """Yield each row as a tuple, after the index of its frame."""
+        for index, frame in enumerate(self.stored_frames(block)):
+            yield from ((index, row) for row in typed_rows(frame))
+
+    def stored_frames(self, block: Block) -> Iterator[pl.DataFrame]:
+        """Yield the frames as the upstream job stored them. Each is one line."""
+        return map(frames.from_line, block.data.splitlines())
 
 
 def _null_counts(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[tuple[str, int]]:

@@ -1,10 +1,10 @@
 """A frame of result rows, as text and as typed values.
 
-A frame job's rows are its columns, but for those whose name starts with `_`. A record job's are Python tuples,
-packed in ROW beside their TEXT and their SHAPE. A Streaming job has only TEXT.
+A frame job's rows are its columns, but for those whose name starts with `_`. A record job's are
+Python tuples, packed in ROW beside their TEXT and their SHAPE. A Streaming job has only TEXT.
 
-A row's shape has a byte for each item: the number of fields that it takes, or NONE. A None is written as one empty
-field, until the shapes of the whole result show that it needs more, or none.
+A row's shape has a byte for each item: the number of fields that it takes, or NONE. A None is
+written as one empty field, until the shapes of the whole result show that it needs more, or none.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ COLUMN_TYPES = frozenset({str, bytes, bool, Decimal, date, datetime, time, timed
 
 
 def written(row: Any) -> tuple[bytes, bytes, bytes]:
-    """The TEXT, ROW and SHAPE of what a record job yielded. A bare value is a row of one field."""
+    """Return the TEXT, ROW and SHAPE of a yielded row. A bare value is a row of one field."""
     items = tuple(row) if isinstance(row, tuple | list) else (row,)
     if row is None or not items:
         raise values.Unsupported(
@@ -51,9 +51,9 @@ def shapes(frames: Iterable[pl.DataFrame]) -> set[str]:
 
 
 def none_widths(seen: Collection[str], named: int) -> dict[int, int]:
-    """For each item that is None in some row, the fields that a None takes there, so that it moves no other.
+    """Return how many fields a None takes at each item that has one, so that it moves no other.
 
-    A key or a value that is None in every row takes none, unless it is among the `named` first columns.
+    A key or a value that is None in every row takes none, unless it is in the `named` columns.
     """
     rows = [bytes.fromhex(shape) for shape in seen]
     widths = {}
@@ -99,6 +99,13 @@ def text_of(frame: pl.DataFrame) -> bytes:
     return tsv.frame_bytes(visible(frame))
 
 
+def for_next_job(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the columns that `typed_rows` and `typed_frame` need. Those of ROW need no text."""
+    if ROW not in frame.columns:
+        return frame
+    return frame.select(frame[name] for name in (ROW, NONE_WIDTHS) if name in frame.columns)
+
+
 def typed_rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
     """Each row as the job gave it."""
     if ROW in frame.columns:
@@ -125,8 +132,8 @@ def fields(frame: pl.DataFrame) -> Iterator[Sequence[Any]]:
 
 
 def typed_frame(frame: pl.DataFrame) -> pl.DataFrame:
-    """A column for each field of result.tsv. Where a field's type varies from row to row, it is text."""
-    if TEXT not in frame.columns:
+    """Return a column for each field of result.tsv. One whose type varies is text."""
+    if TEXT not in frame.columns and ROW not in frame.columns:
         return visible(frame)
     columns = list(zip_longest(*fields(frame))) or [(), ()]
     return pl.DataFrame(

@@ -1,4 +1,4 @@
-"""result.tsv: a tab, CR or LF inside a field is written as an escape, and nothing else is escaped or quoted."""
+"""Writing result.tsv. A tab, CR or LF in a field is escaped, and nothing else is changed."""
 
 import dataclasses
 import io
@@ -16,7 +16,7 @@ from luigi_mapreduce.formats.columnar.python_values import check_for_python
 from luigi_mapreduce.formats.write.values import Unsupported
 
 NUMBER = pl.Decimal(38, 18)
-"""Numbers as tables give them. They are written in their shortest form; any other decimal keeps its places."""
+"""A table's numbers, which are written in their shortest form. Other decimals keep their places."""
 
 # Polars panics on writing a date that is further from 1970, such as PostgreSQL's `infinity`.
 MOST_DAYS = 95_000_000
@@ -114,7 +114,7 @@ def unescaped_bytes(fields: pl.DataFrame) -> bytes:
 
 
 def spread(item: Any) -> Sequence[Any]:
-    """The fields that one item of a record job's row takes: a tuple, a list, a set or an array is spread out."""
+    """Return the fields of one item of a row. A tuple, a list, a set or an array has several."""
     if type(item) in PLAIN:
         return (item,)
     item = plain(item)
@@ -162,7 +162,7 @@ def line(fields: Iterable[Any]) -> str:
 
 
 def plain(value: Any) -> Any:
-    """What stands for a value whose own text would leave items out, or list them in another order each time."""
+    """Return a stand-in for a value whose own text would leave items out, or vary in order."""
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, Set):

@@ -12,13 +12,13 @@ from luigi_mapreduce.formats.write.values import Unsupported
 SLOTS = 4096
 """A bucket is a range of slots."""
 SCATTER = 0x9E3779B1
-"""A CRC is linear, so keys that differ little would crowd a few buckets unless it were multiplied by this."""
+"""A CRC is linear, so similar keys would crowd a few buckets unless it were multiplied by this."""
 # What each takes in memory, beyond its own bytes.
 PAIR_COST, RUN_COST, ROW_COST = 8, 128, 256
 BATCH = 2048
 """Bytes of pairs that are grouped at once, so that their cache misses overlap."""
 DIGITS, PLACES = 6, 3
-"""A number in a one-pass sum has at most so many digits before its point and after it. No total can then overflow."""
+"""The most digits before and after the point in a one-pass sum, so that no total can overflow."""
 
 
 class CallFailed(Exception):
@@ -27,7 +27,7 @@ class CallFailed(Exception):
     def __init__(self, tag: Any, argument: Any, is_undone: bool) -> None:
         self.tag, self.argument = tag, argument
         self.is_undone = is_undone
-        """Whether all that the call yielded is dropped. It cannot be once that alone has filled memory."""
+        """Whether the call's pairs are dropped. They cannot be if they alone have filled memory."""
 
 
 def slot_of(identity: bytes) -> int:
@@ -41,12 +41,12 @@ def integers(data: bytes) -> pl.Series:
 
 
 def sum_by_key(pairs: pl.DataFrame) -> pl.DataFrame:
-    """Each text of the first column as it first came, with its sums of the others, which are Int64."""
+    """Return each text of the first column as it first came, with its sums of the Int64 others."""
     return pairs.group_by(pl.first(), maintain_order=True).sum()
 
 
 def items_of(returned: Any) -> Iterator[Any]:
-    """What a job's function yields or returns. One returned row must not pass for a row of each item or letter."""
+    """Iterate over what a job's function returned. Refuse one row, which would be taken apart."""
     is_one_row = isinstance(returned, tuple) and not all(
         isinstance(item, tuple | list) for item in returned
     )

@@ -261,7 +261,7 @@ class Rows(Sink):
 
 
 class Sums:
-    """For each of up to `most_keys` keys, how often it occurs in some blocks, and the sum of its numbers."""
+    """The count and the sum of each of up to `most_keys` keys, over some blocks."""
 
     def __init__(self, most_keys: int) -> None:
         self._most_keys = most_keys
@@ -273,9 +273,10 @@ class Sums:
     def add(
         self, block: bytes, separator: bytes, accepts: Callable[[bytes], bool]
     ) -> tuple[int, int] | None:
-        """Add a block's words or, with a separator, its lines of a key and a number. Returns its lines and pairs.
+        """Add a block's words or, with a separator, its lines of a key and a number.
 
-        Adds nothing, and returns None, unless the whole block is clean and `accepts` its new keys, given a line each.
+        Returns the numbers of lines and pairs. Adds nothing, and returns None, unless the whole
+        block is clean and `accepts` its new keys, which it is given a line each.
         """
         if not block.endswith(b"\n") or b"\0" in block:
             return None
@@ -290,7 +291,7 @@ class Sums:
         return len(lines), pairs.height
 
     def columns(self) -> tuple[bytes, bytes, bytes]:
-        """The keys as they first came, a line each; their sums, in units of the last place, and counts as int64."""
+        """Return the keys as lines, and as int64 their sums in thousandths and their counts."""
         keys, sums, counts = self._totals
         return _lines(keys), array("q", sums).tobytes(), array("q", counts).tobytes()
 

@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat, starmap
 from typing import Any
 
 import polars as pl
@@ -31,6 +31,7 @@ from luigi_mapreduce.kernels.record.job import RecordJob, Role, StartRole
 from luigi_mapreduce.kernels.record.projection import columns_read
 from luigi_mapreduce.kernels.record.runs import ORDER, key_text
 
+PACKED_DENSITY = 2
 AFTER_EVERY_KEY = b"\xff"
 TOO_LATE_TO_REJECT = (
     "It raised BadRecord after yielding more for this one record than fits in memory, "
@@ -53,6 +54,11 @@ class RecordKernel(Kernel):
         self.job = job
         self.has_combiner = job.has_combiner
         self.default_partitions = job.default_partitions
+
+    def split_size(self, input_size: int) -> int:
+        """Return the default. An upstream job's packed rows hold more work in each byte."""
+        density = PACKED_DENSITY if isinstance(self.form, TypedRows) else 1
+        return super().split_size(input_size * density) // density
 
     def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
         """Divide pairs by the slot that the core gave each key."""
@@ -142,6 +148,10 @@ class RecordKernel(Kernel):
         """Return a block's records, each after its line, and tell the mapper their file."""
         mapper.enter_file(self.job.upstream_results.get(block.file, block.file))
         form = self.form
+        if isinstance(form, TypedRows):
+            return chain.from_iterable(
+                starmap(_typed_records, enumerate(form.stored_frames(block)))
+            )
         # A `records` of one's own may need columns that the mapper never sees.
         if isinstance(form, Table) and type(form).records is Table.records and not mapper.reader:
             return iter(form.records(block, context, only=columns_read(mapper.call)))
@@ -315,6 +325,13 @@ def _call_final(sink: Sink, role: Role, method: str) -> Iterator[None]:
 def _row_frame(columns: Sequence[list[bytes]]) -> pl.DataFrame:
     schema = dict.fromkeys([rows.TEXT, rows.ROW, rows.SHAPE], pl.Binary)
     return frames.of_columns(schema, *columns).cast({rows.TEXT: pl.String})
+
+
+def _typed_records(index: int, stored: pl.DataFrame) -> Iterator[tuple[int, Any]]:
+    """Return what `TypedRows.records` would for one frame, but unpacked in the core."""
+    if rows.ROW in stored.columns:
+        return zip(repeat(index), core.Values(stored[rows.ROW].to_list()))
+    return zip(repeat(index), rows.typed_rows(stored))
 
 
 def _read_through(reader: Any, records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:

@@ -13,7 +13,7 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.counters import BYTES_WRITTEN, Counters
 from luigi_mapreduce.formats.text.containers import buffers
 from luigi_mapreduce.formats.write import export
-from luigi_mapreduce.formats.write.rows import text_of
+from luigi_mapreduce.formats.write.rows import for_next_job, text_of
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import FileType
@@ -62,7 +62,8 @@ def write_result(
     if to.keeps_typed_rows:
         (folder / TYPED_ROWS).mkdir()
         with (folder / TYPED_ROWS / part).open("wb") as file:
-            file.writelines(map(frames.to_line, filter(len, finished())))
+            stored = map(for_next_job, filter(len, finished()))
+            file.writelines(map(frames.to_line, stored))
     for marker in to.markers if reducer == 0 else ():
         (folder / marker).touch()
     return scratch / NEW
