@@ -1,1 +1,1 @@
-"""Times whole commands on seeded inputs, ours beside the peers'. See `python -m benchmarks --help`."""
+"""Times whole commands on seeded inputs, beside the peers'. See `python -m benchmarks --help`."""

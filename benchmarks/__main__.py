@@ -10,19 +10,11 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.bench import Bench
-from benchmarks.commands import PEERS
 from benchmarks.stopwatch import Failure
-from benchmarks.suites import hadoop, mrjob, parquet, peers, rerun, scale, speed
+from benchmarks.suites import hadoop, parquet, scale, speed, wide
+from benchmarks.wide import workloads
 
-SUITES = {
-    "speed": speed,
-    "peers": peers,
-    "parquet": parquet,
-    "rerun": rerun,
-    "scale": scale,
-    "hadoop": hadoop,
-    "mrjob": mrjob,
-}
+SUITES = {"wide": wide, "speed": speed, "parquet": parquet, "scale": scale, "hadoop": hadoop}
 
 
 def main() -> int:
@@ -35,16 +27,15 @@ def main() -> int:
     ):
         printer = report.Printer(figures)
         printer.text(report.setting(options.scale, options.pairs))
-        bench = Bench(folder, Path(scratch), options.scale, options.pairs, options.peers)
-        passed = [
-            run(name, bench, options.only, printer)
-            for name in options.suites or ["speed", "parquet"]
-        ]
+        bench = Bench(
+            folder, Path(scratch), options.scale, options.pairs, options.peers, options.rows
+        )
+        passed = [run(name, bench, options.only, printer) for name in options.suites or ["wide"]]
     return 0 if all(passed) else 1
 
 
 def run(name: str, bench: Bench, only: str, printer: report.Printer) -> bool:
-    """A row that fails does not cost the rest of a long run. A missed target is a figure, not a failure."""
+    """Run a suite, and go on past a row that fails. A missed target is no failure."""
     suite, passed = SUITES[name], True
     printer.heading(name, suite.NOTE, suite.COLUMNS)
     for title, measure in suite.rows(bench):
@@ -62,14 +53,10 @@ def run(name: str, bench: Bench, only: str, printer: report.Printer) -> bool:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add(
-        "suites",
-        nargs="*",
-        metavar="SUITE",
-        help=f"any of {', '.join(SUITES)} (default: speed and parquet)",
-    )
+    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: wide)")
     add("--only", default="", metavar="SUBSTRING", help="only the rows whose title holds this")
-    add("--peers", default=",".join(PEERS), help="those of the peers suite (default: %(default)s)")
+    add("--rows", type=_names, default=[], help="only these rows of wide, as in csv,join")
+    add("--peers", type=_names, default=[], help="time wide against these, as in loop,pyspark")
     add("--pairs", type=int, default=3, help="pairs of runs behind each ratio (default: 3)")
     add("--scale", type=float, default=1.0, help="multiplies each size, as in 0.01")
     add(
@@ -79,13 +66,17 @@ def parse() -> argparse.Namespace:
         help="where inputs are kept (default: .bench)",
     )
     options = parser.parse_args()
-    options.peers = options.peers.lower().split(",")
-    for given, known in ((options.suites, SUITES), (options.peers, PEERS)):
+    choices = (options.suites, SUITES), (options.peers, wide.PEERS), (options.rows, workloads.ALL)
+    for given, known in choices:
         if unknown := [name for name in given if name not in known]:
             parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
     if options.pairs < 1 or options.scale <= 0:
         parser.error("--pairs and --scale must be above 0")
     return options
+
+
+def _names(text: str) -> list[str]:
+    return text.lower().split(",")
 
 
 if __name__ == "__main__":

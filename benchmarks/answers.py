@@ -1,10 +1,11 @@
-"""Checking a result: against a peer's bytes, or against one streaming query that shares no code with the engine."""
+"""Checking a result against a peer's, or against a query that shares no code with the engine."""
 
 import hashlib
 from itertools import zip_longest
 from pathlib import Path
 
 import polars as pl
+from polars.testing import assert_frame_equal
 
 from benchmarks.stopwatch import Failure
 
@@ -18,6 +19,17 @@ def agree(ours: Path, theirs: Path, *, any_order: bool = False) -> None:
         raise Failure(f"{ours} and {theirs} differ.")
 
 
+def same_rows(ours: Path, theirs: Path, in_order: bool) -> None:
+    """Check that the results within two folders have the same rows, up to float rounding."""
+    found, expected = _rows_in(ours), _rows_in(theirs)
+    if not in_order:
+        found, expected = found.sort(pl.all()), expected.sort(pl.all())
+    try:
+        assert_frame_equal(found, expected, check_dtypes=False, rel_tol=1e-9, abs_tol=1e-9)
+    except AssertionError as error:
+        raise Failure(f"The results in {ours} and {theirs} differ. {error}") from None
+
+
 def averages(source: Path, result: Path) -> None:
     rows = _scan(source, " ", name=pl.String, score=pl.Int64)
     expected = rows.group_by("name").agg(pl.sum("score") // pl.len()).sort("name")
@@ -25,7 +37,7 @@ def averages(source: Path, result: Path) -> None:
 
 
 def words(source: Path, result: Path) -> None:
-    """Sums of hashes stand for the counts, which may not fit in memory. Keys must rise, so none comes twice."""
+    """Compare sums of hashes, since the counts may not fit in memory. Keys must also rise."""
     word, count = pl.col("word"), pl.col("count")
     mark = (word.hash() % 2**24).cast(pl.Int64)
     text = _scan(source, "\t", word=pl.String).select(word.str.split(" ")).explode("word")
@@ -116,6 +128,18 @@ def total(source: Path, result: Path) -> None:
 def no_king(source: Path, result: Path) -> None:
     if result.read_bytes() != b"Spade\t13\n":
         raise Failure(f"{result} is wrong.")
+
+
+def _rows_in(folder: Path) -> pl.DataFrame:
+    if (folder / "folders.parquet").exists():
+        rows = pl.read_parquet(folder / "folders.parquet", hive_partitioning=True)
+        return rows.select(sorted(rows.columns))
+    patterns = "result.tsv", "result/result.tsv", "result/part-*"
+    files = [path for each in patterns for path in sorted(folder.glob(each))]
+    text = b"".join(path.read_bytes() for path in files)
+    if not text:
+        raise Failure(f"{folder} holds no rows.")
+    return pl.read_csv(text, separator="\t", has_header=False, quote_char=None)
 
 
 def _digest(path: Path, any_order: bool) -> bytes:

@@ -9,6 +9,8 @@ from pathlib import Path
 from benchmarks import answers, commands, inputs
 from benchmarks.inputs import Input
 from benchmarks.stopwatch import Comparison, Usage, in_turn, timed
+from benchmarks.wide import datasets
+from benchmarks.wide.datasets import Dataset
 
 Row = tuple[str, Callable[[], list[str]]]
 """A title, and what measures the other cells."""
@@ -20,19 +22,34 @@ class Bench:
     scratch: Path
     scale: float
     pairs: int
-    peers: Sequence[str]
+    peers: Sequence[str] = ()
+    """The peers to time the wide suite against, in place of each row's usual one."""
+    rows: Sequence[str] = ()
+    """The rows of the wide suite to run, if not all."""
 
     def input(self, wanted: Input) -> Path:
-        """Generated once and kept. It is read through, so that the first run does not pay for a cold cache."""
+        """Return an input that is generated once and kept."""
         scaled = wanted.scaled(self.scale)
         path = self.folder / f"inputs-{inputs.VERSION}" / scaled.name
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
             self.passing_input(wanted).rename(path)
-        with path.open("rb") as file:
-            while file.read(1 << 24):
-                pass
+        _read_into_cache(path)
         return path
+
+    def dataset(self, wanted: Dataset) -> Path:
+        """Return the folder of a dataset that is generated once and kept."""
+        scaled = wanted.scaled(self.scale)
+        folder = self.folder / f"wide-{datasets.VERSION}" / scaled.name
+        if not folder.exists():
+            draft = self.new_folder("dataset")
+            scaled.write(draft, scaled.rows)
+            folder.parent.mkdir(exist_ok=True)
+            draft.rename(folder)
+            os.sync()
+        for path in folder.iterdir():
+            _read_into_cache(path)
+        return folder
 
     def passing_input(self, wanted: Input) -> Path:
         """Deleted when the row is done."""
@@ -50,6 +67,12 @@ class Bench:
         path.unlink(missing_ok=True)
         return path
 
+    def new_folder(self, name: str) -> Path:
+        """Return an empty folder."""
+        folder = self.fresh(name)
+        folder.mkdir()
+        return folder
+
     def first_run(self, job: str, source: Path | None, name: str = "ours", *flags: str) -> Usage:
         return timed(commands.ours(job, source, self.fresh(name), *flags))
 
@@ -57,8 +80,9 @@ class Bench:
         """Ours and a peer in turn. Their outputs must agree."""
 
         def theirs() -> Usage:
-            usage = timed(commands.peer(peer, job, source, output := self.fresh(peer)))
-            answers.agree(self.result(), output, any_order=peer == "mrjob")
+            folder = self.new_folder(peer)
+            usage = timed(commands.peer(peer, job, [source], folder))
+            answers.agree(self.result(), folder / "result.tsv")
             return usage
 
         return in_turn(lambda: self.first_run(job, source), theirs, pairs)
@@ -72,3 +96,10 @@ class Bench:
     def tidy(self) -> None:
         for path in list(self.scratch.iterdir()):
             self.fresh(path.name)
+
+
+def _read_into_cache(path: Path) -> None:
+    """Read a file through, so that the first run does not pay for a cold page cache."""
+    with path.open("rb") as file:
+        while file.read(1 << 24):
+            pass

@@ -2,15 +2,16 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.stopwatch import Command
 
 PROJECT = Path(__file__).resolve().parents[1]
 SCRIPTS = PROJECT / "benchmarks" / "peers"
-PEERS = {"loop": "a plain loop", "pyspark": "PySpark", "mrjob": "mrjob"}
 MODULES = {
     "Sessions": "sessions",
+    "SalesByProduct": "benchmarks.daily_sales",
     **dict.fromkeys(["Words", "Average", "Visits", "HotKey"], "benchmarks.record_jobs"),
     **dict.fromkeys(["LineForEachWord", "WideRows", "BasketPairs"], "benchmarks.swelling_jobs"),
 }
@@ -30,10 +31,8 @@ def mappers_alone(job: str, source: Path) -> Command:
     return Command([sys.executable, SCRIPTS / "mappers_alone.py", job, source], SEARCH)
 
 
-def peer(name: str, job: str, source: Path, output: Path) -> Command:
-    script = [sys.executable, str(SCRIPTS / f"with_{name}.py")]
-    if name == "mrjob":
-        flags = ["--job", job, "--runner", "local", "--no-conf", "--no-bootstrap-mrjob"]
-        return Command([*script, *flags, "--output-dir", output, source], SEARCH)
+def peer(name: str, job: str, files: Sequence[str | Path], folder: Path) -> Command:
+    """Return another tool's program for one of our jobs. It writes its result in the folder."""
+    words: list[str | Path] = [sys.executable, SCRIPTS / f"with_{name}.py", job, *files]
     spark = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    return Command([*script, job, source, output], SEARCH | spark if name == "pyspark" else SEARCH)
+    return Command(words, SEARCH | spark if name == "pyspark" else SEARCH, folder)

@@ -6,15 +6,15 @@ from luigi_mapreduce import FrameTask, Table
 
 
 class SalesByProduct(FrameTask):
-    """Sales in; `product, cents` out."""
+    """Adds up the amounts, which are floats, of each product."""
 
     input_format = Table()
     key = ("product",)
 
     def mapper(self, sales: pl.LazyFrame) -> pl.LazyFrame:
-        return sales.select("product", "cents")
+        return sales.select("product", "amount")
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        return pairs.group_by("product").agg(pl.sum("cents"))
+        return pairs.group_by("product").agg(pl.sum("amount"))
 
     combiner = reducer

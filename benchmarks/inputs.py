@@ -58,7 +58,7 @@ def words(size: Input) -> pl.Expr:
     weights = pl.Series(accumulate(1 / rank for rank in range(1, size.keys + 1)))
     bounds = pl.lit((weights / weights[-1] * 2**40).cast(pl.UInt64))
     drawn = [
-        pl.lit(vocabulary).gather(bounds.search_sorted(_draw(n, 2**40 - 1), "right"))
+        pl.lit(vocabulary).gather(bounds.search_sorted(draw(n, 2**40 - 1), "right"))
         for n in range(16)
     ]
     kept = [pl.when(row % 9 + 8 > n).then(word) for n, word in enumerate(drawn)]
@@ -71,24 +71,27 @@ def distinct_words(size: Input) -> pl.Expr:
 
 
 def scores(size: Input) -> pl.Expr:
-    return pl.format("{} {}", _names(size.keys).gather(_draw(0, size.keys)), _draw(1, 101))
+    return pl.format("{} {}", _names(size.keys).gather(draw(0, size.keys)), draw(1, 101))
 
 
 def course_scores(size: Input) -> pl.Expr:
     courses = pl.lit(pl.select(_name(pl.int_range(200, dtype=pl.UInt64))).to_series())
-    name = _names(size.keys).gather(_draw(1, size.keys))
-    return pl.format("{},{},{}", courses.gather(_draw(0, 200)), name, _draw(2, 101))
+    name = _names(size.keys).gather(draw(1, size.keys))
+    return pl.format("{},{},{}", courses.gather(draw(0, 200)), name, draw(2, 101))
 
 
 def one_suit(size: Input) -> pl.Expr:
     """Jacks and queens, which the mapper keeps, and never a king."""
-    return pl.format("Spade-{}", _draw(0, 2) + 11)
+    return pl.format("Spade-{}", draw(0, 2) + 11)
 
 
 def access_log(size: Input) -> pl.Expr:
-    """A day, in order to within seconds. A visit is some five requests in 20 minutes; one user in four has no name."""
-    visit = (row + _draw(0, size.lines // 72 + 1)) // 5
-    user = (visit * 1_000_003 + _draw(1, size.keys, visit // size.keys)) % size.keys
+    """A day of requests, in order to within seconds.
+
+    A visit is some five requests in 20 minutes. One user in four has no name.
+    """
+    visit = (row + draw(0, size.lines // 72 + 1)) // 5
+    user = (visit * 1_000_003 + draw(1, size.keys, visit // size.keys)) % size.keys
     clock = [
         f"{datetime(2026, 1, 5) + timedelta(seconds=n):%d/%b/%Y:%H:%M:%S}" for n in range(DAY + 5)
     ]
@@ -104,32 +107,32 @@ def access_log(size: Input) -> pl.Expr:
         '{} - {} [{} +0000] "GET {} HTTP/1.1" {} {}',
         pl.format("10.{}.{}.{}", user // 65536, user // 256 % 256, user % 256),
         pl.when(user % 4 == 3).then(pl.lit("-")).otherwise(_names(size.keys).gather(user)),
-        pl.lit(pl.Series(clock)).gather(row * DAY // size.lines + _draw(2, 5)),
-        pl.lit(pl.Series(pages)).gather(_draw(3, len(pages))),
-        pl.when(_draw(4, 20) == 0).then(404).otherwise(200),
-        _draw(5, 50_000),
+        pl.lit(pl.Series(clock)).gather(row * DAY // size.lines + draw(2, 5)),
+        pl.lit(pl.Series(pages)).gather(draw(3, len(pages))),
+        pl.when(draw(4, 20) == 0).then(404).otherwise(200),
+        draw(5, 50_000),
     )
 
 
 def visits(size: Input) -> pl.Expr:
-    """`user second page bytes`, for a day. Each line's user is drawn afresh, so a user's lines lie far apart."""
-    user, second = _names(size.keys).gather(_draw(0, size.keys)), row * DAY // size.lines
-    return pl.format("{} {} /page/{} {}", user, second, _draw(1, 1000), _draw(2, 50_000))
+    """`user second page bytes`, for a day. A user's lines lie far apart."""
+    user, second = _names(size.keys).gather(draw(0, size.keys)), row * DAY // size.lines
+    return pl.format("{} {} /page/{} {}", user, second, draw(1, 1000), draw(2, 50_000))
 
 
 def long_lines(size: Input) -> pl.Expr:
     """1,500 words, in 9 KB."""
     return pl.concat_str(
-        [pl.format("w{}", _draw(n, 9000) + 1000) for n in range(60)] * 25, separator=" "
+        [pl.format("w{}", draw(n, 9000) + 1000) for n in range(60)] * 25, separator=" "
     )
 
 
 def baskets(size: Input) -> pl.Expr:
     """40 items, of 300."""
-    return pl.concat_str([pl.format("i{}", _draw(n, 300)) for n in range(40)], separator=" ")
+    return pl.concat_str([pl.format("i{}", draw(n, 300)) for n in range(40)], separator=" ")
 
 
-def _draw(seed: int, limit: int, number: pl.Expr = row) -> pl.Expr:
+def draw(seed: int, limit: int, number: pl.Expr = row) -> pl.Expr:
     """A number below `limit`, by SplitMix64. Polars' own hash may change with its version."""
     bits = (number * 64 + seed + 1) * pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -153,7 +156,7 @@ def _names(count: int) -> pl.Expr:
 
 
 def _vocabulary(count: int) -> list[str]:
-    """Most frequent first. Length grows with rank, so that a word of text is about 6 bytes with its space."""
+    """Most frequent first. Length grows with rank, for about 6 bytes a word with its space."""
     chance, found = random.Random(0), dict[str, None]()
     while len(found) < count:
         length = round((1.5 + 0.6 * math.log(len(found) + 1)) * chance.uniform(0.6, 1.4))

@@ -1,6 +1,7 @@
-"""Runs a command, and prints its exit code, seconds and peak resident bytes. Its output goes to stderr.
+"""Runs a command, and prints its exit code, seconds, CPU seconds and peak resident bytes.
 
-A child's peak starts at its parent's size, so the parent must be as small as this script.
+The command's output goes to stderr. A child's peak starts at its parent's size, so the parent must
+be as small as this script.
 """
 
 import os
@@ -17,5 +18,6 @@ if __name__ == "__main__":
     print(
         os.waitstatus_to_exitcode(status),
         seconds,
+        usage.ru_utime + usage.ru_stime,
         usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
     )

@@ -54,7 +54,7 @@ class Visits(MapReduceTask):
 
 
 class HotKey(MapReduceTask):
-    """Lines of `name score` in; the count and the sum of all scores out, under one key and with no combiner."""
+    """Counts and adds up all the scores under one key, with no combiner."""
 
     def mapper(self, line: str) -> Iterator[tuple[str, int]]:
         yield "all", int(line.split()[1])

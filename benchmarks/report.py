@@ -35,10 +35,14 @@ class Target(NamedTuple):
 
 def compared(times: Comparison, target: Target | None) -> list[str]:
     """Cells for both times, the ratio, the target and whether it is met."""
-    faster = target.faster if target else times.ratio < 0.5
-    figure = f"{1 / times.ratio:.2f} × as fast" if faster else f"{times.ratio:.2f} × the time"
-    verdict = [str(target), met(target.is_met(times.ratio))] if target else ["", ""]
-    return [seconds(times.first), seconds(times.second), figure, *verdict]
+    return [seconds(times.first), seconds(times.second), *judged(times.ratio, target)]
+
+
+def judged(ratio: float, target: Target | None) -> list[str]:
+    """Cells for our time over the other's, the target and whether it is met."""
+    faster = target.faster if target else ratio < 0.5
+    figure = f"{1 / ratio:.2f} × as fast" if faster else f"{ratio:.2f} × the time"
+    return [figure, str(target), met(target.is_met(ratio))] if target else [figure, "", ""]
 
 
 def seconds(usage: Usage) -> str:
@@ -85,10 +89,11 @@ def setting(scale: float, pairs: int) -> str:
         for found in list(metadata.distributions(name=name))[:1]
     ]
     text = (
-        f"{cores} cores of {_processor()}, {memory:.0f} GB, {platform.system()} {platform.machine()}. "
+        f"{cores} cores of {_processor()}, {memory:.0f} GB, "
+        f"{platform.system()} {platform.machine()}. "
         f"Python {platform.python_version()}, {', '.join(versions)}. "
         f"The core is {'compiled' if core.IS_COMPILED else '**not compiled**'}.\n"
-        f"Times are medians, and a ratio is the median over pairs of runs in turn (--pairs {pairs})."
+        f"Times are medians, and a ratio is the median over pairs of runs (--pairs {pairs})."
     )
     return (
         text

@@ -12,7 +12,8 @@ from statistics import median
 from typing import NamedTuple
 
 LAUNCHER = Path(__file__).with_name("launcher.py")
-# Containers often set these. They would time compiling our modules, and a system call for each line a peer prints.
+# Containers often set these. They would time compiling our modules, and a system call for each
+# line that a peer prints.
 DEFAULTS = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": ""}
 
 
@@ -24,12 +25,15 @@ class Failure(Exception):
 class Command:
     words: Sequence[str | Path]
     variables: dict[str, str] = field(default_factory=dict)
+    folder: Path | None = None
+    """Where it runs, if not in a new and empty folder."""
 
 
 class Usage(NamedTuple):
     seconds: float
+    cpu: float
     peak: float
-    """Resident bytes of the largest process: the command, or any descendant that was waited for."""
+    """Resident bytes of the largest process, among the command and those that it waited for."""
 
 
 class Comparison(NamedTuple):
@@ -40,13 +44,13 @@ class Comparison(NamedTuple):
 
 
 def timed(command: Command) -> Usage:
-    """Run in an empty folder: no luigi.cfg applies, and no Hadoop client meets another's files."""
+    """Run a command away from the checkout, where its luigi.cfg would apply."""
     words = list(map(str, command.words))
     # A file and not a pipe, which a lingering JVM would hold open.
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         launched = subprocess.run(
             [sys.executable, "-IS", LAUNCHER, *words],
-            cwd=folder,
+            cwd=command.folder or folder,
             env=os.environ | DEFAULTS | command.variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -57,8 +61,8 @@ def timed(command: Command) -> Usage:
             raise Failure(
                 f"{shlex.join(words)} failed:\n{log.read()[-3000:].decode(errors='replace')}"
             )
-    _, seconds, peak = launched.stdout.split()
-    return Usage(float(seconds), int(peak))
+    _, seconds, cpu, peak = launched.stdout.split()
+    return Usage(float(seconds), float(cpu), int(peak))
 
 
 def in_turn(first: Callable[[], Usage], second: Callable[[], Usage], pairs: int) -> Comparison:
@@ -70,5 +74,6 @@ def in_turn(first: Callable[[], Usage], second: Callable[[], Usage], pairs: int)
 
 
 def typical(runs: Sequence[Usage]) -> Usage:
-    """The median time and the highest peak."""
-    return Usage(median(run.seconds for run in runs), max(run.peak for run in runs))
+    """Return the median times and the highest peak."""
+    seconds, cpu, peaks = zip(*runs, strict=True)
+    return Usage(median(seconds), median(cpu), max(peaks))

@@ -1,44 +1,34 @@
-"""A plain Python loop: with_loop.py JOB INPUT OUTPUT"""
+"""A plain Python loop on one core: with_loop.py JOB FILE..."""
 
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
 
-from benchmarks.peers.visits import summary, visit
-
-
-def word_count(lines: Iterable[str]) -> Iterator[str]:
-    counts = Counter[str]()
-    for line in lines:
-        counts.update(line.split())
-    for word in sorted(counts):
-        yield f"{word}\t{counts[word]}\n"
+from benchmarks.peers import folds
+from benchmarks.peers.folds import Part, Rows
 
 
-def average_score(lines: Iterable[str]) -> Iterator[str]:
-    totals: dict[str, list[int]] = defaultdict(lambda: [0, 0])
-    for line in lines:
-        name, score = line.split()
-        entry = totals[name]
-        entry[0] += int(score)
-        entry[1] += 1
-    for name in sorted(totals):
-        total, count = totals[name]
-        yield f"{name}\t{total // count}\n"
+def page_rank(file: Part) -> Rows:
+    links = dict(map(folds.page_and_targets, folds.lines(file)))
+    ranks = dict.fromkeys(links, 1.0)
+    for _ in range(5):
+        received = dict.fromkeys(links, 0.0)
+        for page, targets in links.items():
+            for target in targets:
+                received[target] += ranks[page] / len(targets)
+        ranks = {page: 0.15 + 0.85 * total for page, total in received.items()}
+    return ((page, ranks[page], *targets) for page, targets in links.items())
 
 
-def visits(lines: Iterable[str]) -> Iterator[str]:
-    groups = defaultdict(list)
-    for line in lines:
-        user, value = visit(line)
-        groups[user].append(value)
-    for user in sorted(groups):
-        yield f"{user}\t{summary(groups[user])}\n"
+def main(job: str, files: list[Part]) -> None:
+    match job:
+        case "WarmReadings":
+            folds.write_lines(map(folds.warm_reading, folds.lines(*files)))
+        case "SortLines":
+            folds.write_lines(sorted(folds.lines(*files), key=lambda line: line[:10]))
+        case "PageRank":
+            folds.write_rows(page_rank(*files))
+        case _:
+            folds.write_rows(folds.rows_by_key(job, folds.gather(job, files)))
 
-
-JOBS = {"Words": word_count, "Average": average_score, "Visits": visits}
 
 if __name__ == "__main__":
-    job, source, output = sys.argv[1:]
-    with open(source, encoding="utf-8") as reader, open(output, "w", encoding="utf-8") as writer:
-        writer.writelines(JOBS[job](reader))
+    main(sys.argv[1], list(map(Part, sys.argv[2:])))

@@ -1,4 +1,4 @@
-"""Ours beside Hadoop's own word count, and a rerun beside a first run, on the cluster of the `hadoop` on PATH."""
+"""Ours beside Hadoop's own word count, and a rerun beside a first run, by the `hadoop` on PATH."""
 
 import shutil
 import uuid
@@ -15,7 +15,10 @@ from benchmarks.stopwatch import Command, Comparison, Failure, Usage, timed, typ
 from benchmarks.workloads import RECORD_WORDS, WORDS
 
 COLUMNS = ("Workload and peer", "Ours", "Peer", "Ratio", "Target", "Met")
-NOTE = "HDFS to HDFS, after a tiny job has uploaded our archives. The part files, joined, agree byte for byte."
+NOTE = (
+    "HDFS to HDFS, after a tiny job has uploaded our archives. "
+    "The part files, joined, agree byte for byte."
+)
 DAYS, DAY_SIZE = 20, 100 * 2**20
 
 
@@ -54,7 +57,7 @@ def word_counts(bench: Bench) -> list[Comparison]:
 
 
 def new_day(bench: Bench) -> list[str]:
-    """Every day has the same text, which the job cannot know, so the right counts are one day's times their number."""
+    """Every day has the same text, so the right counts are one day's times their number."""
     whole = bench.input(WORDS.input)
     with whole.open("rb") as file:
         (day := bench.fresh("day.txt")).write_bytes(

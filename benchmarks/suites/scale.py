@@ -129,7 +129,7 @@ def one_more_file(bench: Bench) -> list[str]:
 
 
 def odd_row(bench: Bench) -> list[str]:
-    """The middle row gets its name quoted, with spaces round it, which leaves the answer as it was."""
+    """The middle row gets its name quoted and padded, which leaves the answer as it was."""
     clean, odd = bench.input(FEW_NAMES.input), bench.fresh("odd.txt")
     with clean.open("rb") as reader, odd.open("wb") as writer:
         writer.writelines(islice(reader, FEW_NAMES.input.scaled(bench.scale).lines // 2))

@@ -1,4 +1,4 @@
-"""Record jobs beside their mappers alone, the built-in jobs beside DuckDB, and what starting costs."""
+"""Record jobs beside their mappers alone, the built-in jobs beside DuckDB, and start-up."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -20,7 +20,8 @@ from benchmarks.workloads import (
 
 COLUMNS = ("Workload and peer", "Ours", "Peer", "Ratio", "Target", "Met")
 NOTE = (
-    "Our output and DuckDB's agree byte for byte, and a record job's is checked by an independent query. "
+    "Our output and DuckDB's agree byte for byte, "
+    "and a record job's is checked by an independent query. "
     "A start-up row has five times the usual number of pairs."
 )
 BESIDE_MAPPERS = {RECORD_WORDS: Target(2.2), AVERAGE: Target(1.8), VISITS: Target(2.7)}
