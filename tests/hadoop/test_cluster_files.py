@@ -4,6 +4,7 @@ import gzip
 import json
 import lzma
 import os
+import shutil
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -113,11 +114,14 @@ def test_many_small_files_share_a_mapper_and_cost_the_client_no_more_calls(on_ha
     run("WordCount", *flags)
     assert parts("one/counts") == "".join(f"word{number}\t120\n" for number in range(5))
     assert counters(described("counts"))["Launched map tasks"] == 1
-    assert len([verb for verb in verbs(log) if verb not in ("-mkdir", "-put")]) <= 9
+    assert len([verb for verb in verbs(log) if verb not in ("-mkdir", "-put")]) <= 11
 
     log = wrap()
     assert "is up to date" in run("WordCount", *flags)
     assert sorted(verbs(log)) == ["-ls", "-ls", "-stat"]
+
+    shutil.rmtree("out")
+    assert "is up to date" in run("WordCount", *flags)
 
 
 def test_a_nightly_job_maps_only_the_new_day(on_hadoop):
@@ -208,13 +212,15 @@ def test_a_failure_to_fetch_or_publish_keeps_the_old_result_and_the_finished_job
     flags += ["--hadoop-properties", "mapreduce.output.fileoutputformat.compress=true"]
 
     jobs = 0
-    for failing in ("-text", "-mv", "-mv*_new-result"):
+    for failing in ("-text", "-mv*_new-result"):
         log = wrap(failing_once(failing))
         assert "Connection reset" in run("WordCount", *flags, fails=True)
         assert {path.name: path.read_bytes() for path in Path("one/words").iterdir()} == old
         jobs += verbs(log).count("jar")
-    log = wrap()
+    log = wrap(failing_once("-put*.json"))
+    assert "Connection reset" in run("WordCount", *flags, fails=True)
     run("WordCount", *flags)
+    assert Path("one/words/_luigi-mapreduce.json").exists()
     assert jobs + verbs(log).count("jar") == 1
     assert zlib.decompress(Path("one/words/part-00000.deflate").read_bytes()) == b"a\t1\nb\t2\n"
     assert os.listdir("one") == ["words"] and ran(described("words"))["map"] == 1
@@ -222,6 +228,14 @@ def test_a_failure_to_fetch_or_publish_keeps_the_old_result_and_the_finished_job
     write("one/words/mine.txt", "mine")
     assert "is not just a job's result" in run("WordCount", *flags, fails=True)
     assert Path("one/words/mine.txt").exists() and Path("one/words/_SUCCESS").exists()
+
+
+def test_a_part_file_that_is_newer_than_the_record_is_not_replaced(client):
+    for name in ("_luigi-mapreduce-1", "_luigi-mapreduce.json", "part-00000"):
+        edited = write(f"one/words/{name}", "text")
+    os.utime(edited, (time.time(), time.time() + 120))
+    with pytest.raises(RunError, match="part-00000 was changed after"):
+        RemoteResult(client, "viewfs://one/words").check(client.ls("viewfs://one/words")[0])
 
 
 def test_a_result_that_was_moved_aside_comes_back_and_an_empty_folder_gives_way(client):

@@ -88,9 +88,9 @@ def publish(
             raise InputChanged(f"{reads.label(outdated[0])} changed while it was being read.")
         store.keep_only(_reusable(store, result.targets, manifest))
         manifest.published = time.time()
+        if result.remote_result:  # If this fails, the local record must not call the job done.
+            backend_of(spec).write_manifest(msgspec.json.encode(manifest))
         copies = committer.commit(manifest, spec.accepts_lost_input)
-    if result.remote_result:
-        backend_of(spec).write_manifest(msgspec.json.encode(manifest))
     for edited, copy in copies:
         was, now = (shown(output.url_of(path)) for path in (edited, copy))
         record.notes.append(f"{was} may have been edited, so it is kept as {now}")

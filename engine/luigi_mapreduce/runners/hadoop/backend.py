@@ -52,3 +52,13 @@ class HadoopBackend(Backend):
     def result_version(self) -> str:
         """List the result on the cluster, which takes one JVM."""
         return self.cluster.output_version()
+
+    def read_manifest(self) -> bytes | None:
+        """Fetch the record of the result on the cluster, which takes one JVM."""
+        assert self.cluster.result
+        return self.cluster.result.read_manifest()
+
+    def write_manifest(self, data: bytes) -> None:
+        """Put the record into the result's folder, which takes one JVM."""
+        assert self.cluster.result
+        self.cluster.result.write_manifest(data)

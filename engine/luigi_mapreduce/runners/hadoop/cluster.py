@@ -7,8 +7,6 @@ from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile, list_files
 from luigi_mapreduce.runners.hadoop.client.result import RemoteResult
 
-__all__ = ["Cluster", "ClusterFile"]
-
 
 @dataclass(frozen=True)
 class Cluster:
@@ -22,15 +20,15 @@ class Cluster:
 
     @cached_property
     def result(self) -> RemoteResult | None:
-        """The result, if it stays on the cluster."""
+        """Return the result, if it stays on the cluster."""
         return RemoteResult(self.hadoop, self.hadoop.resolve(self.output)) if self.output else None
 
     def list_inputs(self) -> list[ClusterFile]:
-        """The input's files, with their versions. This takes two JVMs."""
+        """Return the input's files with their versions, which takes two JVMs."""
         inputs = [self.hadoop.resolve(path) for path in self.inputs]
         return list_files(self.hadoop, inputs, self.result.path if self.result else None)
 
     def output_version(self) -> str:
-        """It changes when the result does. This takes one JVM."""
+        """Return a text that changes when the result does, which takes one JVM."""
         assert self.result
         return self.result.version()

@@ -166,7 +166,9 @@ class HadoopRunner(Runner):
     def _submit(self) -> Submission:
         job = self._planner.prepare(self._bundler.pack, Kept.load(self._kept_index))
         output = self.cluster.result.path if self.cluster.result else ""
-        note = Note(self.target, job.tag, job.folder, job.spec, output)
+        # The command holds the job's properties, and those may be secret.
+        spec = msgspec.structs.replace(job.spec, file_command=[])
+        note = Note(self.target, job.tag, job.folder, spec, output)
         submission = Submission(self.cluster.hadoop, note, self._note, self._watcher)
         try:
             submission.run(job.words, job.settings, job.files)

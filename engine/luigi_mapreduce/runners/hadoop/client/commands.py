@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.redaction import redact, redact_option
 from luigi_mapreduce.runners.hadoop.client import site
 from luigi_mapreduce.runners.hadoop.client.paths import command_lines, split_host
 
@@ -48,6 +49,10 @@ class Hadoop:
     given_jar: str
     properties: Mapping[str, str]
     _expanded: dict[str, str] = field(default_factory=dict, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name, value in self.properties.items():
+            redact_option(name, value)  # Hadoop's messages may quote a secret.
 
     @cached_property
     def command(self) -> list[str]:
@@ -224,7 +229,7 @@ def failed(what: str, log: Sequence[str]) -> RunError:
     """Return an error that ends with a command's log, less its stack traces and INFO lines."""
     noise = re.compile(r"\s*$|\s+(at |\.\.\. )|.{0,30}\bINFO\b")
     lines = dict.fromkeys(line[:500] for line in log if not noise.match(line))
-    return RunError("\n".join([f"{what}:", *list(lines)[-SHOWN_LOG_LINES:]]))
+    return RunError(redact("\n".join([f"{what}:", *list(lines)[-SHOWN_LOG_LINES:]])))
 
 
 def _is_tolerated(log: Sequence[str], pattern: str) -> bool:

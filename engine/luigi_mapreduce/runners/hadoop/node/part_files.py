@@ -17,8 +17,9 @@ from luigi_mapreduce.formats.write.rows import for_next_job, text_of
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import FileType
-from luigi_mapreduce.runners.hadoop.client.result import NEW, TYPED_ROWS
+from luigi_mapreduce.runners.hadoop.client.result import NEW
 from luigi_mapreduce.runners.hadoop.wire import Destination
+from luigi_mapreduce.storage.layout import TYPED_ROWS
 
 
 def write_result(

@@ -22,7 +22,7 @@ from luigi_mapreduce.runners.bundle import JobBundle
 from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
 from luigi_mapreduce.runners.hadoop.client.paths import literal, name_of
-from luigi_mapreduce.runners.hadoop.client.result import SUCCESS, mark_of
+from luigi_mapreduce.runners.hadoop.client.result import mark_of
 from luigi_mapreduce.runners.hadoop.client.staging import Staging, Writer, staging_folder
 from luigi_mapreduce.runners.hadoop.cluster import Cluster
 from luigi_mapreduce.runners.hadoop.node.in_place import write_staged
@@ -30,6 +30,7 @@ from luigi_mapreduce.runners.hadoop.submit import request
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept, group_files, mark_kept
 from luigi_mapreduce.runners.hadoop.wire import Destination, File, Group, Spec
 from luigi_mapreduce.runners.split_input import SplitInput
+from luigi_mapreduce.storage.layout import SUCCESS
 from luigi_mapreduce.version import __version__
 
 CLUSTER_SPLIT = 128 * MB

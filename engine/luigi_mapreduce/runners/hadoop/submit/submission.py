@@ -10,7 +10,7 @@ from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
 from luigi_mapreduce.runners.hadoop.client.paths import literal
-from luigi_mapreduce.runners.hadoop.client.result import SUCCESS, RemoteResult
+from luigi_mapreduce.runners.hadoop.client.result import RemoteResult
 from luigi_mapreduce.runners.hadoop.submit.application import (
     SUCCEEDED,
     Application,
@@ -19,6 +19,7 @@ from luigi_mapreduce.runners.hadoop.submit.application import (
 )
 from luigi_mapreduce.runners.hadoop.wire import Message, Spec
 from luigi_mapreduce.storage.commit import committed
+from luigi_mapreduce.storage.layout import SUCCESS
 
 
 class Note(msgspec.Struct):
