@@ -22,6 +22,8 @@ from tasks.gradebook.sheet import TITLE_WORDS
 # A plain list of more lines than this is a log, and not the list of a class or of an exam.
 LONGEST_ROSTER = 1000
 END_BYTES = 512
+FOOTER = "<footer>"
+PATTERNS = {FOOTER: TOTAL}
 
 
 def plain_log(head: Head, choices: Choices) -> Schema | None:
@@ -88,9 +90,9 @@ def footer_rules(
         Rule("keep", each, _one_of(choices.keep_names)) for each in labels if choices.keep_names
     ]
     name, *others = labels
-    rules += [Rule("skip", each, TOTAL) for each in (*others, *((at,) for at in ids))]
+    rules += [Rule("skip", each, FOOTER) for each in (*others, *((at,) for at in ids))]
     rules += [Rule("keep", (at,), r"[\d@]") for at in ids]
-    return [*rules, Rule("skip", name, TOTAL)]
+    return [*rules, Rule("skip", name, FOOTER)]
 
 
 def _one_of(names: str) -> str:

@@ -12,7 +12,7 @@ from msgspec import structs
 from luigi_mapreduce import Dialect, Head, RunError, Schema, Table, Text
 from tasks.gradebook.cells import SCORE, plain_names
 from tasks.gradebook.choices import Choices
-from tasks.gradebook.long_files import plain_log, with_end
+from tasks.gradebook.long_files import PATTERNS, plain_log, with_end
 from tasks.gradebook.verdict import Verdict
 
 MB = 1 << 20
@@ -32,6 +32,7 @@ class ScoreSheet(Table):
         Dialect("full-width colon", "："),
         *Table.dialects[-2:],
     )
+    patterns = PATTERNS
 
     def __init__(self, choices: Choices) -> None:
         kinds = {"score": SCORE, "name": Text(tidy=plain_names)}

@@ -32,6 +32,10 @@ class Rule(msgspec.Struct, frozen=True):
     pattern: str
     reason: str = ""
 
+    def expanded(self, patterns: Mapping[str, str]) -> str:
+        """Return the pattern, which may be the name of one of a format's `patterns`."""
+        return patterns.get(self.pattern, self.pattern)
+
 
 class Schema(msgspec.Struct, frozen=True):
     """How one file is read: which column is what, and which rows are no records.

@@ -1,7 +1,7 @@
 """Reading a block by its schema. Cells are read vectorised, and only odd rows one by one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import polars as pl
 
 from luigi_mapreduce.counters import NO_VALUE
 from luigi_mapreduce.errors import RecordError
-from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Rule, Schema
+from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema
 from luigi_mapreduce.formats.table.cells import MISFIT, RECORD, cell, split_cells, typed_cells
 from luigi_mapreduce.formats.table.columns import (
     SHEET_ERRORS,
@@ -33,9 +33,12 @@ SECOND_TABLE = (
 class BlockReader:
     """Turns one block into the job's columns, and counts or rejects the rows that it leaves out."""
 
-    def __init__(self, columns: Columns, block: Block, context: MapContext) -> None:
+    def __init__(
+        self, columns: Columns, patterns: Mapping[str, str], block: Block, context: MapContext
+    ) -> None:
         assert block.layout
         self._columns, self._block, self._context = columns, block, context
+        self._patterns = patterns
         self._schema: Schema = block.layout
         self._numbers = number_fields(columns, self._schema)
 
@@ -76,7 +79,7 @@ class BlockReader:
         is_open = pl.repeat(True, cells.height, eager=True)
         is_skipped = ~is_open
         for rule in self._schema.rules:
-            matches = is_open & _matches(rule, cells)
+            matches = is_open & _matches(cells, rule.positions, rule.expanded(self._patterns))
             if rule.action == "stop" and matches.any():
                 raise self._stop(cells.filter(matches)[LINE_INDEX][0], rule.reason)
             if rule.action == "skip":
@@ -212,16 +215,16 @@ class BlockReader:
         )
 
 
-def _matches(rule: Rule, cells: pl.DataFrame) -> pl.Series:
-    """Return whether each row of cells matches a rule."""
-    first, *others = map(cell, rule.positions)
+def _matches(cells: pl.DataFrame, positions: Sequence[int], pattern: str) -> pl.Series:
+    """Return whether each row's cells at some positions match a pattern."""
+    first, *others = map(cell, positions)
     text = pl.concat_str(first, *others, separator=" ").str.strip_chars(" ") if others else first
     texts = cells.select(text).to_series()
     # Where there are few distinct texts, finding them is quicker than matching every row.
     are_few = 10 * texts.head(SAMPLED_CELLS).n_unique() < SAMPLED_CELLS
-    if are_few and not texts.unique().str.contains(rule.pattern).any():
+    if are_few and not texts.unique().str.contains(pattern).any():
         return pl.repeat(False, len(texts), eager=True)
-    return texts.str.contains(rule.pattern).fill_null(False)
+    return texts.str.contains(pattern).fill_null(False)
 
 
 def _wording(cells: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import polars as pl
@@ -44,6 +45,8 @@ class Table(Format):
     """
 
     dialects: Sequence[Dialect] = DIALECTS
+    patterns: Mapping[str, str] = MappingProxyType({})
+    """Long patterns that rules give by name, since a schema is stored for every file."""
 
     def __init__(self, **columns: Column) -> None:
         self.columns = columns
@@ -139,7 +142,7 @@ class Table(Format):
 
     def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """Return the job's columns."""
-        return BlockReader(self.columns, block, context).rows()
+        return BlockReader(self.columns, self.patterns, block, context).rows()
 
     def records(
         self, block: Block, context: MapContext, only: Collection[str] | None = None

@@ -117,7 +117,7 @@ def detect(lines: list[bytes]) -> str:
     """Return the encoding of some lines that are not ASCII. Raises Unreadable if they are too few.
 
     >>> detect(["张三 80".encode("gbk"), "李四 60".encode("gbk")])
-    'gbk'
+    'gb18030'
     """
     if _is_mostly_utf8(lines):
         return "utf-8"

@@ -117,11 +117,11 @@ class OnePass:
     def _accepts(self, block: Block, separator: str, keys: bytes) -> bool:
         """Return True if the table's own reader gives these names back as they are."""
         self._key_bytes += len(keys)
-        if not separator:
+        if not (isinstance(self._form, Table) and block.layout):
             return True
         if not keys.translate(None, ALPHANUMERIC_LINES):
-            rules = block.layout.rules if block.layout else ()
-            return not any(read_lines(keys).str.contains(rule.pattern).any() for rule in rules)
+            patterns = (rule.expanded(self._form.patterns) for rule in block.layout.rules)
+            return not any(read_lines(keys).str.contains(each).any() for each in patterns)
         names = self._rows_of(keys, block, separator)[self._aggregation.key[0]]
         return names.equals(read_lines(keys))
 
