@@ -5,3 +5,6 @@ from tasks.average_score import AverageScore as AverageScore
 from tasks.missing_cards import MissingCards as MissingCards
 from tasks.same_score import SameScore as SameScore
 from tasks.word_count import WordCount as WordCount
+
+# These jobs hold no state but what their source gives, so a hash of that stands for their code.
+FINGERPRINT = "source"

@@ -1,6 +1,5 @@
 import os
 
-import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -29,9 +28,3 @@ def pytest_runtest_makereport(item, call):
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"CI may skip nothing: {report.longrepr[2]}"
     return report
-
-
-@pytest.fixture(scope="session", autouse=True)
-def polars_has_run():
-    """A process that has run a query cannot fork, so `build` runs the stages in it, whichever test comes first."""
-    pl.DataFrame({"a": [1, 1]}).group_by("a").len()

@@ -183,7 +183,7 @@ def test_only_a_passing_error_is_tried_again(error, attempts, monkeypatch):
             print(file=open("log", "a"))  # noqa: SIM115
             raise error
 
-    monkeypatch.setattr("luigi_mapreduce.dag.isolation.PAUSE", 0)
+    monkeypatch.setattr("luigi_mapreduce.dag.job_process.PAUSE", 0)
     assert not build(Fails(input_path="in"))
     assert len(Path("log").read_text()) == attempts
 

@@ -5,6 +5,7 @@ A secret is known by its place in a URL, or by its name, as it is in Hadoop and 
 
 import os
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from luigi_mapreduce.hashing import digest
@@ -77,6 +78,16 @@ def recorded_option(name: str, value: str) -> str:
     """
     shown = redact_option(name, value)
     return value if shown == value else f"{shown} #{digest(os.fsencode(value))[:16]}"
+
+
+def remembered() -> frozenset[str]:
+    """Return the secrets that `redact` hides, for another process to `remember`."""
+    return frozenset(_remembered)
+
+
+def remember(secrets: Iterable[str]) -> None:
+    """Have `redact` hide some secrets from now on."""
+    _remembered.update(secrets)
 
 
 def _redact_setting(match: re.Match[str]) -> str:

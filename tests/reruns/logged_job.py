@@ -16,6 +16,8 @@ def called(method, argument):
 def obey(method, argument):
     with open("calls.log", "a") as log:
         log.write(f"{method} {argument}\n")
+    if os.path.exists(f"do-{argument}"):
+        exec(Path(f"do-{argument}").read_text())
     if os.path.exists(f"fail-{argument}"):
         raise ValueError("told to fail")
     if os.path.exists(f"exit-{argument}"):

@@ -23,8 +23,6 @@ from rerun_kit import (
 )
 
 from luigi_mapreduce.dag.stages import Shuffle
-from luigi_mapreduce.stages import split
-from luigi_mapreduce.stages import splits as plan
 from tasks import AverageScore, MapReduceTask
 
 
@@ -46,9 +44,7 @@ def rerun(**options):
     return made
 
 
-def test_nothing_changed(done, capsys, monkeypatch):
-    monkeypatch.setattr(split.Splitter, "cut", None)
-    monkeypatch.setattr(plan.SplitReader, "read", None)
+def test_nothing_changed(done, capsys):
     before = tree()
     assert build(summing())
     assert tree() == before
@@ -255,34 +251,20 @@ def test_a_dry_run_says_what_and_why(done, capsys):
     assert tree() == before
 
 
-@pytest.fixture
-def before_each_read(monkeypatch):
-    def install(action):
-        real = plan.SplitReader.read
-        monkeypatch.setattr(
-            plan.SplitReader, "read", lambda *arguments: (action(), real(*arguments))[1]
-        )
-
-    return install
-
-
-def test_an_input_that_changes_between_splits_is_not_mixed(before_each_read, capsys):
-    def rewrite():
-        if next(reads, None) == 1:
-            write("in", "k 2\n" * 100)
-
-    reads = iter(range(2))
+def test_an_input_that_changes_between_splits_is_not_mixed(capsys):
     write("in", "".join(f"k{' ' * (1 + number % 7)}1\n" for number in range(100)))
-    before_each_read(rewrite)
+    write("do-k 1", "Path('in').write_text('k 2\\n' * 100); os.remove('do-k 1')")
     assert build(summing(split_size=200))
     assert result() == "k\t200\n"
     assert "in changed while it was being read. Starting over." in capsys.readouterr().err
 
 
-def test_an_input_that_never_rests_fails(done, before_each_read, capsys):
-    earlier, numbers = published(), iter(range(1, 100))
-    write("in/a", "k 0\n")
-    before_each_read(lambda: write("in/a", f"k {next(numbers)}\n"))
+def test_an_input_that_never_rests_fails(done, capsys):
+    earlier = published()
+    for name in "ab":
+        write(f"in/{name}", f"k 0\n{name} 0\n")
+    rewrite = "Path(f'in/{name}').write_text(f'k 0\\n{name} {time.time_ns()}\\n')"
+    write("do-k 0", f"for name in 'ab': {rewrite}")
     assert not build(summing())
     assert "That happened 3 times" in capsys.readouterr().err
     assert published() == earlier

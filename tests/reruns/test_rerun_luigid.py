@@ -277,23 +277,28 @@ def test_what_a_killed_command_left_ends_quietly(luigid):
     assert published() == clean_run()
 
 
-def test_a_job_that_a_killed_command_left_does_not_replace_a_later_result(luigid):
+def test_an_assistant_leaves_a_job_to_its_own_command(luigid):
     write("in", "a 1\n")
-    for folder in (".", "elsewhere"):
-        write(f"{folder}/pair.py", PAIR)
+    write("pair.py", PAIR)
     hold = write("hold-a", "")
-    with started(luigid.command("--module", "pair", "Pair", "--workers", "1")) as process:
-        process.held()
-        os.killpg(process.pid, signal.SIGKILL)
-        process.ended()
-    with started(luigid.summing("--workers", 1)) as later:
-        later.held()
-        with luigid.assistant() as assistant:
-            assistant.until(lambda: "Waiting for LoggedSum" in assistant.said)
+    with luigid.assistant() as assistant:
+        with started(luigid.command("--module", "pair", "Pair", "--workers", "1")) as process:
+            process.held()
             os.remove(hold)
-            assert later.ended() == 0
-            assistant.until(lambda: luigid.tasks("DONE", "Doubled"))
-    assert result() == "a\t1\n"
+            process.until(lambda: process.said.count("Result: ") == 2)
+        assert "Result: " not in assistant.said
+    assert result() == "a\t2\n"
+
+
+def test_sigterm_is_prompt_when_luigid_has_gone(luigid):
+    write_input()
+    write("hold-b2", "")
+    with started(luigid.summing("--worker-ping-interval", 0.05)) as process:
+        process.held()
+        luigid.process.kill()
+        process.until(lambda: "Failed connecting" in process.said)
+        process.terminate()
+        assert process.wait(20) == 143  # Luigi's retries would take a minute.
 
 
 def test_a_job_that_waits_for_its_output_holds_no_resource(luigid):
@@ -342,4 +347,4 @@ for _ in range(2):
     assert luigi.build([job], scheduler_host="127.0.0.1", scheduler_port={luigid.port})
 """)
     assert said.count("is up to date") == 1
-    assert Path("out/_work/manifest.json").read_text().count("file:files/") == 400
+    assert Path("out/_luigi-mapreduce.json").read_text().count("file:files/") == 400

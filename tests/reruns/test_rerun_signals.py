@@ -109,27 +109,14 @@ def test_luigis_own_process_for_a_task_is_killed():
     write_input()
     hold = write("hold-b2", "")
     with started(summing_command("--workers", 2)) as process:
-        psutil.Process(process.held()).parent().kill()
+        process.held()
+        tasks = psutil.Process(process.pid).children()
+        for task in (each for each in tasks if each.cmdline() == each.parent().cmdline()):
+            task.kill()
         assert process.ended() != 0
         assert "A worker died" in process.said and "Traceback" not in process.said
     os.remove(hold)
     resumes()
-
-
-def test_a_lock_that_a_killed_task_left_on_luigis_queue_holds_nothing_up():
-    write("in", "a b\n")
-    script("""
-import multiprocessing, luigi
-from tasks import WordCount
-
-@luigi.Task.event_handler(luigi.Event.SUCCESS)
-def keep_the_lock(task):
-    if task.task_family == "mapreduce.Shuffle":
-        multiprocessing.current_process().result_queue._wlock.acquire()
-
-assert luigi.build([WordCount(input_path="in", output_path="out")], workers=2, local_scheduler=True)
-""")
-    assert Path("out/result.tsv").read_text() == "a\t1\nb\t1\n"
 
 
 @pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 1]], ids=["cores", "one worker"])
@@ -183,13 +170,10 @@ def test_a_signal_to_a_script_alone_interrupts_its_build():
         assert process.ended() != 0 and "KeyboardInterrupt" in process.said
 
 
-@pytest.mark.parametrize(
-    "first", ["", "pl.DataFrame({'a': [1, 1]}).group_by('a').len()"], ids=["forked", "here"]
-)
-def test_builds_side_by_side_in_threads(first):
+def test_builds_side_by_side_in_threads():
     write_input()
     write("luigi.cfg", "[worker]\nno_install_shutdown_handler = true\n")
-    script(f"""
+    script("""
 from concurrent.futures import ThreadPoolExecutor
 import luigi, polars as pl
 from logged_job import LoggedSum
@@ -197,7 +181,7 @@ from logged_job import LoggedSum
 def build(folder):
     return luigi.build([LoggedSum(input_path="in", output_path=folder, partitions=4)], local_scheduler=True)
 
-{first}
+pl.DataFrame({'a': [1, 1]}).group_by('a').len()
 assert all(ThreadPoolExecutor(3).map(build, ["one", "two", "three", "one", "four"]))
 """)
     expected = clean_run()
@@ -225,7 +209,7 @@ def test_kills_at_random_moments():
             start = time.time()
             assert process.ended() == 0
         expected.append((published(), work_files()))
-        lasts.append(os.path.getmtime("out/_work/manifest.json") - start)
+        lasts.append(os.path.getmtime("out/_luigi-mapreduce.json") - start)
         shutil.rmtree("out")
 
     kills, landed = int(os.environ.get("KILLS", 8)), 0

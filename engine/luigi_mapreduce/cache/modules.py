@@ -7,7 +7,6 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +14,6 @@ from types import ModuleType
 import polars as pl
 
 from luigi_mapreduce.hashing import digest, file_digest
-from luigi_mapreduce.storage.stamps import stamp
 from luigi_mapreduce.version import __version__
 
 PACKAGE = Path(__file__).parents[1]
@@ -34,16 +32,21 @@ STANDARD = (
 
 def product() -> str:
     """A hash of our own code, and of the versions that shape stored work."""
-    return digest(__version__, pl.__version__, sys.version_info[:2], _sources_digest(PACKAGE))
+    return digest(__version__, pl.__version__, sys.version_info[:3], _sources_digest(PACKAGE))
 
 
 class UserCode:
     """All code that is not installed, and the packages in which some classes are defined."""
 
-    def __init__(self, classes: Iterable[type]) -> None:
+    def __init__(
+        self, classes: Iterable[type], homes: Iterable[str] = (), may_import: bool = False
+    ) -> None:
+        self.may_import = may_import
+        """Whether hashing a function may import the modules of the user's that it imports."""
         tops = [sys.modules.get(each.__module__.partition(".")[0]) for each in classes]
         files = [getattr(top, "__file__", None) or os.devnull for top in tops]
-        self._homes = tuple(file.removesuffix("__init__.py") for file in files)
+        self.homes = (*homes, *(file.removesuffix("__init__.py") for file in files))
+        """The packages that are the user's even if they are installed."""
         self.has_file = cache(self._has_file)
 
     def has_module(self, name: str) -> bool:
@@ -80,7 +83,7 @@ class UserCode:
         if path.startswith(OURS):
             return False
         is_library = any(part in path for part in INSTALLED) or path.startswith(STANDARD)
-        return not is_library or path.startswith(self._homes)
+        return not is_library or path.startswith(self.homes)
 
 
 def source_digest(module: str) -> str:
@@ -123,24 +126,22 @@ def is_library_class(kind: type) -> bool:
     )
 
 
-def imported_packages() -> Iterator[str]:
-    """The installed top-level packages that this process has imported."""
+def installed_packages(code: UserCode) -> dict[str, list[str]]:
+    """Return the file or the folders of each installed package that this process has imported."""
+    found = {}
     for name in [name for name in sys.modules.keys() - sys.stdlib_module_names if "." not in name]:
-        module = sys.modules[name]
-        file = (isinstance(module, ModuleType) and vars(module).get("__file__")) or ""
-        if any(part in file for part in INSTALLED) and name == module.__name__ != "__main__":
-            yield name
+        spec = getattr(sys.modules[name], "__spec__", None)
+        if spec is None or spec.name != name or name == "luigi_mapreduce":
+            continue
+        places = list(spec.submodule_search_locations or filter(None, [spec.origin]))
+        installed = [place for place in places if any(part in place for part in INSTALLED)]
+        if installed and not code.has_module(name):
+            found[name] = sorted(set(map(os.path.abspath, installed)))
+    return found
 
 
-def file_of(name: str) -> str | None:
-    """Where a top-level module is, found without importing it."""
-    if name in sys.modules:
-        return getattr(sys.modules[name], "__file__", None)
-    spec = PathFinder.find_spec(name)
-    return spec.origin if spec else None
-
-
-def release_of(package: str) -> str:
-    """Differs between releases of an installed package, since installing one rewrites its files."""
-    found = stamp(file_of(package) or os.devnull + "/none")
-    return digest(found and (found.size, found.modified))
+def user_modules(code: UserCode) -> list[ModuleType]:
+    """Return the loaded modules that are the user's own, and have a source file."""
+    modules = [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]
+    files = ((module, str(vars(module).get("__file__"))) for module in modules)
+    return [module for module, file in files if file.endswith(".py") and code.has_file(file)]

@@ -1,95 +1,103 @@
-"""What a task read, and whether it is still so.
+"""What a task read, and whether that is still the same.
 
-Reads are a dict from `kind:name` to a hash of what was found, never to the thing itself: it may be a secret.
+Reads are a dict from `kind:name` to a hash of what was found. The thing itself may be a secret, so
+it is never kept.
+
+A path that was read by its full name, but lies in the folder that the job ran in, has `/./` after
+that folder, as in `/srv/shop/./rates.csv`. The read then also holds in a copy of the project.
 """
 
-import glob
+import datetime
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.machinery import PathFinder
+from typing import NamedTuple
 
-import msgspec
-
-from luigi_mapreduce.cache.modules import file_of, release_of
-from luigi_mapreduce.hashing import digest, file_digest
-from luigi_mapreduce.storage.stamps import settle, stamp
+from luigi_mapreduce.cache import contents
+from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.processes.events import unrecorded as unrecorded
 
 Reads = dict[str, str]
 
 MISSING = "missing"
-UNTRACKED, WROTE = "unseen", "wrote"
-"""Kinds that cannot be looked at again: what came from a connection or a program, and a file that the job wrote."""
+PROJECT_MARK = "/./"
+UNTRACKED = "untracked"
+"""The kind of a read that cannot be checked, such as one from a connection."""
+# A shell changes these by itself, and the hash seed is always the same for a job's code.
+VOLATILE_VARIABLES = frozenset({"_", "OLDPWD", "PWD", "SHLVL", "PYTHONHASHSEED"})
 
-pauses: list[None] = []
 scratch_paths: list[str] = []
+_remembered: ContextVar[Reads | None] = ContextVar("packages looked at", default=None)
 
 
 class Kind(NamedTuple):
-    """How to look at one kind of thing by its name, and how to speak of it."""
+    """How to look at one kind of thing, and how to speak of it."""
 
-    look: Callable[[str], str]
+    look: Callable[[str, str], str]
+    """Takes the thing's name and what was found earlier, and returns what is there now."""
     label: str = "{}"
-
-
-@contextmanager
-def unrecorded() -> Iterator[None]:
-    """Nothing that any thread reads meanwhile counts as read by the job."""
-    pauses.append(None)
-    try:
-        yield
-    finally:
-        pauses.pop()
+    is_path: bool = False
 
 
 @contextmanager
 def scratch(*paths: str) -> Iterator[None]:
-    """Nothing at or under these paths counts as read: a task was given them, from what is fingerprinted already."""
-    scratch_paths.extend(os.path.realpath(path) + os.sep for path in paths)
+    """Count nothing at or under these paths as read, since the task's name already covers them."""
+    # A task's reads are sorted out when it ends, so the paths stay listed until then.
+    scratch_paths.extend(spelling(path) for path in paths for spelling in _SPELLINGS)
+    yield
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (os.path.abspath, os.path.realpath)
+
+
+@contextmanager
+def remembering_packages() -> Iterator[None]:
+    """Look at each installed package only once, while many jobs are judged in turn."""
+    token = _remembered.set({})
     try:
         yield
     finally:
-        del scratch_paths[-len(paths) :]
+        _remembered.reset(token)
 
 
-def current(key: str, was: str = "") -> str:
-    """What a read finds now. A file that has the stamp that it had is not hashed again."""
-    kind, _, name = key.partition(":")
-    try:
-        if kind == "file" and was.partition(" ")[2] == str(tuple(stamp(name) or "?")):
-            return was
-        return KINDS[kind].look(name)
-    except (OSError, ValueError):
-        return MISSING
+def current(key: str, earlier: str = "") -> str:
+    """Return what a read finds now."""
+    kind, name = KINDS[kind_of(key)], name_of(key)
+    places = _places(name) if kind.is_path else [name]
+    present = [found for place in places if (found := _look(kind, place, earlier)) != MISSING]
+    # Nothing shows which of two copies the job would read now, so both must be the same.
+    different = [found for found in present if differs(found, earlier)]
+    return [*different, *present, MISSING][0]
 
 
 def differs(one: str, other: str) -> bool:
-    """A file's stamp follows its hash, and is no part of what was found."""
+    """Return True if two reads found different things. A stamp is no part of what was found.
+
+    >>> differs("5f2c stamp", "5f2c other")
+    False
+    """
     return one.partition(" ")[0] != other.partition(" ")[0]
 
 
 def changed(reads: Reads) -> Iterator[str]:
-    """The keys of the reads that would now find something else."""
-    return (
-        key
-        for key, was in reads.items()
-        if kind_of(key) in KINDS and differs(was, current(key, was))
-    )
+    """Yield the key of each read that would now find something else."""
+    for key, earlier in reads.items():
+        if kind_of(key) in KINDS and differs(earlier, current(key, earlier)):
+            yield key
 
 
 def is_unchanged(reads: Reads) -> bool:
-    """Whether a task that read these would do the same again, as far as can be seen."""
+    """Return True if a task that read these would do the same again, as far as can be seen."""
     return next(changed(reads), None) is None
 
 
-def still_true(reads: Reads) -> Reads:
-    """Those that can be checked, and would find the same now."""
-    return {
-        key: was
-        for key, was in reads.items()
-        if kind_of(key) in KINDS and not differs(was, current(key, was))
-    }
+def has_untracked(reads: Reads) -> bool:
+    """Return True if something was read that cannot be checked."""
+    return UNTRACKED in map(kind_of, reads)
 
 
 def untracked_reasons(reads: Reads) -> list[str]:
@@ -98,131 +106,158 @@ def untracked_reasons(reads: Reads) -> list[str]:
     return [f"the job {name_of(key)}, {advice}" for key in reads if kind_of(key) == UNTRACKED]
 
 
-def has_untracked(reads: Reads) -> bool:
-    """Whether something was read that cannot be checked."""
-    return UNTRACKED in map(kind_of, reads)
-
-
 def merged(parts: Iterable[Reads]) -> tuple[Reads, list[str]]:
-    """The reads of a run's tasks as they are now, and the keys that some task found otherwise."""
+    """Return the reads of a run's tasks as they are now, and the keys that changed under a task."""
     found = dict.fromkeys(pair for part in parts for pair in part.items())
-    written = {name_of(key) for key, _ in found if kind_of(key) == WROTE}
-    own = written | {os.path.dirname(path) or "." for path in written}
+    written = {in_project(name_of(key)) for key, _ in found if kind_of(key) in WRITES}
+    written |= {os.path.dirname(path) or "." for path in written}
     now: Reads = {}
     outdated = []
-    for key, was in (pair for pair in found if kind_of(pair[0]) != WROTE):
+    for key, earlier in found:
+        # A run may pass midnight. The result then has the earlier date, and is redone.
+        if kind_of(key) not in KINDS or kind_of(key) == "date":
+            now[key] = min(earlier, now.get(key, earlier))
+            continue
         if key not in now:
-            now[key] = was if kind_of(key) in (UNTRACKED, "package") else current(key, was)
-        if differs(was, now[key]) and name_of(key) not in own and kind_of(key) != "package":
+            now[key] = current(key, earlier)
+        if differs(earlier, now[key]) and in_project(name_of(key)) not in written:
             outdated.append(key)
-    return now, outdated
+    return {key: value for key, value in now.items() if kind_of(key) != "touched"}, outdated
 
 
 def kind_of(key: str) -> str:
-    """A key's first part."""
+    """Return a key's first part."""
     return key.partition(":")[0]
 
 
 def name_of(key: str) -> str:
-    """A key without its kind."""
+    """Return a key without its kind."""
     return key.partition(":")[2]
 
 
+def in_project(path: str) -> str:
+    """Return a path from the folder that the job ran in, if it lies there.
+
+    >>> in_project("/srv/shop/./rates.csv"), in_project("/etc/hosts")
+    ('rates.csv', '/etc/hosts')
+    """
+    return path.rpartition(PROJECT_MARK)[2] or "."
+
+
 def label(key: str) -> str:
-    """What a user calls the thing that was read."""
-    return KINDS[kind_of(key)].label.format(name_of(key))
+    """Return what a user calls the thing that was read."""
+    return KINDS[kind_of(key)].label.format(in_project(name_of(key)))
 
 
-def matching(pattern: str) -> list[str]:
-    """The files that Polars takes a path, a folder or a glob to mean."""
-    matches = (
-        [pattern]
-        if os.path.exists(pattern)
-        else glob.glob(os.path.expanduser(pattern), recursive=True)
-    )
-    inside = (
-        os.path.join(folder, name)
-        for top in matches
-        for folder, _, names in os.walk(top)
-        for name in names
-    )
-    return sorted({*filter(os.path.isfile, matches), *inside})
+def value_digest(name: str, value: object) -> str:
+    """Return how a variable or a setting stands in the reads."""
+    return MISSING if value is None else digest(os.fsencode(name), repr(value))
 
 
-def contents(pattern: str) -> str:
-    """A hash of all the files that a pattern matches."""
-    if "://" in pattern:
-        raise ValueError("a URL cannot be looked at")
-    return digest(
-        [file_digest(path) for path in matching(pattern)], list(map(os.fsencode, matching(pattern)))
-    )
+def locations_of(module: str) -> list[str]:
+    """Return the file or the folders of a top-level module, found without importing it."""
+    spec = PathFinder.find_spec(module)
+    if spec is None:
+        return []
+    return list(spec.submodule_search_locations or filter(None, [spec.origin]))
 
 
-def scanned_paths(plan: bytes) -> Iterator[str]:
-    """The paths in a LazyFrame's serialised plan, which is a header in ASCII and then MessagePack."""
-
-    def within(node: Any, is_source: bool) -> Iterator[str]:
-        if isinstance(node, str) and is_source:
-            yield node
-        for key, each in (
-            node.items()
-            if isinstance(node, dict)
-            else enumerate(node if type(node) is list else ())
-        ):
-            yield from within(each, is_source or key == "Paths")
-
-    return within(msgspec.msgpack.decode(plan.lstrip(bytes(range(128)))), False)
+def _look(kind: Kind, name: str, earlier: str) -> str:
+    try:
+        return kind.look(name, earlier)
+    except (OSError, ValueError, ImportError):
+        return MISSING
 
 
-def _file(path: str) -> str:
-    if not os.path.isfile(path):
-        return _path(path)
-    settle(filter(None, [stamp(path)]))
-    before = stamp(path)
-    return f"{file_digest(path)} {tuple(before or ())}"
+def _places(path: str) -> list[str]:
+    path = _from_key(path)
+    folder, mark, inside = path.rpartition(PROJECT_MARK)
+    return [path, inside or "."] if mark and folder != os.getcwd() else [path]
 
 
-def _path(path: str) -> str:
-    return stat.filemode(os.stat(path).st_mode)[0]
+def _from_key(name: str) -> str:
+    return os.fsdecode(bytes.fromhex(name[1:])) if name.startswith("\0") else name
 
 
-def _status(path: str) -> str:
+def path_in_key(path: str) -> str:
+    """Return a path as valid Unicode, which JSON needs. One that is not UTF-8 goes as hex."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        return "\0" + os.fsencode(path).hex()
+    return path
+
+
+def _file(path: str, earlier: str) -> str:
+    return contents.of_file(path, earlier) if os.path.isfile(path) else _path(path, earlier)
+
+
+def _path(path: str, _earlier: str) -> str:
     status = os.stat(path)
-    return digest(status.st_size, status.st_mtime_ns)
+    size = status.st_size if stat.S_ISREG(status.st_mode) else ""
+    return f"{stat.filemode(status.st_mode)[0]}{size}"
 
 
-def _module(name: str) -> str:
-    with suppress(ImportError):
-        return MISSING if file_of(name) is None else "there"
-    return MISSING
+def _time(path: str, _earlier: str) -> str:
+    return str(os.stat(path).st_mtime_ns)
+
+
+def _write_ahead_log(path: str, earlier: str) -> str:
+    """SQLite makes an empty one when it only reads."""
+    return contents.of_file(path, earlier) if os.path.getsize(path) else MISSING
+
+
+def _folder(path: str, _earlier: str) -> str:
+    return _names(name for name in os.listdir(path) if name != "__pycache__")
+
+
+def _module(name: str, _earlier: str) -> str:
+    here = os.path.join(os.getcwd(), "")
+    found = [os.path.abspath(path).removeprefix(here) for path in locations_of(name)]
+    return _names(found) if found else MISSING
+
+
+def _package(name: str, earlier: str) -> str:
+    remembered = _remembered.get()
+    if remembered is not None and name in remembered:
+        return remembered[name]
+    locations = locations_of(name)
+    found = contents.of_trees(locations, earlier) if locations else MISSING
+    if remembered is not None:
+        remembered[name] = found
+    return found
+
+
+def _program(name: str, earlier: str) -> str:
+    path = shutil.which(name)
+    return contents.of_file(path, earlier) if path else MISSING
+
+
+def _environment(_name: str, _earlier: str) -> str:
+    names = os.environ.keys() - VOLATILE_VARIABLES
+    return _names(f"{name}={os.environ[name]}" for name in names)
 
 
 def _names(names: Iterable[str]) -> str:
     return digest(sorted(map(os.fsencode, names)))
 
 
-def value_digest(name: str, value: object) -> str:
-    """How a variable or a setting stands in the reads."""
-    return MISSING if value is None else digest(os.fsencode(name), repr(value))
-
-
 KINDS = {
-    "file": Kind(_file),
-    "path": Kind(_path),
-    "status": Kind(_status, "the size or time of {}"),
-    "entries": Kind(
-        lambda path: digest(sorted(_status(each.path) for each in os.scandir(path))), "a file in {}"
-    ),
-    "link": Kind(lambda path: _names([os.readlink(path)]), "the link {}"),
-    # SQLite makes an empty write-ahead log when it only reads.
-    "log": Kind(lambda path: file_digest(path) if os.path.getsize(path) else MISSING),
-    "folder": Kind(lambda path: _names(os.listdir(path)), "the folder {}"),
-    "pattern": Kind(lambda pattern: _names(matching(pattern))),
-    "variable": Kind(lambda name: value_digest(name, os.environ.get(name)), "${}"),
-    "variables": Kind(
-        lambda _: _names(name for name in os.environ if "LUIGI_MAPREDUCE" not in name),
-        "the environment",
-    ),
+    "file": Kind(_file, is_path=True),
+    "path": Kind(_path, is_path=True),
+    "time": Kind(_time, "the time of {}", is_path=True),
+    "link": Kind(lambda path, _: _names([os.readlink(path)]), "the link {}", is_path=True),
+    "log": Kind(_write_ahead_log, is_path=True),
+    "folder": Kind(_folder, "the folder {}", is_path=True),
+    "wrote": Kind(lambda path, _: os.lstat(path) and "there", "{}, which the job wrote,", True),
+    "tree": Kind(lambda path, earlier: contents.of_trees([path], earlier), is_path=True),
     "module": Kind(_module, "the module {}"),
-    "package": Kind(release_of, "the package {}"),
+    "package": Kind(_package, "the package {}"),
+    "program": Kind(_program, "the program {}"),
+    "variable": Kind(lambda name, _: value_digest(name, os.environ.get(name)), "${}"),
+    "variables": Kind(lambda *_: _names(os.environ.keys() - VOLATILE_VARIABLES), "the environment"),
+    "environment": Kind(_environment, "the environment"),
+    "date": Kind(lambda *_: datetime.date.today().isoformat(), "today's date"),
 }
+WRITES = ("wrote", "touched")
+"""The kinds of a file that the job wrote. One that it only `touched`, such as a log, may go."""

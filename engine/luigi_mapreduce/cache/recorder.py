@@ -1,356 +1,256 @@
-"""Watching what a job's code reads while a task runs.
+"""Recording what a job's code reads, in a process of the job's own.
 
-Python's audit events show files, folders, imports, connections and programs. What raises no event is wrapped.
+The tracer sees files, programs and connections. Variables, settings and imports never reach the
+kernel as such, so `install` wraps the few functions that they pass through.
 """
 
-import importlib.util
 import os
 import sys
-import threading
-import time
-from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
-from functools import cache, partial, wraps
-from types import CodeType, FrameType, ModuleType
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from importlib.machinery import PathFinder, SourceFileLoader
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
-from urllib.parse import unquote, urlparse
 
-import polars as pl
-
-from luigi_mapreduce import audit
-from luigi_mapreduce.cache import reads
-from luigi_mapreduce.cache.modules import OURS, UserCode, imported_packages
-from luigi_mapreduce.cache.reads import MISSING, UNTRACKED, WROTE, Reads
-from luigi_mapreduce.errors import InputChanged
-from luigi_mapreduce.stacks import innermost_frame
-from luigi_mapreduce.storage.stamps import stamp
+from luigi_mapreduce.cache import audit_events, bytecode, reads
+from luigi_mapreduce.cache.file_reads import FileReads
+from luigi_mapreduce.cache.modules import OURS, UserCode, installed_packages
+from luigi_mapreduce.cache.reads import MISSING, UNTRACKED, VOLATILE_VARIABLES, Reads
+from luigi_mapreduce.processes import events
+from luigi_mapreduce.processes.events import Event
 
 # What these read on the job's behalf has no say in its result.
-BYSTANDERS = ("importlib", "logging", "tempfile", "traceback", "warnings", "inspect", "pdb")
-DEVICES = ("/dev/", "/proc/", "/sys/")
-STATUS_FIELDS = frozenset(
-    f"st_{name}{unit}" for name in ("size", "mtime", "ctime") for unit in ("", "_ns")
-)
+BYSTANDERS = ("logging", "tempfile", "traceback", "warnings", "inspect", "pdb")
 
-Wrap = tuple[Any, str, Callable[..., None]]
-"""An object, the name of its function, and what to call first with the same arguments."""
-Lookup = tuple[Any, str, Callable[..., tuple[str, str] | None]]
-"""The same, with a function from those arguments to the kind and the name of what is read."""
+search_path: list[str] = []
+"""The import path of the process that will check the reads."""
 
-_lookers: list[int] = []
+_active: "Recording | None" = None
+# These came with the library, and count by their versions.
+_own_packages: set[str] = set()
 
 
-class Recorder:
-    """One task's reads."""
+@dataclass
+class Recording:
+    """What one task, or one import of a job's modules, has read."""
 
-    def __init__(self, code: UserCode, modules: Iterable[str]) -> None:
-        self.reads: Reads = {}
-        self._code, self._modules = code, list(modules)
-        self._folder, self._thread = os.getcwd(), threading.get_ident()
-        self._older_threads = {each.ident for each in threading.enumerate()}
-        self._started = time.time_ns()
-        self._variables = dict(os.environ)
-        self._written: set[str] = set()
-        self._writable: set[str] = set()
-        self._imports: set[str] = set()
+    code: UserCode
+    ignored: tuple[str, ...] = ()
+    """Full paths at or under which nothing counts."""
+    asks_file_times: bool = False
+    sets_program_environment: bool = False
+    """Whether the programs that start get only the variables that the job's options give."""
+    is_loading: bool = False
+    """Whether the job is being loaded, so that all which this process does is the job's doing."""
+
+    reads: Reads = field(default_factory=dict)
+    sources: Reads = field(default_factory=dict)
+    """What bears on loading, but reaches the result only through the hashes of the job's code."""
+    _modules: list[Event] = field(default_factory=list)
+    _variables: dict[str, str] = field(default_factory=dict)
+    _listed_variables: set[str] = field(default_factory=set)
 
     @contextmanager
-    def recording(self, lookups: Iterable[Lookup] = ()) -> Iterator[Reads]:
-        """Fill `reads`, also when the task fails. Raises InputChanged if a file changed under the task."""
-        _audit_variables()
-        before = set(sys.modules)
+    def running(self) -> Iterator[Reads]:
+        """Fill `reads`, even if the task fails. Raises InputChanged if a file changed under it."""
+        global _active
+        install()
+        project = os.getcwd()
+        self._variables = dict(os.environ)
+        logged = events.logged_by_tracer if events.is_traced else audit_events.logged_by_audit_hook
+        log: list[Event] = []
         try:
-            with ExitStack() as stack:
-                others = [
-                    (owner, name, partial(self._looked_up, what)) for owner, name, what in lookups
-                ]
-                self._wrap([*self._wraps(), *others], stack)
-                stack.callback(os.chdir, self._folder)
-                listeners = {
-                    event: partial(_if_watching, each) for event, each in self._listeners().items()
-                }
-                stack.enter_context(audit.listening(listeners))
-                yield self.reads
+            with logged() as log:
+                _active = self
+                try:
+                    yield self.reads
+                finally:
+                    _active = None
         finally:
-            self._close(sys.modules.keys() - before)
-        for key in reads.changed(
-            {key: was for key, was in self.reads.items() if reads.kind_of(key) == "file"}
-        ):
-            raise InputChanged(f"{reads.label(key)} changed while it was being read.")
+            os.chdir(project)
+            self._finish(project, log)
 
-    def _note(self, kind: str, name: str, found: str | None = None) -> None:
-        """Record a read, if it is the job's and is the first of that thing."""
-        if f"{kind}:{name}" not in self.reads and self._jobs_frames():
-            self._look(kind, name, found)
+    def note(
+        self, kind: str, name: str, found: str | None = None, caller: FrameType | None = None
+    ) -> None:
+        """Record a read of something that is no file, if the job's code is behind it."""
+        key = f"{kind}:{name}"
+        if key not in self.reads and self.is_jobs_call(caller):
+            with events.unrecorded():
+                self.reads[key] = reads.current(key) if found is None else found
 
-    def _look(self, kind: str, name: str, found: str | None = None) -> None:
-        if name not in self._written:
-            # The job may have moved, but names are from where it began.
-            with _looking(), chdir(self._folder) if os.getcwd() != self._folder else nullcontext():
-                self.reads.setdefault(
-                    f"{kind}:{name}", reads.current(f"{kind}:{name}") if found is None else found
-                )
+    def is_jobs_call(self, caller: FrameType | None = None) -> bool:
+        """Return False if the nearest caller that is no library is the engine, or a bystander."""
+        if events.is_paused():
+            return False
+        for frame, _ in walk_stack(caller or sys._getframe(1)):
+            file = frame.f_globals.get("__file__") or frame.f_code.co_filename
+            if str(frame.f_globals.get("__name__")).partition(".")[0] in BYSTANDERS:
+                return False
+            if file.startswith(OURS) and file != __file__:
+                return self.is_loading
+            if self.code.has_file(file):
+                return True
+        return True  # A library's thread works for the job.
 
-    def _listeners(self) -> dict[str, Callable[..., None]]:
-        """What to do with the arguments of each audit event."""
-        return {
-            "open": self._opened,
-            "os.mkdir": lambda path, *_: self._writes(path, is_new=True),
-            "os.rename": lambda source, target, *_: self._moved(source, target),
-            "sqlite3.connect": self._database,
-            "os.environ.__getitem__": self._variable,
-            "os.environ.__iter__": lambda _: self._note("variables", ""),
-            "import": lambda name, *_: self._imported(name),
-            **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
-            **dict.fromkeys(
-                ("os.remove", "os.rmdir", "os.truncate"), lambda path, *_: self._writes(path)
-            ),
-            **dict.fromkeys(("socket.connect", "socket.sendto"), self._connects),
-            **dict.fromkeys(
-                ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), self._starts
-            ),
+    def note_variable(self, name: str) -> None:
+        """Record a variable as it was when the recording began."""
+        if name in VOLATILE_VARIABLES:
+            return
+        found = reads.value_digest(name, self._variables.get(name))
+        if name in self._listed_variables:
+            self._listed_variables.remove(name)
+            self.sources[f"variable:{name}"] = found
+        else:
+            self.note("variable", name, found)
+
+    def note_all_variables(self) -> None:
+        """Many a package copies the whole environment as it loads, and uses next to none of it."""
+        if not self.is_loading:
+            self.note("variables", "")
+        elif self.is_jobs_call():
+            self._listed_variables = set(self._variables)
+            with events.unrecorded():
+                self.sources["variables:"] = reads.current("variables:")
+
+    def note_source(self, path: str) -> None:
+        """Record a module of the user's, which the import system is about to read."""
+        self._modules.append(Event("open", path, os.getcwd(), status=events.status_of(path)))
+
+    def note_search(self, name: str, folders: Any, spec: Any) -> None:
+        """Record where the import system looked for a module, and what it found."""
+        if folders is None:
+            if spec is None and name not in sys.stdlib_module_names:
+                self.note("module", name, MISSING)
+            elif spec and self.is_loading:
+                self.sources[f"module:{name}"] = ""
+        elif spec is None and not events.is_paused():
+            for folder in filter(self.code.has_file, folders):
+                stem = os.path.join(folder, name.rpartition(".")[2])
+                self._modules += [Event("ask", stem), Event("ask", f"{stem}.py")]
+
+    def _finish(self, project: str, log: list[Event]) -> None:
+        packages = {
+            name: locations
+            for name, locations in installed_packages(self.code).items()
+            if name not in _own_packages
+        }
+        ignored = [*self.ignored, *reads.scratch_paths]
+        reads.scratch_paths.clear()
+        for name, locations in packages.items():
+            self.reads |= _package_reads(name, tuple(locations))
+            ignored += locations
+        self.reads["variable:TZ"] = reads.value_digest("TZ", self._variables.get("TZ"))
+        self.sources |= {
+            key: reads.current(key) for key, value in self.sources.items() if not value
         }
 
-    def _jobs_frames(self, bystanders: Container[str] = BYSTANDERS) -> list[FrameType]:
-        """The calls from the job's code to here. There are none if the read is ours, or a bystander's."""
-        frames: list[FrameType] = []
-        # A thread that a library has started works for whoever is waiting in the task's.
-        here = threading.get_ident()
-        for thread in [here] if here in self._older_threads else [here, self._thread]:
-            frame = innermost_frame(thread)
-            while frame:
-                file = frame.f_globals.get("__file__") or frame.f_code.co_filename
-                if file not in (__file__, audit.__file__):
-                    frames.append(frame)
-                    if self._code.has_file(file):
-                        return frames
-                    if (
-                        file.startswith(OURS)
-                        or str(frame.f_globals.get("__name__")).partition(".")[0] in bystanders
-                    ):
-                        return []
-                frame = frame.f_back
-        return []
-
-    def _name(self, path: Any) -> str:
-        """A path as it can be looked up again. It is empty for what is no file."""
-        if not isinstance(path, str | bytes | os.PathLike):
-            return ""
-        name = os.fsdecode(path)
-        if name and os.getcwd() != self._folder:
-            with _looking():
-                name = os.path.realpath(name).removeprefix(self._folder + os.sep)
-        if os.path.join(self._folder, name, "").startswith(tuple(reads.scratch_paths)):
-            return ""
-        return "" if name.startswith(DEVICES) and not name.startswith("/dev/shm") else _tidy(name)
-
-    def _at(self, kind: str, path: Any) -> None:
-        if name := self._name(path):
-            self._note(kind, name)
-
-    def _opened(self, path: Any, _mode: object, flags: int) -> None:
-        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-            self._writes(path)
-        # importlib also loads modules and data by path. What an import statement loads is noted at the end.
-        elif (name := self._name(path)) and f"file:{name}" not in self.reads:
-            frames = self._jobs_frames(BYSTANDERS[1:])
-            if frames and not any(frame.f_code.co_name == "_find_and_load" for frame in frames):
-                with suppress(ValueError):
-                    name = importlib.util.source_from_cache(name)
-                self._look("file", name)
-                self._writable.update([name] if flags & os.O_RDWR else [])
-
-    def _listed(self, path: Any) -> None:
-        self._at("folder", path or ".")
-        if any("stat" in _names_in(frame.f_code) for frame in self._jobs_frames()[-1:]):
-            self._at(
-                "entries", path or "."
-            )  # The status of an entry from `scandir` raises no event.
-
-    def _writes(self, path: Any, is_new: bool = False) -> None:
-        if (
-            (name := self._name(path))
-            and name not in self._written
-            and self._jobs_frames(bystanders=())
-        ):
-            with _looking():
-                self._written.update(() if is_new and os.path.exists(name) else (name,))
-
-    def _looked_up(
-        self, what: Callable[..., tuple[str, str] | None], *arguments: Any, **options: Any
-    ) -> None:
-        if read := what(*arguments, **options):
-            self._note(*read)
-
-    def _moved(self, source: Any, target: Any) -> None:
-        self._writes(source)
-        self._writes(target)
-
-    def _connects(self, *_: Any, **__: Any) -> None:
-        self._note(UNTRACKED, "opens a connection", "")
-
-    def _starts(self, *_: Any) -> None:
-        self._note(UNTRACKED, "starts a program", "")
-
-    def _database(self, database: Any) -> None:
-        address = os.fsdecode(database)
-        path = unquote(urlparse(address).path) if address.startswith("file:") else address
-        if path not in ("", ":memory:"):
-            self._opened(path, None, os.O_RDWR)
-            self._at("log", f"{path}-wal")
-            self._writable.add(self._name(f"{path}-wal"))
-
-    def _asked(self, path: Any = None, *_: Any, **options: Any) -> None:
-        """Most callers of `stat` want to know only whether something is there."""
-        if options.get("dir_fd") is None and (frames := self._jobs_frames()):
-            wants_status = any(
-                STATUS_FIELDS.intersection(frame.f_code.co_names) for frame in frames
-            )
-            self._at("status" if wants_status else "path", path)
-
-    def _scanned(self, source: Any = None, *_: Any, **__: Any) -> None:
-        for each in source if isinstance(source, list | tuple) else [source]:
-            if isinstance(each, str) and "://" in each.removeprefix("file://"):
-                self._connects()
-            elif isinstance(each, str | os.PathLike) and self._jobs_frames():
-                self._at("pattern", pattern := os.fsdecode(each).removeprefix("file://"))
-                with _looking():
-                    paths = reads.matching(pattern)
-                for path in paths:
-                    self._at("file", path)
-
-    def _variable(self, _environment: object, typed: str | bytes) -> None:
-        if (
-            f"variable:{(name := os.fsdecode(typed))}" not in self.reads
-            and "LUIGI_MAPREDUCE" not in name
-        ):
-            self._note("variable", name, reads.value_digest(name, self._variables.get(name)))
-
-    def _imported(self, name: str, package: str | None = None) -> None:
-        if self._jobs_frames():
-            self._imports.add(importlib.util.resolve_name(name, package))
-
-    def _wraps(self) -> list[Wrap]:
-        readers = [
-            name
-            for name in vars(pl)
-            if name.startswith(("read_", "scan_")) and "database" not in name
-        ]
-        return [
-            *((os, name, self._asked) for name in ("stat", "lstat", "access")),
-            *((pl, name, self._scanned) for name in readers),
-            (os, "readlink", lambda path, **_: self._at("link", path)),
-            (pl, "read_database_uri", self._connects),
-            (importlib, "import_module", self._imported),
-        ]
-
-    def _wrap(self, wraps: list[Wrap], stack: ExitStack) -> None:
-        """Also where the user's modules have imported the function by name."""
-        wrappers = {}
-        for owner, name, before in wraps:
-            real = getattr(owner, name)
-            wrappers[id(real)] = _watched(real, before)
-            _set(owner, name, wrappers[id(real)], stack)
-        for module in filter(None, map(sys.modules.get, self._modules)):
-            for name, value in list(vars(module).items()):
-                if id(value) in wrappers:
-                    _set(module, name, wrappers[id(value)], stack)
-
-    def _close(self, imported: set[str]) -> None:
-        for name in self._imports:
-            if name.partition(".")[0] not in sys.modules:
-                self.reads[f"module:{name.partition('.')[0]}"] = MISSING
-        for module in filter(
-            None, map(sys.modules.get, (imported if self._imports else set()) | self._imports)
-        ):
-            if (file := _source(module)) and self._code.has_file(file):
-                # What was imported is not known of a file that has been edited since the task began.
-                is_edited = (found := stamp(file)) and found.changed > self._started
-                self.reads.setdefault(
-                    key := f"file:{file}", "edited" if is_edited else reads.current(key)
-                )
-        for key in reads.changed(
-            {key: was for key, was in self.reads.items() if reads.name_of(key) in self._writable}
-        ):
-            # Nothing shows whether the job or another program changed a file that it had open for both.
-            if self.reads.get(f"file:{reads.name_of(key).removesuffix('-wal')}") != MISSING:
-                self.reads[f"{UNTRACKED}:reads {reads.name_of(key)} while that changes"] = ""
-            self._written.add(reads.name_of(key))
-        # A file that the job makes is no input. One that it had and also changes counts as the task left it.
-        folders = {os.path.dirname(name) or "." for name in self._written}
-        for key, was in list(self.reads.items()):
-            kind, _, name = key.partition(":")
-            if name in self._written and was == MISSING:
-                del self.reads[key]
-            elif (name in self._written and kind in reads.KINDS) or (
-                kind == "folder" and name in folders
-            ):
-                self.reads[key] = reads.current(key, was)
-        self.reads |= {f"{WROTE}:{name}": "" for name in self._written if os.path.lexists(name)}
-        for key in ("variable:TZ", *(f"package:{name}" for name in imported_packages())):
-            self.reads.setdefault(key, reads.current(key))
+        files = FileReads(project, ignored, self.asks_file_times)
+        modules = FileReads(project, (), False) if self.is_loading else files
+        for event in log:
+            if event.action == "untracked":
+                self.reads[f"{UNTRACKED}:{event.path}"] = ""
+            else:
+                files.add(event)
+        for event in self._modules:
+            modules.add(event)
+        self.reads |= files.reads()
+        if self.is_loading:
+            self.sources |= modules.reads()
+        if not self.sets_program_environment and any(map(_is_of_jobs_program, log)):
+            # Nothing shows which variables a program reads, or whether it asks the clock.
+            self.reads |= {key: reads.current(key) for key in ("environment:", "date:")}
 
 
-@contextmanager
-def _looking() -> Iterator[None]:
-    """What the recorder itself reads is not recorded. The job's other threads still are."""
-    _lookers.append(threading.get_ident())
-    try:
-        yield
-    finally:
-        _lookers.remove(threading.get_ident())
+def note(kind: str, name: str, caller: FrameType) -> None:
+    """Record a read of something that is no file, if a recording is running."""
+    if _active:
+        _active.note(kind, name, caller=caller)
 
 
-def _is_watching() -> bool:
-    return not reads.pauses and threading.get_ident() not in _lookers
+def leave_out_loaded_packages() -> None:
+    """Count the packages that are loaded now by their versions alone. Call it before any job's."""
+    _own_packages.update(installed_packages(UserCode(())))
 
 
-def _if_watching(listener: Callable[..., None], *arguments: Any) -> None:
-    if _is_watching():
-        listener(*arguments)
-
-
-def _watched(real: Callable[..., Any], before: Callable[..., None]) -> Callable[..., Any]:
-    @wraps(real)
-    def watched(*arguments: Any, **options: Any) -> Any:
-        if _is_watching():
-            with suppress(TypeError):  # The real function says what is wrong with its arguments.
-                before(*arguments, **options)
-        return real(*arguments, **options)
-
-    return watched
-
-
-def _set(owner: Any, name: str, value: Any, stack: ExitStack) -> None:
-    if name in vars(owner):
-        stack.callback(setattr, owner, name, vars(owner)[name])
-    else:
-        stack.callback(delattr, owner, name)
-    setattr(owner, name, value)
+def _is_of_jobs_program(event: Event) -> bool:
+    return event.by_program and not event.in_library_import
 
 
 @cache
-def _audit_variables() -> None:
-    """For good: Python 3.13 may go on calling an old `__getitem__` of a class that is changed often."""
-
-    def tell(event: str, *arguments: Any) -> None:
-        audit.hear(event, arguments)
-
-    kind = type(os.environ)
-    for name in ("__getitem__", "__iter__"):
-        setattr(kind, name, _watched(getattr(kind, name), partial(tell, f"os.environ.{name}")))
+def _package_reads(name: str, locations: tuple[str, ...]) -> Reads:
+    """A package goes by its name, unless only the job's own change to `sys.path` finds it."""
+    is_on_path = all(os.path.dirname(location) in _starting_path() for location in locations)
+    keys = [f"package:{name}"] if is_on_path else [f"tree:{location}" for location in locations]
+    return {key: reads.current(key) for key in keys}
 
 
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(
-        *(_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    )
+def _starting_path() -> list[str]:
+    return list(map(os.path.abspath, search_path or sys.path))
 
 
-def _source(module: ModuleType) -> str | None:
-    return vars(module).get("__file__") if isinstance(module, ModuleType) else None
+def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """While a recording runs, replace a method by the decorated function."""
+
+    def replace(recorded: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def method(*arguments: Any, **options: Any) -> Any:
+            if _active is None or events.is_paused():
+                return original(*arguments, **options)
+            return recorded(_active, original, *arguments, **options)
+
+        setattr(owner, name, staticmethod(method) if owner is PathFinder else method)
+
+    return replace
 
 
-def _tidy(name: str) -> str:
-    """Without `./` and the like. `..` stays, since it may pass through a link."""
-    return name if ".." in name or not name else os.path.normpath(name)
+@cache
+def install() -> None:
+    """Wrap the environment and the import system. This is never done in the user's own process."""
+
+    @_wrap(type(os.environ), "__getitem__")
+    def get_variable(recording: Recording, original: Any, environment: Any, name: Any) -> Any:
+        with suppress(TypeError):  # The original says what is wrong.
+            recording.note_variable(os.fsdecode(name))
+        return original(environment, name)
+
+    @_wrap(type(os.environ), "__iter__")
+    def list_variables(recording: Recording, original: Any, environment: Any) -> Any:
+        recording.note_all_variables()
+        return original(environment)
+
+    @_wrap(PathFinder, "find_spec")
+    def find_spec(
+        recording: Recording, original: Any, name: str, path: Any = None, target: Any = None
+    ) -> Any:
+        # The search lists whole folders, of which only one name matters.
+        with events.unrecorded():
+            spec = original(name, path, target)
+        recording.note_search(name, path, spec)
+        return spec
+
+    @_wrap(PathFinder, "find_distributions")
+    def find_distributions(_: Recording, original: Any, *arguments: Any, **options: Any) -> Any:
+        with events.unrecorded():
+            return iter(list(original(*arguments, **options)))
+
+    @_wrap(SourceFileLoader, "get_code")
+    def get_code(recording: Recording, original: Any, loader: Any, name: str) -> Any:
+        with events.unrecorded():
+            if recording.code.has_file(loader.path):
+                recording.note_source(loader.path)
+                bytecode.remove_if_stale(loader.path)
+            return original(loader, name)
+
+    @_wrap(SourceFileLoader, "exec_module")
+    def exec_module(recording: Recording, original: Any, loader: Any, module: Any) -> None:
+        if recording.code.has_file(loader.path):
+            original(loader, module)
+            return
+        with events.importing_library() if recording.is_jobs_call() else events.unrecorded():
+            original(loader, module)

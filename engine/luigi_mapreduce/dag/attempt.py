@@ -1,5 +1,6 @@
 """One attempt at a job: all that its tasks need to know."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,29 +9,38 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from luigi_mapreduce import redaction
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.cache.work import Store
-from luigi_mapreduce.dag import luigid, staleness
+from luigi_mapreduce.dag import (
+    code_cache,
+    invocation,
+    job_process,
+    loading,
+    staleness,
+    surroundings,
+)
 from luigi_mapreduce.dag.invocation import Invocation
-from luigi_mapreduce.dag.isolation import Call
 from luigi_mapreduce.dag.job_inputs import Listing, list_inputs
+from luigi_mapreduce.dag.job_process import Call, LiveJob
 from luigi_mapreduce.dag.kind import hook, kind_of, marks_of
-from luigi_mapreduce.dag.parcel import Prepared
-from luigi_mapreduce.dag.prepare import prepare
+from luigi_mapreduce.dag.prepare import Prepared
+from luigi_mapreduce.dag.surroundings import Origin, Surroundings
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.processes.child import Layer
 from luigi_mapreduce.runners.base import Bundler, Fingerprints, RunContext
 from luigi_mapreduce.stages.merge import OutputOptions
 from luigi_mapreduce.storage import remote, web
 from luigi_mapreduce.storage.cache_key import CacheKey
+from luigi_mapreduce.storage.layout import DATES
 from luigi_mapreduce.storage.links import linked
 from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.storage.stamps import Stamp
 from luigi_mapreduce.views.terminal import say
 
 T = TypeVar("T")
-ATTEMPTS = 3
 
 
 @dataclass
@@ -50,12 +60,16 @@ class Attempt:
     task_id: str = ""
     surroundings: Mapping[str, str] = field(default_factory=dict)
     """Hashes of the invocation's variables and settings, for an assistant to check its own."""
+    origin: Origin | None = None
+    secrets: frozenset[str] = frozenset()
+    """The values that no message of a child's may show."""
+    is_recorded: bool = True
 
     @classmethod
-    def of(cls, job: Any, spec: JobSpec, invocation: Invocation) -> "Attempt":
+    def of(cls, job: Any, spec: JobSpec, here: Invocation) -> "Attempt":
         """Return the attempt that would begin now."""
         started = time.time()
-        state = prepared(job, invocation)
+        state = code_cache.prepared(job, here)
         listing = list_inputs(spec)
         key = listing.cache_key(spec, state.merge)
         fingerprints = _fingerprints(spec, state, listing)
@@ -67,20 +81,23 @@ class Attempt:
             key,
             fingerprints,
             reasons,
-            invocation,
+            here,
             started,
             task_id=job.task_id,
+            secrets=redaction.remembered(),
+            origin=Origin.of_this_process(),
         )
 
     @classmethod
     def in_this_process(cls, job: Any, spec: JobSpec) -> tuple["Attempt", Callable[[], Any]]:
         """Return an attempt that starts no process, and what gives each of its tasks the job."""
-        state = prepare(job, "")
+        state = LiveJob(job).prepare_in_this_process()
         listing = list_inputs(spec)
         key = listing.cache_key(spec, {})
         unnamed = Fingerprints("", "", "")
         attempt = cls(spec, state, listing, key, unnamed, [], Invocation.new(), time.time())
-        return attempt, partial(state.parcel.unpack, type(job))
+        attempt.is_recorded = False
+        return attempt, partial(state.serialized.unpack, type(job))
 
     def call(
         self,
@@ -91,8 +108,13 @@ class Attempt:
         reporter: Any = None,
     ) -> T:
         """Return `work(job)` from a child process, if need be after a transient error or two."""
-        work = partial(_reporting, luigid.line_of(reporter), work)
-        return Call(work, self.prepared.parcel, threads, patience).with_retries(name)
+        here = Surroundings.of_this_process(self.invocation)
+        if self.origin and invocation.is_assisting():
+            here = here.standing_in_for(self.origin)
+        call = Call(name, here, self.prepared.imports, self.prepared.script, patience, reporter)
+        layer_name = digest(self.invocation.id, self.task_id, self.started)
+        job = Layer(layer_name, partial(_load, self), job_process.JOB_IDLE_SECONDS)
+        return call.with_retries(partial(_with_loaded_job, work, threads), job)
 
     @property
     def output(self) -> Output:
@@ -102,6 +124,7 @@ class Attempt:
     def context(self, job: Any) -> RunContext:
         """Return what a runner needs of the loaded job."""
         spec, work = self.spec, self.output.work
+        redaction.remember(self.secrets)
         marks_of(job).side_file_place = partial(_fetched, work)
         web.keep_downloads_in(work)
         attempt_id = digest(self.invocation.id, self.started)[:12]
@@ -116,7 +139,7 @@ class Attempt:
             kernel=kind_of(job).kernel(
                 spec.source.upstream_results, Budget(spec.memory, str(work))
             ),
-            sees_full_paths=kind_of(job).sees_full_paths(),
+            sees_full_paths=kind_of(job).sees_full_paths(self.prepared.uses_current_file),
             output_options=output_options,
             fingerprints=self.fingerprints,
             inputs=self.listing.inputs,
@@ -129,29 +152,43 @@ class Attempt:
 
     @contextmanager
     def _recording(self, job: Any, target: str) -> Iterator[reads.Reads]:
-        with self.prepared.parcel.recording(job) as found, linked(self.spec.links):
-            yield found
+        with linked(self.spec.links):
+            if self.is_recorded:
+                recording = self.prepared.recording(job, target, self._engine_paths())
+            else:
+                recording = self.prepared.with_variables()
+            with recording as found:
+                yield found
         self.listing.check_side_files()
+
+    def _engine_paths(self) -> tuple[str, ...]:
+        """Return where the engine reads and writes within a task, which is no read of the job's."""
+        output = self.output
+        own = [
+            output.work,
+            output.typed_rows,
+            output.table,
+            output.root / DATES,
+            *output.possible_files(),
+        ]
+        others = [self.spec.work_dir, *(name for _, name in self.spec.links)]
+        return tuple(map(os.path.abspath, filter(None, [*own, *others])))
 
     def _bundler(self, job: Any) -> Bundler:
         from luigi_mapreduce.dag.bundling import JobBundler  # Only a cluster needs it.
 
-        return JobBundler(job, self.spec, self.prepared.parcel)
+        return JobBundler(job, self.spec, self.prepared)
 
 
-def prepared(job: Any, invocation: Invocation) -> Prepared:
-    """Return the job after `init_local`, which runs once in each command."""
-    known = invocation.notes.prepared
-    if job.task_id not in known:
-        call = Call(partial(prepare, command=invocation.id), job)
-        known[job.task_id] = call.with_retries("init_local")
-    state: Prepared = known[job.task_id]
-    return state
+def _load(attempt: Attempt) -> None:
+    job_process.load_job(attempt.prepared, attempt.invocation.id)
+    loading.loaded.attempt = attempt
 
 
-def _reporting(line: bytes, work: Callable[[Any], T], job: Any) -> T:
-    vars(job).update(luigid.reporters(line))
-    return work(job)
+def _with_loaded_job(work: Callable[[Any], T], threads: int) -> T:
+    surroundings.set_threads(threads)
+    surroundings.relay_reports(loading.loaded.job)
+    return work(loading.loaded.job)
 
 
 def _fingerprints(spec: JobSpec, prepared: Prepared, listing: Listing) -> Fingerprints:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from typing import Any
 import cloudpickle
 
 from luigi_mapreduce.budget import MB, Budget
-from luigi_mapreduce.cache import reads
+from luigi_mapreduce.cache import reads, recorder
 from luigi_mapreduce.cache.modules import UserCode, is_library_class
-from luigi_mapreduce.dag import invocation, settings
+from luigi_mapreduce.dag import invocation, loading, settings
+from luigi_mapreduce.dag.code_dependencies import CodeDependencies
 from luigi_mapreduce.dag.kind import kind_of, marks_of
-from luigi_mapreduce.dag.parcel import Parcel
+from luigi_mapreduce.dag.prepare import Prepared
+from luigi_mapreduce.dag.serialized_job import class_by_value
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import JobSpec
@@ -29,7 +31,7 @@ from luigi_mapreduce.views.terminal import say
 # Each submission may show the nodes to lack something more.
 SUBMISSIONS = 5
 LARGEST_UNDECLARED = 256 * MB
-PATH_KINDS = ("file", "path", "folder", "pattern")
+PATH_KINDS = ("file", "path", "folder")
 # By the link in a task's folder, or by where Hadoop unpacked it.
 IN_AN_ARCHIVE = re.compile(rf"({wire.CODE}|{wire.LIBRARIES}|(code|libraries)-[0-9a-f]{{32}}\.zip)/")
 
@@ -40,7 +42,7 @@ class JobBundler:
 
     job: Any
     spec: JobSpec
-    parcel: Parcel
+    prepared: Prepared
     _wanted: set[str] = field(default_factory=set)
     _submissions: int = 0
     # The path here of each file that was shipped, by its place in the archive.
@@ -48,7 +50,7 @@ class JobBundler:
 
     def pack(self) -> JobBundle:
         """What the last run read is shipped from the start."""
-        job, spec, parcel = self.job, self.spec, self.parcel
+        job, spec, prepared = self.job, self.spec, self.prepared
         earlier = Output.of(spec.sink).manifest()
         self._wanted |= {
             "variable:TZ",
@@ -67,7 +69,7 @@ class JobBundler:
             for inside, file in archives.tree(Path(job.side_file(path)), at).items()
         }
         code = UserCode(each for each in type(job).__mro__ if not is_library_class(each))
-        libraries = {*parcel.packages, *(name for kind, name in wanted if kind == "module")}
+        libraries = {*prepared.libraries, *(name for kind, name in wanted if kind == "module")}
         for module in job.extra_modules():
             source = Path(getattr(module, "__path__", [module.__file__])[0])
             if code.has_module(module.__name__):
@@ -76,18 +78,17 @@ class JobBundler:
                 )
             else:
                 libraries.add(module.__name__.partition(".")[0])
-        modules, imported = code.imported_by(parcel.modules)
+        modules, imported = code.imported_by(prepared.modules)
         # Where the job's code may look for a file: by the name given, at its relative path, and as JobTask placed it.
         links = [
             *spec.links,
             *((path, path) for path in places),
             *((p, Path(p).name) for p in spec.side_files),
         ]
-        given = settings.configured() | parcel.typed_settings
+        given = settings.configured()
         sections = tuple(f"{name} " for kind, name in wanted if kind == "section")
         on_node = OnNode(
-            parcel,
-            b"",
+            _with_fallback(prepared, job),
             invocation.current(),
             dict(spec.source.upstream_results),
             links,
@@ -96,13 +97,8 @@ class JobBundler:
                 for kind, name in wanted
                 if kind == "variable" and name in os.environ
             },
-            parcel.typed_settings
-            | {
-                n: v for n, v in given.items() if ("setting", n) in wanted or n.startswith(sections)
-            },
+            {n: v for n, v in given.items() if ("setting", n) in wanted or n.startswith(sections)},
         )
-        with suppress(RunError):  # The nodes may do without it.
-            on_node.by_value = parcel.by_value(type(job))
         return JobBundle(
             cloudpickle.dumps(on_node.open),
             archives.code(modules, others),
@@ -135,7 +131,7 @@ class JobBundler:
         if not (lacking := set(reads.changed(found))):
             found |= {
                 key: reads.current(key)
-                for key in (f"package:{name}" for name in self.parcel.packages)
+                for key in (f"package:{name}" for name in self.prepared.libraries)
             }
             return False
         for key in sorted(lacking):
@@ -164,8 +160,7 @@ class JobBundler:
 class OnNode:
     """The job as a node gets it."""
 
-    parcel: Parcel
-    by_value: bytes
+    prepared: Prepared
     invocation: invocation.Invocation | None
     upstream_results: dict[str, str]
     links: list[tuple[str, str]]
@@ -186,12 +181,39 @@ class OnNode:
                     os.mkdir(link)
         os.environ.update(self.variables | dict(os.environ))
         settings.apply(self.settings)
-        job = self.parcel.unpack(
-            self.parcel.import_class() or self.parcel.load_class(self.by_value)
-        )
+        settings.record_lookups()
+        recorder.leave_out_loaded_packages()
+        imports = replace(self.prepared.imports, modules=tuple(self.prepared.modules))
+        loading.import_modules(imports, "")
+        with loading.recording_load(imports):
+            job = self.prepared.load()
         marks_of(job).side_file_place = partial(_place, side_files)
-        with invocation.acting_for(self.invocation), self.parcel.recording(job) as found:
+        with (
+            invocation.acting_for(self.invocation),
+            self.prepared.recording(job, _task_name()) as found,
+        ):
             yield kind_of(job).kernel(self.upstream_results, budget), found
+
+
+def _with_fallback(prepared: Prepared, job: Any) -> Prepared:
+    """Add the class by value, for a node whose import gives other values. It may do without."""
+    if prepared.script.statement:
+        raise RunError(
+            f"The script calls {prepared.script.statement}, which may set up a library that the "
+            "job uses. That cannot reach another machine: move the call into init_local."
+        )
+    if prepared.serialized.by_value:
+        return prepared
+    dependencies = CodeDependencies(type(job), may_import=True)
+    dependencies.follow_all()
+    with suppress(RunError):
+        serialized = replace(prepared.serialized, by_value=class_by_value(dependencies))
+        return replace(prepared, serialized=serialized)
+    return prepared
+
+
+def _task_name() -> str:
+    return "_".join(os.environ.get("mapreduce_task_id", "").split("_")[-2:])  # noqa: SIM112
 
 
 def _place(side_files: Mapping[str, str], path: str) -> str:
@@ -205,16 +227,19 @@ def _is_inside(path: str) -> bool:
 
 
 def _paths(kind: str, name: str) -> list[str]:
-    return reads.matching(name) if kind == "pattern" else [name] if os.path.exists(name) else []
+    return [name] if os.path.exists(name) else []
 
 
 def _can_ship(key: str) -> bool:
     kind, name = reads.kind_of(key), reads.name_of(key)
     if kind not in PATH_KINDS:
         return kind in ("variable", "setting", "section", "module")
-    return (
-        _is_inside(name) and sum(map(os.path.getsize, reads.matching(name))) <= LARGEST_UNDECLARED
-    )
+    return _is_inside(name) and _size_of(name) <= LARGEST_UNDECLARED
+
+
+def _size_of(path: str) -> int:
+    files = [each for each in (Path(path), *Path(path).rglob("*")) if each.is_file()]
+    return sum(file.stat().st_size for file in files)
 
 
 def _is_nodes_own(key: str, value: str) -> bool:

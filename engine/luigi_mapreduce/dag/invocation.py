@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 
+from luigi_mapreduce.cache import reads
 from luigi_mapreduce.dag.kind import MARKS, marks_of
 
 PARAMETER = "luigi_invocation"
@@ -43,6 +44,7 @@ class Notes:
     """Each job that has yet to finish, as `init_local` left it."""
     supervised: set[Any] = field(default_factory=set)
     """The directories of the attempts that this process has begun to look after."""
+    classes_made_ready: set[type] = field(default_factory=set)
     worker: Any = None
     has_ended: bool = False
 
@@ -117,9 +119,10 @@ def running(invocation: Invocation | None) -> Iterator[None]:
         _own.reset(own)
 
 
-def join(invocation: Invocation) -> None:
-    """Make an invocation that is already running this thread's own, until it ends."""
+def join(invocation: Invocation, is_borrowed: bool = False) -> None:
+    """Work for an invocation that is already running, until it ends."""
     _own.set(invocation)
+    _borrowed.set(invocation if is_borrowed else None)
 
 
 @contextmanager
@@ -147,7 +150,7 @@ def judging() -> Iterator[Invocation]:
         return
     here.notes.is_judging = True
     try:
-        with acting_for(here):
+        with acting_for(here), reads.remembering_packages():
             yield here
     finally:
         here.notes.is_judging = False

@@ -27,6 +27,8 @@ class JobKind(ABC):
 
     unused_hooks: Mapping[str, str] = {}
     """Hooks of other kinds that this one never calls, each with what to do instead."""
+    sets_program_environment = False
+    """Whether the programs that its tasks start get only the variables that the job gives."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
@@ -39,7 +41,7 @@ class JobKind(ABC):
         """Return True to take an upstream job's rows with their types, and not as text."""
         return False
 
-    def sees_full_paths(self) -> bool:
+    def sees_full_paths(self, uses_current_file: bool) -> bool:
         """Return False if the mapper never learns the full path of its file."""
         return True
 
@@ -131,7 +133,7 @@ def marks_of(task: Any) -> Marks:
 
 def copy_for_role(job: Any) -> Any:
     """Return a second copy of a job within one task. It shares only the large attributes."""
-    shared = {MARKS, *marks_of(job).large_attributes, "_parcel", "_upstream_results"}
+    shared = {MARKS, *marks_of(job).large_attributes, "_upstream_results"}
     own = {name: value for name, value in vars(job).items() if name not in shared}
     second = copy.copy(job)
     vars(second).update(copy.deepcopy(own, {id(job): second}))

@@ -43,6 +43,17 @@ def typed_arguments() -> dict[str, Any]:
     return vars(parser.known_args) if parser else {}
 
 
+def is_parsing_tasks() -> bool:
+    """Return True while the command line is read for the second time, with its `--module` loaded.
+
+    Luigi has no event between that import and the making of the root task.
+    """
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code is CmdlineParser._build_parser.__code__:
+            return frame.f_locals["root_task"] is not None
+    return False
+
+
 def task_families() -> list[str]:
     """Return the name of every task class. Only Luigi's metaclass has the list."""
     return list(Register.task_names())

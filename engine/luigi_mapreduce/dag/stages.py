@@ -12,8 +12,7 @@ from typing import Any, ClassVar
 
 import luigi
 
-from luigi_mapreduce.dag import invocation, luigi_compat, signals
-from luigi_mapreduce.dag.attempt import Attempt
+from luigi_mapreduce.dag import invocation, loading, luigi_compat, signals
 from luigi_mapreduce.dag.attempt_directory import AttemptDirectory, Outcome
 from luigi_mapreduce.dag.stage_work import StageWork
 from luigi_mapreduce.dag.supervisor import supervise
@@ -74,7 +73,7 @@ class Stage(luigi.Task):
             try:
                 attempt = directory.load()
                 name = f"{type(self).__name__} {self.number}"
-                in_child = partial(_work_on, attempt, directory, work)
+                in_child = partial(_work_on, directory, work)
                 with invocation.acting_for(attempt.invocation):
                     attempt.call(in_child, name, self.threads, self.patience, reporter=self)
             except Exception as error:
@@ -213,10 +212,11 @@ def _end_the_attempt(stage: Stage, cause: object) -> None:
     stage.directory.end(Outcome(f"A worker died in {name}. Run again to resume. ({cause})"))
 
 
-def _work_on(
-    attempt: Attempt, directory: AttemptDirectory, work: Callable[[StageWork], None], job: Any
-) -> None:
-    work(StageWork(attempt, directory, job))
+def _work_on(directory: AttemptDirectory, work: Callable[[StageWork], None], job: Any) -> None:
+    # The child holds the lock too, since it may outlive a killed task by a moment.
+    with directory.taking_part() as goes_on:
+        if goes_on:
+            work(StageWork(loading.loaded.attempt, directory, job))
 
 
 def _execute(task: Task, work: StageWork) -> None:

@@ -16,6 +16,7 @@ import xxhash
 from msgspec.structs import replace
 
 from luigi_mapreduce.budget import KB, MB
+from luigi_mapreduce.cache.reads import unrecorded
 from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Block, MapContext, Part, Schema
@@ -108,7 +109,8 @@ def open_input(file: InputFile) -> IO[bytes]:
     if remote.is_url(file.path):
         return cast(IO[bytes], RemoteFile(file.path, file.stamp))
     try:
-        return open(file.path, "rb", buffering=0)
+        with unrecorded():  # A task is named by the bytes of its own split.
+            return open(file.path, "rb", buffering=0)
     except FileNotFoundError:
         raise InputChanged(f"{shown(file.path)} went away while it was being read.") from None
     except OSError as error:

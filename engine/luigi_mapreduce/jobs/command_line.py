@@ -17,13 +17,14 @@ from luigi.parameter import ParameterException
 from luigi.rpc import RPCError
 from luigi.task_register import TaskClassException
 
-from luigi_mapreduce.dag import invocation, luigi_compat, signals, supervisor
+from luigi_mapreduce.dag import invocation, luigi_compat, program, signals, supervisor
 from luigi_mapreduce.dag.invocation import Invocation, Root
 from luigi_mapreduce.dag.kind import is_job
 from luigi_mapreduce.errors import JobFailed, RunError
 from luigi_mapreduce.jobs import identity
-from luigi_mapreduce.jobs.options import Option, is_luigi_command
+from luigi_mapreduce.jobs.options import Option
 from luigi_mapreduce.runners.base import count_cores
+from luigi_mapreduce.startup import is_luigi_command
 from luigi_mapreduce.views.terminal import say
 
 # Luigi's own exit code for each of these is 0.
@@ -32,6 +33,19 @@ FAILURES = ("missing_data", "not_run", "already_running", "task_failed", "schedu
 CORE_DEFAULTS = {"log_level": "WARNING", "no_lock": "true"}
 
 _log = logging.getLogger("luigi-interface")
+
+
+def note_imports(base: type) -> None:
+    """Note the job classes once the command has imported its `--module`, and has made no task."""
+    if is_luigi_command() and not program.has_noted_imports() and luigi_compat.is_parsing_tasks():
+        program.note_classes_as_imported(_subclasses(base))
+
+
+def _subclasses(base: type) -> list[type]:
+    found = [base]
+    for kind in found:
+        found += [each for each in type.__subclasses__(kind) if each not in found]
+    return found
 
 
 def set_defaults_if_root(task_class: Any) -> None:

@@ -26,6 +26,8 @@ def _variable(text: str) -> str:
 class ContractKind(JobKind):
     """The engine's view of a job that runs under Streaming's contract."""
 
+    sets_program_environment = True
+
     @abstractmethod
     def plan(self) -> "ProgramPlan":
         """Settle what the job's tasks run. This looks at the user's files."""

@@ -10,8 +10,7 @@ from typing import Any
 
 from luigi.task import flatten
 
-from luigi_mapreduce.dag import invocation, lost_input, staleness
-from luigi_mapreduce.dag.attempt import prepared
+from luigi_mapreduce.dag import code_cache, invocation, job_process, lost_input, staleness
 from luigi_mapreduce.dag.invocation import Invocation
 from luigi_mapreduce.dag.job_inputs import Listing, list_inputs, list_remains
 from luigi_mapreduce.dag.kind import is_job, marks_of
@@ -41,6 +40,8 @@ def is_complete(job: Any) -> bool:
         (here.notes.complete if is_fresh else here.notes.incomplete).add(question)
         if is_fresh:
             here.notes.prepared.pop(job.task_id, None)
+        else:
+            job_process.start_early(job, here)
         return is_fresh
 
 
@@ -107,12 +108,13 @@ def _has_fresh_result(job: Any, here: Invocation) -> bool:
         key = _key_of(job, spec, list_remains(spec), here)
         stands = _say_kept(job, here, lost_input.stands_without_input(spec, key))
     else:
-        key = listing.cache_key(spec, prepared(job, here).merge)
+        key = listing.cache_key(spec, code_cache.code_hashes(job, here, Output.of(spec.sink).work))
         stands = not staleness.reasons_to_run(spec, key) or _say_kept(
             job, here, lost_input.stands_with_less_input(spec, key)
         )
     if stands:
         staleness.accept(spec)
+        code_cache.save(job, here, Output.of(spec.sink).work)
     return stands
 
 
@@ -120,7 +122,7 @@ def _key_of(job: Any, spec: JobSpec, remains: Listing, here: Invocation) -> Cach
     """Return the key of a job with no input. Its `init_local` may fail, for lack of that input."""
     code: dict[str, str] = {}
     with suppress(RunError):
-        code = prepared(job, here).merge
+        code = code_cache.code_hashes(job, here, Output.of(spec.sink).work)
     return remains.cache_key(spec, code)
 
 

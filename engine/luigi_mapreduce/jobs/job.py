@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -102,7 +101,6 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
 
     _is_base: ClassVar[bool] = True
     _job_kind: ClassVar[type[JobKind]] = JobKind  # type: ignore[type-abstract]
-    _token: ClassVar[str] = ""
 
     # What a job may define.
 
@@ -162,10 +160,6 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
 
     # What Luigi calls.
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls._token = secrets.token_hex(8)
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if not inspect.isgeneratorfunction(self.run):
             raise ParameterException(
@@ -183,6 +177,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
         """Luigi builds flags for every task, nine times a command. Nobody runs a base class."""
+        command_line.note_imports(Job)
         command_line.set_defaults_if_root(cls)
         return [] if vars(cls).get("_is_base") else super().get_params()
 

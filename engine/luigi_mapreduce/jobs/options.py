@@ -9,7 +9,6 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 import luigi
@@ -20,6 +19,7 @@ from luigi.task import flatten
 
 from luigi_mapreduce.budget import GB, KB, MB
 from luigi_mapreduce.formats.text.dialect import dialect_for
+from luigi_mapreduce.startup import is_luigi_command
 
 T = TypeVar("T")
 UNITS = {"": 1, "k": KB, "m": MB, "g": GB}
@@ -138,11 +138,6 @@ def as_whole_values(task: Any, texts: dict[str, Any]) -> dict[str, Any]:
         if isinstance(getattr(task, name, None), Repeated) and text[:2] != '["'
     )
     return texts | {name: json.dumps([texts[name]], ensure_ascii=False) for name in single}
-
-
-def is_luigi_command() -> bool:
-    """Whether this process is `luigi` or `python -m luigi`."""
-    return bool(sys.argv) and Path(sys.argv[0].removesuffix("__main__.py")).name == "luigi"
 
 
 def _help(description: str) -> str:

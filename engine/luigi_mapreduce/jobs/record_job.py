@@ -1,7 +1,6 @@
 """The base class of jobs written as plain Python generators."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -73,14 +72,9 @@ class RecordKind(JobKind):
         """Return the Aggregate, if there is one, since the maps store its partial results."""
         return {"the Aggregate": repr(self._aggregate)} if self._aggregate else {}
 
-    def sees_full_paths(self) -> bool:
-        """Only `current_file` has the path. Code whose source cannot be read may use that."""
-        own = [each for each in type(self.job).__mro__ if each not in MapReduceTask.__mro__]
-        try:
-            modules = {sys.modules[each.__module__] for each in own}
-            return any("current_file" in inspect.getsource(module) for module in modules)
-        except (KeyError, OSError, TypeError):
-            return True
+    def sees_full_paths(self, uses_current_file: bool) -> bool:
+        """Only `current_file` has the path."""
+        return uses_current_file
 
     def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
         """Return what calls the job's generators in the stages."""

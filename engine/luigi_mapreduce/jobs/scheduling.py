@@ -3,10 +3,19 @@
 from contextlib import chdir
 from typing import Any
 
-from luigi_mapreduce.dag import invocation, lost_input, previews, settings, signals, staleness
-from luigi_mapreduce.dag.attempt import ATTEMPTS, Attempt
+from luigi_mapreduce.dag import (
+    code_cache,
+    invocation,
+    lost_input,
+    previews,
+    settings,
+    signals,
+    staleness,
+)
+from luigi_mapreduce.dag.attempt import Attempt
 from luigi_mapreduce.dag.attempt_directory import AttemptDirectory, wait_for_output
 from luigi_mapreduce.dag.invocation import Invocation
+from luigi_mapreduce.dag.job_process import ATTEMPTS
 from luigi_mapreduce.dag.kind import hook, marks_of
 from luigi_mapreduce.dag.stages import Merge
 from luigi_mapreduce.errors import JobFailed, RunError, explain
@@ -132,4 +141,5 @@ def _start(job: Any, spec: JobSpec, here: Invocation, number: int) -> AttemptDir
     attempt.replaces = replaces
     attempt.surroundings = settings.surroundings()
     output.create()
+    code_cache.save(job, here, output.work)
     return AttemptDirectory.create(attempt, number)

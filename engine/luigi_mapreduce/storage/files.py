@@ -14,6 +14,7 @@ from typing import IO, cast
 
 from luigi_mapreduce.budget import GB, KB
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.processes.events import unrecorded
 from luigi_mapreduce.storage import remote
 from luigi_mapreduce.storage.commit import TemporaryFile, make_folder, sync_folder
 from luigi_mapreduce.storage.stamps import Stamp, stamp_of
@@ -112,6 +113,7 @@ class LocalFiles(Files):
         for folder in changed:
             sync_folder(folder)
 
+    @unrecorded()
     def scratch_for(self, path: Path, work: Path) -> Path:
         """Return `work`, or else a hidden folder at the top of the mount that the file is on."""
         folders = [folder for folder in path.parents if folder.is_dir()]

@@ -23,6 +23,7 @@ import xxhash
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import InputChanged, RunError, TransientError, is_transient
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.processes.events import leave_thread_unrecorded, unrecorded
 from luigi_mapreduce.redaction import redact, redact_url
 from luigi_mapreduce.storage import web
 from luigi_mapreduce.storage.commit import committed
@@ -310,8 +311,25 @@ def file_system(url: str) -> tuple[Any, str]:
             return _s3(os.getpid(), settings), url.partition("://")[2]
     # The cache is emptied, not turned off: SFTP and FTP fail when given `use_listings_cache`.
     system, path = url_to_fs(url)
+    if system.async_impl and not hasattr(system, "fs"):
+        options = system.storage_options | {"loop": _event_loop(os.getpid())}
+        system = type(system)(*system.storage_args, **options)
     system.invalidate_cache()
     return system, path
+
+
+@cache
+def _event_loop(_process: int) -> Any:
+    """Return a loop for our own requests. Those on fsspec's usual one are the job's reads."""
+    import asyncio
+
+    def run() -> None:
+        leave_thread_unrecorded()
+        loop.run_forever()
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=run, name="luigi-mapreduce requests", daemon=True).start()
+    return loop
 
 
 @cache
@@ -319,7 +337,9 @@ def _s3(_process: int, _settings: object) -> Any:
     """Return this process's S3 client. Its event loop would not survive a fork."""
     import fsspec
 
-    system = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
+    system = fsspec.filesystem(
+        "s3", use_listings_cache=False, skip_instance_cache=True, loop=_event_loop(os.getpid())
+    )
     system.connect()  # Or each of several threads would make a client.
     return system
 
@@ -449,7 +469,8 @@ def _check_scheme(scheme: str, url: str) -> None:
 def _requests(verb: str, url: str) -> Iterator[None]:
     """Say what failed in plain words. The file system has already tried again, if it could."""
     try:
-        yield
+        with unrecorded():  # An input is judged by its version.
+            yield
     except RunError:
         raise
     except Exception as error:  # Each file system has error classes of its own.

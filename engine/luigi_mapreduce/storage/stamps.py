@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from luigi_mapreduce.processes.events import unrecorded
+
 SECOND = 10**9
 
 
@@ -20,7 +22,8 @@ class Stamp(NamedTuple):
 
 def stamp(path: str | Path) -> Stamp | None:
     try:
-        return stamp_of(os.stat(path))
+        with unrecorded():
+            return stamp_of(os.stat(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 # Control characters but for LF, and the marks that reorder or break a line.
@@ -11,12 +11,19 @@ UNPRINTABLE = re.compile(
 )
 WIDEST_CELL = 60
 
+relay: Callable[[Sequence[str], bool], None] | None = None
+"""In a child process, what takes the lines to the process that the user is watching."""
+
 
 def printable(text: str) -> str:
     return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(*lines: str, error: bool = False) -> None:
+    """Print some lines for the user."""
+    if relay:
+        relay(lines, error)
+        return
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"
     text = printable("\n".join(lines)).encode(encoding, "backslashreplace").decode(encoding)

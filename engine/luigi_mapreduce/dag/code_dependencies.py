@@ -4,34 +4,27 @@ A method reaches the attributes that it takes from `self`. One that uses `self` 
 """
 
 import functools
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
 import luigi
-from luigi.worker import TaskProcess
 
-from luigi_mapreduce.cache.modules import UserCode, is_library_class, source_digest
-from luigi_mapreduce.cache.state import (
+from luigi_mapreduce.cache.modules import UserCode, is_library_class
+from luigi_mapreduce.cache.value_hash import (
     ATTRIBUTE_LOADS,
     Slot,
-    State,
-    filled_cells,
+    ValueHash,
+    hash_value,
     instructions,
     members,
-    state_of,
 )
 from luigi_mapreduce.dag.kind import MARKS, RUN_OPTIONS
-from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.dag.luigi_compat import IDENTITY_ATTRIBUTES, REPORTERS
 
 SELF, EVERYTHING = "self", "*"
-REPORTERS = tuple(TaskProcess.forward_reporter_attributes.values())
-LUIGIS = frozenset(
-    {*dir(luigi.Task), "param_kwargs", "task_id", "_task_id", "_Task__hash", *REPORTERS}
-)
-OURS = frozenset({"_parcel", MARKS, "_upstream_results"})
+LUIGIS = frozenset({*dir(luigi.Task), "task_id", *IDENTITY_ATTRIBUTES, *REPORTERS})
+OURS = frozenset({MARKS, "_upstream_results"})
 # The hooks that no stage calls, and those that only a later stage does. Every other hook counts for Map.
 BEFORE_STAGES = frozenset(
     {
@@ -48,15 +41,18 @@ OF_MERGE = frozenset({"finish", "chart", "notes", "partition_by"})
 OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "writer"})
 
 
-class Reach:
+class CodeDependencies:
     """A look at a job, or at its class alone, as it is now. Each value is hashed once, when first asked for."""
 
-    def __init__(self, job: Any) -> None:
+    def __init__(
+        self, job: Any, may_import: bool = False, shared: "CodeDependencies | None" = None
+    ) -> None:
+        """Take the hashes of globals from `shared`, so that none is hashed a second time."""
         self.job = job
         self.kind: Any = job if isinstance(job, type) else type(job)
         self.classes = [each for each in self.kind.__mro__ if not is_library_class(each)]
-        self.code = UserCode(self.classes)
-        self.states: dict[Slot, State] = {}
+        self.code = UserCode(self.classes, may_import=may_import)
+        self.states: dict[Slot, ValueHash] = {}
         self.namespaces: dict[Slot, dict[str, Any]] = {}
         self.attributes = {} if job is self.kind else own_attributes(job)
         self._names = {
@@ -64,6 +60,11 @@ class Reach:
             *(name for each in self.classes for name in members(each)),
         } - LUIGIS
         self._uses: dict[Slot, set[Slot]] = {}
+        if shared:
+            self.namespaces |= shared.namespaces
+            for slot in shared._shared_slots():
+                self.states[slot] = shared.states[slot]
+                self._uses[slot] = shared._uses[slot]
 
     def stages(self, common_options: Iterable[str], reducer_only: Iterable[str]) -> list[set[Slot]]:
         """The slots that bear on Map, on Reduce and on Merge. Each set holds those before it."""
@@ -109,11 +110,11 @@ class Reach:
         """All that `init_local` or any stage can reach."""
         return self.follow(self._names - BEFORE_STAGES | {"init_local"})
 
-    def state(self, slot: Slot) -> State:
+    def state(self, slot: Slot) -> ValueHash:
         """What one slot holds."""
         if slot not in self.states:
             uses = self._uses[slot] = set[Slot]()
-            state = self.states[slot] = state_of(
+            state = self.states[slot] = hash_value(
                 self._value(slot), self.code, functools.partial(self._stand_in, uses)
             )
             self.namespaces |= state.namespaces
@@ -125,25 +126,23 @@ class Reach:
                 uses.update((SELF, name) for name in self._names - BEFORE_STAGES - set(RUN_OPTIONS))
         return self.states[slot]
 
-    def class_digest(self) -> str:
-        """A hash of all that the job's class reaches, whatever its attributes. No global is hashed a second time."""
-        of_class = Reach(self.kind)
-        of_class.namespaces |= self.namespaces
-        for slot in [slot for slot in self.states if slot[0] != SELF]:
-            of_class.states[slot], of_class._uses[slot] = self.states[slot], self._uses[slot]
-        return digest(
-            sorted((slot, of_class.states[slot].digest or "") for slot in of_class.follow_all())
-        )
+    def class_hashes(self) -> dict[Slot, str]:
+        """Return the hash of each thing that the class reaches, whatever the job's attributes."""
+        of_class = CodeDependencies(self.kind, self.code.may_import, shared=self)
+        slots = of_class.follow_all() | self._shared_slots()
+        return {slot: found for slot in slots if (found := of_class.states[slot].digest)}
 
-    def calls_hash(self) -> bool:
-        """Whether the code that has been reached calls `hash()`. In `__hash__` that only places an object in a dict."""
-        return any(
-            ("LOAD_GLOBAL", "hash") in operations
-            for state in self.states.values()
-            for function in state.functions
-            if function.__name__ != "__hash__" and not source_digest(function.__module__ or "")
-            for _, operations in instructions(function.__code__)
-        )
+    def _shared_slots(self) -> set[Slot]:
+        return {slot for slot in self.states if slot[0] != SELF}
+
+    def names(self, slots: Iterable[Slot]) -> set[str]:
+        """Return what the code in some slots names of libraries, as `ValueHash.names` has it."""
+        found = {name for slot in slots for name in self.states[slot].names}
+        return found - {f".{name}" for name in self._names}
+
+    def libraries(self) -> list[str]:
+        """Return the modules of libraries that have been reached."""
+        return sorted({name for state in self.states.values() for name in state.packages if name})
 
     def holds(self, slot: Slot) -> bool:
         """A name in the code may also be a built-in's, or one that is set only as a task runs."""
@@ -170,39 +169,6 @@ class Reach:
         }
         names = {name.replace("__mp_main__", "__main__") for name in filter(None, names)}
         return sorted(name for name in names if self.code.has_module(name))
-
-    @contextmanager
-    def undoing_changes(self) -> Iterator[None]:
-        """Leave the user's globals and modules as a forked task would have: with no cache filled, and none warm."""
-        self.follow_all()
-        users = [
-            each for (module, _), each in self.namespaces.items() if self.code.has_module(module)
-        ]
-        containers = {
-            id(each): each for state in self.states.values() for each in (*state.containers, *users)
-        }
-        before = [(each, each.copy()) for each in containers.values()]
-        classes, imported = (
-            [(each, members(each)) for each in self.all_classes().values()],
-            set(sys.modules),
-        )
-        cells = filled_cells(each for state in self.states.values() for each in state.functions)
-        try:
-            yield
-        finally:
-            for cell, value in cells:
-                cell.cell_contents = value
-            for container, content in before:
-                _restore(container, content)
-            for kind, content in classes:
-                for name, value in members(kind).items():
-                    if name not in content:
-                        delattr(kind, name)
-                    elif value is not content[name]:
-                        setattr(kind, name, content[name])
-            for name in sys.modules.keys() - imported:
-                if getattr(sys.modules[name], "__file__", None) and self.code.has_module(name):
-                    del sys.modules[name]
 
     def _value(self, slot: Slot) -> Any:
         module, name = slot
@@ -274,18 +240,3 @@ def own_attributes(task: Any) -> dict[str, Any]:
     return {
         name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS
     }
-
-
-def _restore(container: Any, content: Any) -> None:
-    if isinstance(container, list):
-        container[:] = content
-    elif isinstance(container, set):
-        container &= content
-        container |= content
-    elif list(container) != list(content) or any(
-        container[key] is not value for key, value in content.items()
-    ):
-        for key in container.keys() - content.keys():
-            del container[key]
-        for key, value in content.items():
-            container[key] = value

@@ -1,0 +1,125 @@
+"""What a watched process does to files, and how it tells its tracer what to log.
+
+A process speaks to the tracer by asking for a path under /dev/null, which can never exist.
+"""
+
+import marshal
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+MARKER = "/dev/null/luigi-mapreduce/"
+
+is_traced = False
+"""Whether a tracer follows this process. A fork inherits that."""
+
+_thread = threading.local()
+
+
+class Status(NamedTuple):
+    """A path's mode, and then its stamp."""
+
+    mode: int
+    size: int
+    modified: int
+    changed: int
+    inode: int
+
+
+class Event(NamedTuple):
+    """One thing that a call was about to do. `syscalls.CALLS` has the actions."""
+
+    action: str
+    path: str = ""
+    folder: str = ""
+    """What a relative path starts from."""
+    flags: int = 0
+    status: Status | None = None
+    """The path's status just before the call, or None if nothing was there."""
+    by_program: bool = False
+    """Whether the caller is a program that the job has started."""
+    in_library_import: bool = False
+
+
+def status_of(path: str) -> Status | None:
+    """Return the status of a path, or None if nothing can be found there."""
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return Status(found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+
+def encode(event: Event) -> bytes:
+    """Return an event as it stands in a log."""
+    return marshal.dumps(tuple(event._replace(status=event.status and tuple(event.status))))  # type: ignore[arg-type]
+
+
+@contextmanager
+def logged_by_tracer() -> Iterator[list[Event]]:
+    """Give a list that is filled, at the end, with what this process and its children did."""
+    events: list[Event] = []
+    with unrecorded():
+        log = tempfile.TemporaryFile()  # noqa: SIM115
+    with log:
+        _tell_tracer(f"begin/{log.fileno()}")
+        try:
+            yield events
+        finally:
+            _tell_tracer("end")
+            while log.peek(1):
+                event = Event(*marshal.load(log))
+                events.append(event._replace(status=event.status and Status(*event.status)))
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Leave out of the job's reads what this thread does, and the programs that it starts."""
+    with _counting("pause"):
+        yield
+
+
+@contextmanager
+def importing_library() -> Iterator[None]:
+    """Mark what this thread does as part of the import of an installed package."""
+    with _counting("library"):
+        yield
+
+
+def leave_thread_unrecorded() -> None:
+    """Leave out this thread for good, with every thread that it starts."""
+    _thread.pause = 1
+    _tell_tracer("ignore")
+
+
+def is_paused() -> bool:
+    """Return True inside `unrecorded`."""
+    return bool(getattr(_thread, "pause", 0))
+
+
+def is_importing_library() -> bool:
+    """Return True inside `importing_library`."""
+    return bool(getattr(_thread, "library", 0))
+
+
+@contextmanager
+def _counting(name: str) -> Iterator[None]:
+    """Only the outermost block needs to tell the tracer."""
+    depth = getattr(_thread, name, 0)
+    setattr(_thread, name, depth + 1)
+    if not depth:
+        _tell_tracer(f"{name}/on")
+    try:
+        yield
+    finally:
+        setattr(_thread, name, depth)
+        if not depth:
+            _tell_tracer(f"{name}/off")
+
+
+def _tell_tracer(words: str) -> None:
+    if is_traced:
+        os.access(MARKER + words, os.F_OK)
