@@ -1,9 +1,11 @@
-"""A nightly pipeline: a day's gzipped JSON, joined with a lookup table, to Parquet; then a rolling 30-day total.
+"""A nightly pipeline: each night's gzipped JSON is joined with a lookup table and appended to a
+Parquet table, which then gives a rolling 30-day total.
 
 PYTHONPATH=examples luigi --module nightly RollingTotal --local-scheduler --date 2026-01-05
 
-Each night maps one new day of events. A corrected day, or an edit of the lookup table, redoes what it bears on.
-`--source` and `--lake` may be URLs such as s3://bucket/shop.
+A sale that arrives late lands in the partition of its own day. A corrected night replaces only its
+own rows, and a night whose events have expired keeps them. To run it on S3, from any machine, add
+`--source s3://bucket/shop --lake s3://bucket/lake`.
 """
 
 from datetime import date, timedelta
@@ -12,7 +14,7 @@ from pathlib import Path
 import luigi
 import polars as pl
 
-from luigi_mapreduce import FrameTask, JsonLines, Table, target_at
+from luigi_mapreduce import FrameTask, JsonLines, target_at
 
 WINDOW = 30
 
@@ -26,18 +28,20 @@ class Night(luigi.Task):
 
 
 class Events(Night, luigi.ExternalTask):
-    """A day's folder of files, which another system writes."""
+    """A night's folder of files, which another system writes."""
 
     def output(self) -> luigi.Target:
         return target_at(f"{self.source}/events/day={self.date}")
 
 
 class DailySales(Night, FrameTask):
-    """Sales in; the day's `category, cents, sales` out."""
+    """A night's sales in; its share of the table `day, category, cents, sales` out."""
 
-    input_format = JsonLines(product=pl.String, cents=pl.Int64)
-    key = ("category",)
-    columns = {"category": str, "cents": int, "sales": int}  # noqa: RUF012
+    # A sale with no `day` of its own gets that of its folder.
+    input_format = JsonLines(day=pl.Date, product=pl.String, cents=pl.Int64)
+    key = ("day", "category")
+    partition_by = ("day",)
+    write_mode = "append"
 
     def requires(self) -> luigi.Task:
         return self.clone(Events)  # type: ignore[no-any-return]
@@ -46,17 +50,16 @@ class DailySales(Night, FrameTask):
         return [f"{self.source}/products.csv"]
 
     def output(self) -> luigi.Target:
-        return target_at(f"{self.lake}/daily/day={self.date}/sales.parquet")
+        return target_at(f"{self.lake}/sales.parquet")
 
     def mapper(self, sales: pl.LazyFrame) -> pl.LazyFrame:
         products = pl.scan_csv(self.side_file(self.extra_files()[0]), infer_schema=False)
         joined = sales.join(products, on="product", how="left")
-        return joined.select(
-            pl.col("category").fill_null("unknown"), "cents", sales=pl.lit(1, pl.Int64)
-        )
+        category = pl.col("category").fill_null("unknown")
+        return joined.select("day", category, "cents", sales=pl.lit(1, pl.Int64))
 
     def reducer(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
-        return pairs.group_by("category").agg(pl.sum("cents", "sales"))
+        return pairs.group_by("day", "category").agg(pl.sum("cents", "sales"))
 
     combiner = reducer
 
@@ -68,7 +71,6 @@ class RollingTotal(Night, FrameTask):
         default=date(2026, 1, 3), description="No day before this one has data."
     )
 
-    input_format = Table()
     key = ("category",)
 
     def requires(self) -> list[luigi.Task]:
@@ -78,6 +80,8 @@ class RollingTotal(Night, FrameTask):
     def output(self) -> luigi.Target:
         return target_at(f"{self.lake}/rolling/day={self.date}/total.parquet")
 
+    def mapper(self, days: pl.LazyFrame) -> pl.LazyFrame:
+        return days.filter(pl.col("day") > self.date - timedelta(WINDOW))
+
     def reducer(self, days: pl.LazyFrame) -> pl.LazyFrame:
-        # `day` is a column because the folders are named `day=…`.
         return days.group_by("category").agg(pl.sum("cents", "sales"), last_sold=pl.max("day"))

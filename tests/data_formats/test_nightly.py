@@ -1,75 +1,77 @@
-"""The nightly example against a plain program."""
+"""The nightly example on S3, against DuckDB."""
 
 import gzip
 import json
+import os
 import random
-from collections import Counter
 from datetime import date, timedelta
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
-from harness import build, write
-from nightly import RollingTotal
+from harness import run, write
 
 FIRST = date(2026, 1, 3)
-
-
-def oracle(events, categories, last):
-    cents, sales, last_sold = Counter(), Counter(), {}
-    for day in sorted(day for day in events if 0 <= (last - day).days < 30):
-        for event in events[day]:
-            category = categories.get(event["product"], "unknown")
-            cents[category] += event["cents"]
-            sales[category] += 1
-            last_sold[category] = day
-    return [
-        (category, cents[category], sales[category], last_sold[category])
-        for category in sorted(sales)
-    ]
+PRODUCTS = "product,category\n007,kitchen\nink,office\npen,office\n"
+SALES = """
+    select day, coalesce(category, 'unknown') category, cents
+    from read_json('{}/*.jsonl', columns = {{day: date, product: text, cents: bigint}})
+    left join read_csv('{}', all_varchar = true) using (product)
+"""
+TABLE = "select day, category, sum(cents), {} from {} group by all order by all"
+TOTAL = "select category, sum(cents), count(*), max(day) from sales group by all order by all"
 
 
 @pytest.mark.slow
-def test_the_rolling_total_follows_new_days_corrections_and_the_lookup_table():
-    chance, events, categories = (
-        random.Random(1),
-        {},
-        {"007": "kitchen", "ink": "office", "pen": "office"},
-    )
+def test_seven_nights_on_machines_with_empty_disks(s3, tmp_path):
+    chance = random.Random(1)
+    archive = tmp_path / "archive"
+    s3.put("shop/products.csv", PRODUCTS)
+    products = write(tmp_path / "products.csv", PRODUCTS)
 
-    def arrive(day):
-        products = chance.choices([*categories, "kite"], k=chance.randrange(4))
-        events[day] = [
-            {"product": product, "cents": chance.randrange(1000)} for product in products
+    def arrive(night, part, count):
+        sales = [
+            {
+                "day": str(night - timedelta(chance.choice([0, 0, 1, 3]))),
+                "product": chance.choice(["007", "ink", "pen", "kite"]),
+                "cents": chance.randrange(1000),
+            }
+            for _ in range(count)
         ]
-        write(
-            f"in/events/day={day}/a.gz",
-            gzip.compress("\n".join(map(json.dumps, events[day])).encode()),
-        )
+        text = "".join(f"{json.dumps(sale)}\n" for sale in sales)
+        write(archive / f"{night}-{part}.jsonl", text)
+        s3.put(f"shop/events/day={night}/{part}.gz", gzip.compress(text.encode()))
 
-    def save_categories():
-        write(
-            "in/products.csv",
-            "product,category\n" + "".join(f"{a},{b}\n" for a, b in categories.items()),
-        )
+    for number in range(7):
+        night = FIRST + timedelta(number)
+        due = {night}
+        for part in "ab":
+            arrive(night, part, 0 if number == 2 else 5)
+        if number == 4:  # Last night's events are corrected, and one more file of them arrives.
+            due.add(night - timedelta(1))
+            for part in "ac":
+                arrive(night - timedelta(1), part, 2)
+        # Events expire file by file.
+        s3.delete(f"shop/events/day={night - timedelta(2)}/a.gz")
+        for key in s3.names(f"shop/events/day={night - timedelta(3)}/"):
+            s3.delete(key)
 
-    def days_redone(last):
-        before = {path: path.read_bytes() for path in Path("lake/daily").rglob("run.json")}
-        assert build(RollingTotal(date=last, source="in", lake="lake"))
-        assert pl.read_parquet(f"lake/rolling/day={last}/total.parquet").rows() == oracle(
-            events, categories, last
-        )
-        return sum(
-            path.read_bytes() != before.get(path) for path in Path("lake/daily").rglob("run.json")
-        )
+        os.mkdir(tmp_path / str(night))
+        os.chdir(tmp_path / str(night))
+        s3.server.reset()
+        places = ("--source", f"{s3.url}/shop", "--lake", f"{s3.url}/lake")
+        run("RollingTotal", "--date", night, *places, module="nightly")
+        uploads = [key for verb, key in s3.server.requests if verb == "PUT"]
+        redone = {Path(key).parent.name for key in uploads if "/_dates/" in key}
+        assert redone == set(map(str, due))
 
-    save_categories()
-    for number in range(31):
-        arrive(FIRST + timedelta(number))
-    assert days_redone(FIRST + timedelta(29)) == 30
-    assert days_redone(FIRST + timedelta(30)) == 1
-    arrive(FIRST + timedelta(9))
-    assert days_redone(FIRST + timedelta(30)) == 1
-    categories["ink"] = "art"
-    save_categories()
-    assert days_redone(FIRST + timedelta(2)) == 3
+        for key in s3.names("lake/sales.parquet/"):
+            write(key, s3.get(key))
+        assert Path("lake/sales.parquet/_SUCCESS").exists()
+        database = duckdb.connect()
+        database.sql(SALES.format(archive, products)).create_view("sales")
+        ours = database.sql(TABLE.format("sum(sales)", "'lake/sales.parquet/*/*.parquet'"))
+        assert ours.fetchall() == database.sql(TABLE.format("count(*)", "sales")).fetchall()
+        total = pl.read_parquet(s3.get(f"lake/rolling/day={night}/total.parquet"))
+        assert total.rows() == database.sql(TOTAL).fetchall()

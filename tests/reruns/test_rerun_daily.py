@@ -153,3 +153,17 @@ def test_the_days_of_a_batch_append_and_removed_partitions_are_named(capsys):
     assert len(run(dry_run=True)) == 3 and "word=a" in capsys.readouterr().out
     assert run(format="csv") == [f"out/result/word=b/part-2026-01-0{day}-0.csv" for day in (4, 5)]
     assert "Removed this date's rows from these partitions: word=a\n" in capsys.readouterr().out
+
+
+def test_a_day_that_names_its_files_one_by_one_stands_too():
+    class Hours(MapReduceTask):
+        date = luigi.DateParameter()
+
+    def run(*hours):
+        assert build(Hours(date=datetime.date(2026, 1, 4), input_path=hours, output_path="out"))
+        return result().split()
+
+    assert run(write("a", "a\n"), write("b", "b\n"), write("c", "c\n")) == ["a", "b", "c"]
+    assert run("a", "b") == ["a", "b"]
+    os.remove("a")
+    assert run("b") == ["a", "b"]

@@ -1,5 +1,6 @@
 """The output folder: other people's files, failed writes, and a user's mistakes."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -9,6 +10,8 @@ from harness import build, command, result, write
 from rerun_kit import call_counts, clean_run, finished, published, summing, work_files, write_input
 
 from luigi_mapreduce import MapReduceTask
+from luigi_mapreduce.cache.work import Store
+from luigi_mapreduce.errors import explain
 
 
 def test_foreign_files_stay():
@@ -51,6 +54,19 @@ def test_an_output_without_permission(capsys, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: False)  # Root may write anywhere.
     assert not build(summing())
     assert "Permission denied. Choose another --output." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_a_full_disk_leaves_no_part_of_a_work_file(step, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    os.mkdir("work")
+    monkeypatch.setattr(os, step, fail)
+    store = Store(Path("work"), "run")
+    with pytest.raises(OSError) as failure, store.writing(f"map-{'0' * 32}") as writer:
+        writer.add(b"pairs")
+    assert "The disk is full" in explain(failure.value) and not os.listdir("work")
 
 
 def test_a_result_that_was_edited_in_place_is_kept_as_a_copy(capsys):

@@ -14,7 +14,7 @@ from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.storage.cache_key import CacheKey, differences
 from luigi_mapreduce.storage.globs import fixed_start
-from luigi_mapreduce.storage.listing import shown
+from luigi_mapreduce.storage.listing import current_stamp, shown
 from luigi_mapreduce.storage.manifest import Manifest
 from luigi_mapreduce.storage.output import Output
 
@@ -33,8 +33,7 @@ def gone_since_result(spec: JobSpec, key: CacheKey) -> list[str]:
     if manifest is None or manifest.key is None:
         return []
     earlier = staleness.earlier_key(output, manifest, key)
-    # A file of another --input is no longer asked for, which is not the same as gone.
-    return [shown(name) for name in key.lost_since(earlier) if _is_under(name, key.sources)]
+    return [shown(name) for name in key.lost_since(earlier) if _is_gone(name, key, earlier)]
 
 
 def stands_without_input(spec: JobSpec, remains: CacheKey) -> list[str]:
@@ -47,8 +46,12 @@ def stands_without_input(spec: JobSpec, remains: CacheKey) -> list[str]:
         return []
     if _why_it_cannot_stand(spec, manifest):
         return []
-    state = f"{spec.name} has no input any more, so its result stands"
-    return [f"{state}: {staleness.result_location(spec)}", *_details(spec, manifest, remains)]
+    has_some = remains.inputs.keys() - set(remains.side_files)
+    state = "has lost some of its input" if has_some else "has no input any more"
+    return [
+        f"{spec.name} {state}, so its result stands: {staleness.result_location(spec)}",
+        *_details(spec, manifest, remains),
+    ]
 
 
 def stands_with_less_input(spec: JobSpec, key: CacheKey) -> list[str]:
@@ -63,10 +66,12 @@ def stands_with_less_input(spec: JobSpec, key: CacheKey) -> list[str]:
     if not (spec.input_expires or manifest.input_expires):
         return []
     gone = gone_since_result(spec, key)
-    if not gone or not _has_only_lost(spec, manifest, key) or not output.has_data(manifest):
+    if not gone or not _has_only_lost(spec, manifest, key):
         return []
     result = staleness.result_location(spec)
     if reason := _why_it_cannot_stand(spec, manifest):
+        if not output.has_data(manifest):
+            return []
         raise RunError(
             f"{result} must be made again, since {reason}. But some of its input is gone: "
             f"{', '.join(gone)}. Restore that, or add --force to make do with what is left."
@@ -85,7 +90,10 @@ def _has_only_lost(spec: JobSpec, manifest: Manifest, key: CacheKey) -> bool:
         return False
     earlier = staleness.earlier_key(output, manifest, key)
     if earlier.sources:
-        has_same_sources = earlier.sources == key.sources
+        has_same_sources = earlier.sources == key.sources or (
+            _has_fewer_sources(key, earlier)
+            and all(_is_gone(name, key, earlier) for name in key.lost_since(earlier))
+        )
     else:  # An earlier release has left only the names of some files.
         has_same_sources = any(_is_under(name, key.sources) for name in earlier.inputs) and all(
             any(_is_under(name, [source]) for name in earlier.inputs) for source in key.sources
@@ -96,6 +104,18 @@ def _has_only_lost(spec: JobSpec, manifest: Manifest, key: CacheKey) -> bool:
         name in earlier.inputs and _is_same(earlier.inputs[name], key.inputs[name], is_unhashed)
         for name in remaining
     )
+
+
+def _is_gone(name: str, key: CacheKey, earlier: CacheKey) -> bool:
+    """Return True if a file that is no longer listed was deleted, and not just left out."""
+    if _is_under(name, key.sources):
+        return True
+    # A job may name its files one by one, from a listing of its own.
+    return _has_fewer_sources(key, earlier) and current_stamp(name) is None
+
+
+def _has_fewer_sources(key: CacheKey, earlier: CacheKey) -> bool:
+    return set(key.sources) < set(earlier.sources)
 
 
 def _is_same(old: str, new: str, is_unhashed: bool) -> bool:

@@ -123,7 +123,9 @@ def damage(spec: JobSpec, manifest: Manifest, needs_all: bool = True) -> list[st
     output = Output.of(spec.sink)
     paths = output.damaged(manifest)
     if not needs_all:
-        paths = [path for path in paths if not output.is_description(path)]
+        paths = [
+            path for path in paths if not (output.is_description(path) or output.is_export(path))
+        ]
     if not (needs_all or spec.keeps_typed_rows):
         paths = [path for path in paths if not path.is_relative_to(output.typed_rows)]
     found = [f"{output.name(path)} was changed or removed" for path in paths]

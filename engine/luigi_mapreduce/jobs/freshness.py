@@ -57,9 +57,9 @@ def say_up_to_date(job: Any) -> None:
         say(f"{job.task_family} is up to date: {staleness.result_location(resolve.spec_of(job))}")
 
 
-def stands_without_input(job: Any, here: Invocation) -> bool:
+def stands_without_input(job: Any, unfinished: list[Any], here: Invocation) -> bool:
     """Return True, and say so, if the job's input has gone and its result can stand."""
-    if not _lacks_input(job):
+    if not (_can_do_without(job, unfinished) if unfinished else _lacks_input(job)):
         return False
     spec = resolve.spec_of(job)
     key = _key_of(job, spec, list_remains(spec), here)

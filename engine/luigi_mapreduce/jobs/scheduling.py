@@ -66,6 +66,8 @@ def say_process_was_lost(job: Any, cause: str) -> None:
 def _next_attempt(job: Any, here: Invocation) -> AttemptDirectory | None:
     if job.dry_run:
         waiting = [task for task in resolve.upstream_tasks(job) if not task.complete()]
+        if freshness.stands_without_input(job, waiting, here):
+            return None
         if waiting:
             names = ", ".join(task.task_family for task in waiting)
             say(f"{job.task_family} would run after {names}.")
@@ -79,8 +81,6 @@ def _next_attempt(job: Any, here: Invocation) -> AttemptDirectory | None:
     else:
         if hook(job, "sample") and not (job.input_path or resolve.input_tasks(job)):
             say(f"No --input was given, so {job.task_family} reads its sample.")
-        if job.dry_run and freshness.stands_without_input(job, here):
-            return None
         if job.dry_run:
             previews.dry_run(Attempt.of(job, spec, here))
             return None

@@ -26,7 +26,6 @@ from msgspec.structs import replace
 from luigi_mapreduce.budget import GB
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import file_digest
-from luigi_mapreduce.redaction import redact_url
 from luigi_mapreduce.storage import legacy
 from luigi_mapreduce.storage.commit import TemporaryFile, committed, make_folder
 from luigi_mapreduce.storage.files import LocalFiles
@@ -193,7 +192,7 @@ class OutputCommitter:
         stored = self.output.stored_manifest(self.output.folder)
         if stored is None or stored.writer != writer or not has_all_files:
             self._files.remove([self.output.folder / SUCCESS, *self.output.table_markers])
-            location = redact_url(self.output.location)
+            location = self.output.location
             raise RunError(f"Another run is writing to {location}. Run again when it has ended.")
 
     def _tidy(self, found: Survey) -> None:

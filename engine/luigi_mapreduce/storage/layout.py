@@ -18,6 +18,7 @@ from typing import Self
 
 from luigi_mapreduce.budget import GB
 from luigi_mapreduce.plan import APPEND, FileType, Sink
+from luigi_mapreduce.redaction import redact_url
 from luigi_mapreduce.storage.files import Files, LocalFiles, RemoteFiles
 
 GENERATOR = "luigi-mapreduce"
@@ -48,8 +49,8 @@ class Layout(Sink):
 
     @property
     def location(self) -> str:
-        """Return the result's path or URL."""
-        return self.url or str(self.result)
+        """Return the result's path, or its URL without any password."""
+        return redact_url(self.url) or str(self.result)
 
     @property
     def appends(self) -> bool:
@@ -103,10 +104,13 @@ class Layout(Sink):
         names = (*DESCRIPTIONS, SUCCESS, MANIFEST, TYPED_ROWS)
         return [self.result, *(self.folder / name for name in names), *map(self.export, EXPORTS)]
 
+    def is_export(self, path: Path) -> bool:
+        """Return True for the second copy of the result that `--format` asks for."""
+        return path != self.result and path in map(self.export, EXPORTS)
+
     def is_data(self, path: Path) -> bool:
         """Return True for a file of the result itself, in any format."""
-        is_export = path.parent == self.root and path.stem == "result"
-        return path == self.result or is_export or path.is_relative_to(self.table)
+        return path == self.result or self.is_export(path) or path.is_relative_to(self.table)
 
     def is_description(self, path: Path) -> bool:
         """Return True for the report and its like, without which a result is still whole."""

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.plan import OVERWRITE
-from luigi_mapreduce.redaction import redact_url
 from luigi_mapreduce.storage.layout import DESCRIPTIONS, MANIFEST, SUCCESS
 from luigi_mapreduce.storage.manifest import Manifest, WrittenFile
 from luigi_mapreduce.storage.output import Output, in_the_way
@@ -125,14 +124,14 @@ def _check_dates(output: Output, replaced: list[Manifest], job: str) -> None:
             this = f"{job} for {_shown(output.dates)}" if output.dates else job
             raise RunError(
                 f"{this} would delete what {_shown(old.dates.items())} wrote to "
-                f"{redact_url(output.location)}. To keep both, {keep}. "
+                f"{output.location}. To keep both, {keep}. "
                 'To replace it, set write_mode = "overwrite".'
             )
 
 
 def _check_append(output: Output, earlier: Manifest | None, job: str, takes_over: bool) -> None:
     """Refuse to add rows that the table may hold already, or to replace another job's."""
-    table = redact_url(output.location)
+    table = output.location
     if earlier and earlier.job not in ("", job) and not takes_over:
         raise RunError(
             f"{earlier.job} has written {_shown(output.dates)} to {table}, and {job} would delete "
