@@ -70,6 +70,28 @@ def test_types_survive_and_a_change_reaches_the_end():
         assert End().complete()
 
 
+MIXED = [("a", "b\\t"), ("a", "b\t"), ("",), ("1", 1), ("a", ("b", "c")), ("a", "b", "c")]
+
+
+class Mixed(MapReduceTask):
+    def mapper(self, line):
+        yield from MIXED
+
+
+class AfterMixed(MapReduceTask):
+    def requires(self):
+        return Mixed(input_path="in")
+
+    def mapper(self, first, *rest):
+        yield MIXED.index((first, *rest))
+
+
+def test_rows_of_plain_text_come_back_among_others():
+    write("in", "a\n")
+    assert build(AfterMixed())
+    assert result("out/AfterMixed").split() == list("012345")
+
+
 @pytest.mark.slow
 def test_a_chain_runs_on_luigis_workers():
     write("in", "1\n2\n")

@@ -1,7 +1,8 @@
 """A frame of result rows, as text and as typed values.
 
 A frame job's rows are its columns, but for those whose name starts with `_`. A record job's are
-Python tuples, packed in ROW beside their TEXT and their SHAPE. A Streaming job has only TEXT.
+Python tuples, packed in ROW beside their TEXT and their SHAPE. ROW is empty for a row of texts that
+need no escape, since TEXT then says all. A Streaming job has only TEXT.
 
 A row's shape has a byte for each item: the number of fields that it takes, or NONE. A None is
 written as one empty field, until the shapes of the whole result show that it needs more, or none.
@@ -40,7 +41,9 @@ def written(row: Any) -> tuple[bytes, bytes, bytes]:
         NONE if item is None else min(len(part), NONE - 1)
         for item, part in zip(items, parts, strict=True)
     )
-    return tsv.line([each for part in parts for each in part]).encode(), values.pack(items), shape
+    text = tsv.line([each for part in parts for each in part])
+    is_all_text = all(type(item) is str for item in items) and text == "\t".join(items)
+    return text.encode(), b"" if is_all_text else values.pack(items), shape
 
 
 def shapes(frames: Iterable[pl.DataFrame]) -> set[str]:
@@ -99,17 +102,26 @@ def text_of(frame: pl.DataFrame) -> bytes:
     return tsv.frame_bytes(visible(frame))
 
 
+def is_all_packed(frame: pl.DataFrame) -> bool:
+    """Return True if the frame is a record job's, and ROW holds every one of its rows."""
+    return ROW in frame.columns and not (frame[ROW] == b"").any()
+
+
 def for_next_job(frame: pl.DataFrame) -> pl.DataFrame:
-    """Return the columns that `typed_rows` and `typed_frame` need. Those of ROW need no text."""
+    """Return only the columns that `typed_rows` and `typed_frame` need."""
     if ROW not in frame.columns:
         return frame
-    return frame.select(frame[name] for name in (ROW, NONE_WIDTHS) if name in frame.columns)
+    needed = (ROW, NONE_WIDTHS) if is_all_packed(frame) else (ROW, NONE_WIDTHS, TEXT)
+    return frame.select(frame[name] for name in needed if name in frame.columns)
 
 
 def typed_rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
-    """Each row as the job gave it."""
-    if ROW in frame.columns:
+    """Return each row as the job gave it."""
+    if is_all_packed(frame):
         return map(values.unpack, frame[ROW])
+    if ROW in frame.columns:
+        both = zip(frame[ROW], frame[TEXT], strict=True)
+        return (values.unpack(row) if row else tuple(text.split("\t")) for row, text in both)
     if TEXT in frame.columns:
         return (tuple(line.split("\t")) for line in frame[TEXT])
     return visible(frame).iter_rows()

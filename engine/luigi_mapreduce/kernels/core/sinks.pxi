@@ -170,14 +170,21 @@ cdef class Rows(Sink):
 
     cdef bint write(self, tuple row) except -1:
         """False if the row is left to `rows.written`."""
-        cdef Py_ssize_t count
+        cdef Py_ssize_t count, size = 0
+        cdef size_t unescaped = 0
+        cdef bint is_all_text = True
         self.text.size = self.row.size = self.shape.size = 0
         for item in row:
             count = put_fields(self.text, item, 0)
             if count < 0:
                 return False
             put_tag(self.shape, NONE if item is None else min(count, NONE - 1))
-        put_value(self.row, row)
+            is_all_text = is_all_text and type(item) is str
+            if is_all_text:
+                utf8_or_null(item, &size)
+                unescaped += size + 1
+        if not is_all_text or unescaped != self.text.size:
+            put_value(self.row, row)
         return self.text.size > 0
 
     cdef int undo(self) except -1:

@@ -149,9 +149,8 @@ class RecordKernel(Kernel):
         mapper.enter_file(self.job.upstream_results.get(block.file, block.file))
         form = self.form
         if isinstance(form, TypedRows):
-            return chain.from_iterable(
-                starmap(_typed_records, enumerate(form.stored_frames(block)))
-            )
+            numbered = enumerate(form.stored_frames(block))
+            return chain.from_iterable(starmap(_typed_records, numbered))
         # A `records` of one's own may need columns that the mapper never sees.
         if isinstance(form, Table) and type(form).records is Table.records and not mapper.reader:
             return iter(form.records(block, context, only=columns_read(mapper.call)))
@@ -329,7 +328,7 @@ def _row_frame(columns: Sequence[list[bytes]]) -> pl.DataFrame:
 
 def _typed_records(index: int, stored: pl.DataFrame) -> Iterator[tuple[int, Any]]:
     """Return what `TypedRows.records` would for one frame, but unpacked in the core."""
-    if rows.ROW in stored.columns:
+    if rows.is_all_packed(stored):
         return zip(repeat(index), core.Values(stored[rows.ROW].to_list()))
     return zip(repeat(index), rows.typed_rows(stored))
 
