@@ -104,7 +104,7 @@ def text_of(frame: pl.DataFrame) -> bytes:
 
 def is_all_packed(frame: pl.DataFrame) -> bool:
     """Return True if the frame is a record job's, and ROW holds every one of its rows."""
-    return ROW in frame.columns and not (frame[ROW] == b"").any()
+    return ROW in frame.columns and frame[ROW].bin.size().min() != 0
 
 
 def for_next_job(frame: pl.DataFrame) -> pl.DataFrame:
