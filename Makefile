@@ -6,15 +6,15 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 # An install compiles the core, so it is redone when any of these changes.
 BUILD := pyproject.toml hatch_build.py build_core.py $(wildcard engine/luigi_mapreduce/kernels/core/*.p[xy][xi])
 
-.PHONY: run test quick lint sanitize bench scheduler hadoop hadoop-stop
+.PHONY: run test quick lint sanitize bench compiled scheduler hadoop hadoop-stop
 
 run: .venv/ready
 	$(BIN)/luigi --module tasks AverageScore --local-scheduler
 
-test: .venv/ready-dev
+test: .venv/ready-dev compiled
 	$(BIN)/pytest -n 2 --dist loadgroup
 
-quick: .venv/ready-dev
+quick: .venv/ready-dev compiled
 	$(BIN)/pytest -n 2 -m 'not slow and not hadoop'
 
 lint: .venv/ready-dev
@@ -30,8 +30,12 @@ sanitize: .venv/ready-dev
 		PYTHONMALLOC=malloc CORE_EXAMPLES=$(EXAMPLES) $(BIN)/pytest --capture=sys tests/test_core.py; \
 		status=$$?; $(BIN)/python build_core.py; exit $$status
 
-bench: .venv/ready-bench
+bench: .venv/ready-bench compiled
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Under PYTHONDONTWRITEBYTECODE, every process of every run would compile the package again.
+compiled: | $(BIN)/python
+	$(BIN)/python -m compileall -q engine tasks
 
 scheduler: .venv/ready
 	mkdir -p .scheduler

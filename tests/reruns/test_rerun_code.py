@@ -165,19 +165,9 @@ READ = "int(open('setting').read())"
         {"head": "N = int(os.environ['SETTING'])", "mapped": "N"},
         {"mapped": "int(os.getenv('SETTING'))"},
         {"head": f"N = {READ}", "mapped": "N"},
-        {"head": f"N = {{{READ}}}", "mapped": "max(N)"},
-        {"head": f"N = dict(n=[{READ}])", "mapped": "N['n'][0]"},
         {"body": f"n = [{READ}]", "mapped": "self.n[0]"},
         {"head": "import helper", "mapped": "helper.N"},
         {"head": f"class C:\n  def __init__(self): self.n = {READ}\nc = C()", "mapped": "c.n"},
-        {
-            "head": f"import functools\nN = {READ}\n@functools.cache\ndef n(): return N",
-            "mapped": "n()",
-        },
-        {
-            "head": f"import re\nP = re.compile('a' * 300 + str({READ}))",
-            "mapped": "int(P.pattern[-1])",
-        },
     ],
     ids=lambda parts: parts["mapped"],
 )

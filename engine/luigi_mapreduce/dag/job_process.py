@@ -219,7 +219,7 @@ def _script_class(serialized: SerializedJob, script: ScriptSetup) -> Any:
     if kind := _script_classes.get(f"{serialized.module}.{serialized.name}"):
         return kind
     raise RunError(
-        f"The script calls {script.statement}, which may set up a library that the job uses, and "
-        "its process cannot be forked to keep that. If the job needs the call, move it into "
-        f"init_local. If not, write `_ = {script.statement}(...)`."
+        f"The script's line with {script.statement} may set up a library that the job uses, and "
+        "its process cannot be forked to keep that. If the job needs the line, move it into "
+        "init_local. If it is a call that the job does not need, put `_ = ` before it."
     )

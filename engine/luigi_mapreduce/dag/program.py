@@ -5,6 +5,7 @@ that would miss: a global that the program has changed, and a library that a scr
 """
 
 import ast
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -118,6 +119,15 @@ def script_setup(dependencies: CodeDependencies) -> ScriptSetup:
         others[0].text if others else "",
         digest([_with_constants(each, namespace) for each in seeds]) if seeds else "",
     )
+
+
+def flush_module_files() -> None:
+    """Write out what the files hold that the user's modules keep open."""
+    for module in user_modules(UserCode(())):
+        for value in list(vars(module).values()):
+            if isinstance(value, io.IOBase):
+                with suppress(OSError, ValueError):
+                    value.flush()
 
 
 def _is_random_draw(setup: Setup) -> bool:

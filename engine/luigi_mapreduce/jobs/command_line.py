@@ -3,6 +3,7 @@
 Whatever the user has set stays, and so does a pipeline with any other root task.
 """
 
+import atexit
 import gc
 import logging
 import sys
@@ -70,6 +71,7 @@ def set_defaults_if_root(task_class: Any) -> None:
         Invocation.typed_root = Root(family, identity.digest_of(root), root.force is True)
     _set_default("workers", str(max(count_cores(), getattr(root, "cores", 0) or 0)))
     gc.freeze()  # Spares each collection, and the exit, a walk through all that was imported.
+    atexit.register(program.flush_module_files)  # What is frozen is never closed.
 
 
 def _check_typed_values(task_class: Any, prefix: str) -> None:

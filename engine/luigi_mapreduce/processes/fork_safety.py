@@ -14,8 +14,9 @@ from contextlib import suppress
 from luigi_mapreduce.processes.family import THREADS
 
 DESCRIPTORS = "/proc/self/fd"
-# jemalloc starts its thread again in a fork, and a notebook's messaging is of no use to one.
-HARMLESS_THREADS = ("jemalloc", "ZMQbg")
+# jemalloc starts its thread again in a fork. Polars' sweep of old temporary files and a
+# notebook's messaging are of no use to one.
+HARMLESS_THREADS = ("jemalloc", "polars-ooc", "ZMQbg")
 
 
 def open_descriptors() -> set[int]:
