@@ -62,7 +62,7 @@ def publish(
     committer = OutputCommitter(output, spec.memory)
 
     def closing_notes(counters: Counters) -> list[str]:
-        lines = context.output_options.notes(counters)
+        lines = [*kernel.form.counter_notes(counters), *context.output_options.notes(counters)]
         if removed := committer.removed_partitions():
             whose = "this date's rows from " if output.appends else ""
             lines = [*lines, f"Removed {whose}these partitions: {', '.join(removed)}"]
