@@ -1,4 +1,4 @@
-"""moto's S3 server on 127.0.0.1, behind a gate that logs each request and can fail it or act before it."""
+"""moto's S3 server on 127.0.0.1, behind a gate that logs each request and can fail it."""
 
 import threading
 from urllib.parse import unquote
@@ -48,7 +48,7 @@ class S3Server:
 
 
 class Bucket:
-    """Reaches into the server's own store, which is far quicker than a request and is not logged."""
+    """Reaches into the server's own store, which is quicker than a request and is not logged."""
 
     def __init__(self, server, name):
         from moto.core import DEFAULT_ACCOUNT_ID

@@ -8,7 +8,10 @@ MOST_ITEMS, LONGEST_LABEL = 100, 200
 
 
 class Chart(msgspec.Struct):
-    """Either `bars`, each a label and a number, or a `grid`, whose rows are a label and cells that are set or gaps."""
+    """Either `bars`, each a label and a number, or a `grid`.
+
+    A row of a grid is a label and its cells, each of which is set or is a gap.
+    """
 
     title: str
     bars: list[tuple[str, float]] = []

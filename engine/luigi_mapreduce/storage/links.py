@@ -14,16 +14,18 @@ from luigi_mapreduce.errors import RunError
 
 @contextmanager
 def linked(extra_files: Iterable[Any]) -> Iterator[None]:
-    """Work in a temporary mirror of the current folder, which also holds each `(path, name)` pair's file by its name.
+    """Work in a temporary mirror of the current folder, in which side files have their names.
 
-    The mirror is made of links, so other relative paths lead where they did, and the user's folder is not touched.
+    The mirror is made of links, so other relative paths lead where they did, and the user's folder
+    is not touched.
     """
     here = Path.cwd()
     pairs = [each for each in extra_files if isinstance(each, tuple | list)]
     links = {Path(os.path.normpath(here / name)): here / path for path, name in pairs}
     if outside := [link for link in links if here not in link.parents]:
         raise RunError(
-            f"extra_files() gives a file the name {outside[0]}. Give it a name inside the current folder."
+            f"extra_files() gives a file the name {outside[0]}. "
+            "Give it a name inside the current folder."
         )
     if not (links := {link: path for link, path in links.items() if link != path}):
         yield
@@ -46,7 +48,7 @@ def linked(extra_files: Iterable[Any]) -> Iterator[None]:
             with chdir(mirrored(here)):
                 yield
         finally:
-            # What the job wrote under a new name belongs where it would have gone without the mirror.
+            # A new file of the job's belongs where it would have gone without the mirror.
             for folder in folders:
                 for entry in list(mirrored(folder).iterdir()):
                     if not entry.is_symlink() and folder / entry.name not in folders:

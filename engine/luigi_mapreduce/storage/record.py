@@ -1,4 +1,4 @@
-"""run.json: what the last run that did work read, ran and made. The summary and the report are drawn from it."""
+"""run.json: what the last run that did work read, ran and made, for the summary and the report."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ class StageCount(msgspec.Struct):
 
 
 class TaskRecord(msgspec.Struct):
-    """`start` is in seconds from the start of the run. A reused task has neither it nor `seconds`."""
+    """`start` is in seconds from the start of the run. A reused task has no times."""
 
     stage: str
     index: int

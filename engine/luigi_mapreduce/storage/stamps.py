@@ -12,7 +12,7 @@ SECOND = 10**9
 
 
 class Stamp(NamedTuple):
-    """No program can set the change time, so it shows an edit that keeps size and modification time."""
+    """No program can set the change time, so it shows an edit that keeps the size and mtime."""
 
     size: int
     modified: int
@@ -33,7 +33,7 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def settle(stamps: Iterable[Stamp]) -> None:
-    """Wait out the clock tick of the newest change: a second edit within it would leave the same stamp."""
+    """Wait out the clock tick of the newest change, in which an edit would leave the same stamp."""
     newest = max((each.changed for each in stamps), default=0)
     tick = SECOND // 50 if newest % SECOND else 2 * SECOND
     time.sleep(min(tick, max(0, newest + tick - time.time_ns())) / SECOND)

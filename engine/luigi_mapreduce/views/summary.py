@@ -30,7 +30,8 @@ def summary(record: RunRecord, output: Output) -> Iterator[str]:
     yield from record.notes
     yield (
         f"Map {counters[names.MAP_INPUT]:,} records in, {counters[names.MAP_OUTPUT]:,} out; "
-        f"reduce {counters[names.REDUCE_GROUPS]:,} keys in, {counters[names.REDUCE_OUTPUT]:,} rows out."
+        f"reduce {counters[names.REDUCE_GROUPS]:,} keys in, "
+        f"{counters[names.REDUCE_OUTPUT]:,} rows out."
     )
     ran = ", ".join(f"{stage.ran} {name}" for name, stage in record.stages.items() if stage.ran)
     reused = ", ".join(
