@@ -1,5 +1,6 @@
 """Jobs of one's own, written as Polars queries."""
 
+import gzip
 import inspect
 import json
 import os
@@ -305,3 +306,34 @@ def test_sums_of_floats_are_the_same_on_any_number_of_threads():
         for threads in "14"
     }
     assert len(printed) == 1
+
+
+class ByWord(FrameTask):
+    key = partition_by = ("word",)
+    mapper = by_word
+
+    def output(self):
+        return luigi.LocalTarget(self.output_path + ".csv.gz")
+
+
+class ByWordInMerge(ByWord):
+    def finish(self, result):
+        return result
+
+
+class InOneFolder(ByWord):
+    def reducer(self, pairs):
+        return pairs.group_by("word").len().with_columns(word=pl.lit("all"))
+
+
+def test_reducers_write_the_same_partition_files_as_merge():
+    def files(job_class):
+        name = job_class.__name__
+        assert build(job_class(input_path="in", output_path=name, partitions=3))
+        paths = Path(f"{name}.csv.gz").glob("*/part-*")
+        return {path.parent.name: gzip.decompress(path.read_bytes()) for path in paths}
+
+    write("in", "\n".join([*LINES, *(f"w{number} 1" for number in range(9))]))
+    written = files(ByWord)
+    assert len(written) == 12 and written == files(ByWordInMerge)
+    assert sorted(files(InOneFolder)["word=all"].split()) == [b"1"] * 9 + [b"200"] * 3 + [b"len"]

@@ -59,6 +59,15 @@ def test_the_external_sort_equals_a_stable_one(parts, memory):
     assert merged["index"].to_list() == whole.sort("a", "b", maintain_order=True)["index"].to_list()
 
 
+def test_a_long_frame_with_several_keys_sorts_as_polars_does():
+    rng = random.Random(5)
+    choices = {"a": [None, "", "a", "a\0", "é"], "b": [None, -0.0, 0.0, -1.5, float("nan")]}
+    frame = pl.DataFrame({name: rng.choices(each, k=2000) for name, each in choices.items()})
+    frame = frame.with_row_index()
+    ordered = pl.concat(sorting.sort([frame], ["a", "b"], Budget(), Counters()))
+    assert ordered["index"].equals(frame.sort("a", "b", maintain_order=True)["index"])
+
+
 def test_more_runs_than_are_merged_at_once(monkeypatch):
     monkeypatch.setattr(sorting, "FAN_IN", 3)
     frame, counters = pl.DataFrame({"n": random.Random(1).sample(range(200), 200)}), Counters()

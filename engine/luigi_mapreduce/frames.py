@@ -5,13 +5,14 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from luigi_mapreduce import dtypes
+from luigi_mapreduce.budget import Budget
 
 # An Arrow stream is its schema, its rows and an end mark. The schema begins with a mark and its length.
 MARK_SIZE = 8
@@ -135,6 +136,12 @@ def take(
         if total > limit:
             return held, rest
     return held, None
+
+
+def kept(frames: Iterable[pl.DataFrame], budget: Budget) -> Iterable[pl.DataFrame]:
+    """Return frames that can be read any number of times: in memory if they fit, else spilled."""
+    held, rest = take(frames, budget.sort)
+    return held if rest is None else Spill(chain(drain(held), rest), budget.spill_folder)
 
 
 def drain(held: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -1,4 +1,4 @@
-"""A stable external sort of frames. Shuffle, reduce and merge all stream through it."""
+"""A stable external sort of frames. Reduce and Merge stream through it."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +14,14 @@ from luigi_mapreduce.counters import SPILLED, Counters
 FAN_IN = 64
 TEXTS = pl.String, pl.Binary
 PREFIX = 16  # bytes
+SMALL_FRAME = 1000  # rows
+INDEX = "_sort index"
 
 
 def sort(
     unsorted: Iterable[pl.DataFrame], by: Sequence[str], budget: Budget, counters: Counters
 ) -> Iterator[pl.DataFrame]:
-    """Sort in small frames, spilling what exceeds the budget. With no column to sort by, rows keep their order."""
+    """Sort into small frames, and spill what exceeds the budget. With no `by`, keep the order."""
     if not by:
         for batch in frames.batches(unsorted, budget.frame):
             yield from frames.slices(batch, budget.frame)
@@ -52,13 +54,13 @@ def sort(
 def merge(
     runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget
 ) -> Iterator[pl.DataFrame]:
-    """Merge sorted runs, holding under two frames of each. Equal keys come in the order of their runs."""
+    """Merge sorted runs, holding under two frames of each. Equal keys keep their runs' order."""
     if not by:
         yield from (frame for run in runs for frame in run if frame.height)
         return
     cursors = [_Cursor(run, by) for run in runs]
     while len(cursors := [cursor for cursor in cursors if cursor.refill()]) > 1:
-        # The run whose held rows end first sets the bound: no row still on disk can come before it.
+        # The run whose held rows end first sets the bound, as no row on disk can come before it.
         bound, first = min((cursor.last_key(), index) for index, cursor in enumerate(cursors))
         ready = [
             cursor.take_all() if index == first else cursor.take(bound, inclusive=index < first)
@@ -71,16 +73,20 @@ def merge(
 
 
 def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Polars sorts numbers several times as fast as text, so a text's first bytes go before it as a number."""
-    first = pl.col(by[0])
-    if frame.schema[by[0]] not in TEXTS or frame.height < 1000:
-        return frame.sort(by, maintain_order=True)
-    if len(by) == 1 and frame[by[0]].is_sorted():  # The core sorts a record job's runs.
+    """Sort a frame stably. Polars compares numbers or bytes several times as fast as texts."""
+    keys = frame.select(by)
+    types = keys.dtypes
+    if len(by) == 1 and types[0].is_integer() and keys.to_series().is_sorted():
         return frame
-    start = (first.cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
-    return frame.sort(
-        start.bin.reinterpret(dtype=pl.UInt128, endianness="big"), *by, maintain_order=True
-    )
+    if types[0] not in TEXTS or frame.height < SMALL_FRAME:
+        return frame.sort(by, maintain_order=True)
+    if len(by) > 1 and all(dtype in TEXTS or dtype.is_numeric() for dtype in types):
+        # A struct's fields are compared as one run of bytes. The row's index settles ties.
+        rows = keys.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX)).to_struct()
+        return frame[rows.arg_sort()]
+    start = (pl.col(by[0]).cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
+    as_number = start.bin.reinterpret(dtype=pl.UInt128, endianness="big")
+    return frame.sort(as_number, *by, maintain_order=True)
 
 
 class _Cursor:

@@ -13,7 +13,7 @@ from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.base import Backend, RunContext, Runner
 from luigi_mapreduce.runners.split_input import SplitInput
-from luigi_mapreduce.stages import batch, merge, reduce, shuffle
+from luigi_mapreduce.stages import batch, merge, parts, reduce, shuffle
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
 
@@ -90,6 +90,7 @@ class LocalRunner(Runner):
             reads=[entry.reads for entry in entries],
             targets={*self.input.map_targets, *(task.target for task in tasks)},
             size=sum(map(store.size, self.reduces)),
+            parts=parts.stored(store, self.reduces) if self._part_options else None,
         )
 
     @cached_property
@@ -136,7 +137,13 @@ class LocalRunner(Runner):
     @cached_property
     def reduces(self) -> list[str]:
         """Return the targets of Reduce."""
-        return [reduce.target(name, self.context.fingerprints.reduce) for name in self.shuffles]
+        fingerprint = self.context.fingerprints.reduce
+        return [reduce.target(name, fingerprint, self._part_options) for name in self.shuffles]
+
+    @cached_property
+    def _part_options(self) -> parts.PartOptions | None:
+        columns = self.context.output_options.columns
+        return parts.options_for(self.kernel, self.spec.sink, self.spec.export, columns)
 
     def _commit(self, task: Task, advance: Advance, started: float) -> None:
         with self.store.writing(task.target) as writer:
@@ -162,7 +169,7 @@ class LocalRunner(Runner):
                 partition = shuffle.Partition(
                     kernel, store, self.map_outputs, self.shuffles[number]
                 )
-                reduce.reduce(kernel, partition, writer, advance)
+                reduce.reduce(kernel, partition, self._part_options, writer, advance)
 
     def _map(self, split: int, writer: Writer, advance: Advance) -> None:
         reader, limit = self.input.reader, self.spec.max_bad_records

@@ -1,4 +1,4 @@
-"""Map: one file a split, its pairs ordered by hash bucket, with its counters and rejected records."""
+"""Map: one file for each split, with its pairs by hash bucket, its counters and its bad records."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -71,7 +71,7 @@ def map_blocks(
     context: MapContext,
     reject: Callable[[list[Rejection]], None],
 ) -> Iterator[tuple[int, pl.DataFrame]]:
-    """Pairs with their bucket, here or on a Hadoop node. Bad records go to `reject`, or raise MapFailed.
+    """Yield pairs with their bucket. Bad records go to `reject`, or raise MapFailed.
 
     Where types can vary, every bucket also gets an empty frame of each schema.
     """
@@ -101,7 +101,8 @@ def failure(method: str, records: Iterable[RejectedRecord], bad_record_limit: in
     if method:
         (record,) = first
         return RunError(
-            f"{method} failed on {record.file}:{record.line}: {excerpt(record.text)}\n{record.reason}"
+            f"{method} failed on {record.file}:{record.line}: {excerpt(record.text)}\n"
+            f"{record.reason}"
         )
     return too_many_rejected(
         [f"{r.file}:{r.line}: {r.reason}: {excerpt(r.text)}" for r in first], bad_record_limit
@@ -140,7 +141,7 @@ def rejected_records(reader: SplitReader, maps: list[tuple[int, str]]) -> Iterat
 def check_bad_record_limit(
     reader: SplitReader, maps: list[tuple[int, str]], bad_record_limit: int
 ) -> None:
-    """The allowance for bad records is for the whole job, so it is checked again when every map is in."""
+    """Raise RunError if all the maps together have rejected more records than the limit."""
     if summed(reader.store.entry(name).counters for _, name in maps)[REJECTED] > bad_record_limit:
         raise failure("", rejected_records(reader, maps), bad_record_limit)
 

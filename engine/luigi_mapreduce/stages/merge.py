@@ -1,4 +1,4 @@
-"""Merge: the partitions in key order as the result, then the files that describe it, and `_SUCCESS` last."""
+"""Merge: the partitions in key order as the result, and then the files that describe it."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,16 +15,21 @@ import polars as pl
 from msgspec.structs import replace
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames, sorting
+from luigi_mapreduce import frames
+from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.counters import Counters, grouped
 from luigi_mapreduce.formats.block import Schema
 from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.formats.write import export, tsv
-from luigi_mapreduce.formats.write.result_types import Columns, Rows
-from luigi_mapreduce.formats.write.rows import TEXT, field_names, text_of, visible
+from luigi_mapreduce.formats.write.result_types import Columns, ResultTable
+from luigi_mapreduce.formats.write.rows import TEXT, field_names, for_next_job, text_of, visible
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
 from luigi_mapreduce.plan import FileType
+from luigi_mapreduce.stages import parts
+from luigi_mapreduce.stages.parts import Parts
+from luigi_mapreduce.stages.result import ResultRows
+from luigi_mapreduce.stages.task import Advance
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.commit import TemporaryFile
 from luigi_mapreduce.storage.committer import OutputCommitter
@@ -77,6 +82,8 @@ class JobResult:
     """The work files that are worth keeping after a success."""
     size: int = 0
     """The bytes of the partitions' rows."""
+    parts: Parts | None = None
+    """The files of a partitioned result, where the reducers have written them."""
 
 
 @dataclass(frozen=True)
@@ -107,17 +114,12 @@ def merge(
     metadata: AttemptMetadata,
     committer: OutputCommitter,
     render: Callable[[RunRecord], str],
-    advance: Callable[[float], None],
+    advance: Advance,
 ) -> RunRecord:
     """Draft the result and the files that describe it. `render` makes the report."""
     started, folder = time.time(), committer.output.folder
     result = work.remote_result or _write_result(kernel, work, output_options, committer, advance)
     notes = [*metadata.notes, *kernel.form.notes(work.layouts)]
-    if result.rows and not work.remote_result:
-        reduced = frames.lazy(
-            lambda: (rows for partition in work.partitions for rows in partition())
-        )
-        result.chart = output_options.chart(reduced)
     first_rejected = _write_rejected(work.rejected, committer.draft(folder / REJECTED))
     counters = grouped(work.counters, always=names.ALWAYS_SHOWN)
     counters_file, report_file, run_file = (
@@ -172,7 +174,7 @@ def describe_inputs(
 
 
 def task_record(store: Store, stage: str, index: int, name: str) -> TaskRecord:
-    """How a stored target came about. Its start is by the clock, until `merge` counts it from the run's."""
+    """Return how a stored target came about. Its start is by the clock, until `merge` moves it."""
     entry = store.entry(name)
     if entry.run_id != store.run_id:
         return TaskRecord(stage, index, True, size=store.size(name))
@@ -180,7 +182,7 @@ def task_record(store: Store, stage: str, index: int, name: str) -> TaskRecord:
 
 
 def first_rows(text: bytes, count: int) -> list[list[str]]:
-    """The fields of a result's first lines, cut to fit a page. A Streaming program may print any bytes."""
+    """Return the fields of a result's first lines, which may be any bytes, cut to fit a page."""
     lines = (line.decode(errors="replace") for line in text.split(b"\n", count)[:-1])
     return [
         [each[:SHOWN_TEXT] for each in line.split("\t", SHOWN_FIELDS)[:SHOWN_FIELDS]]
@@ -188,82 +190,87 @@ def first_rows(text: bytes, count: int) -> list[list[str]]:
     ]
 
 
-def _merged(kernel: Kernel, work: JobResult) -> Rows:
-    """The result's rows, as often as they are asked for."""
-    # Even a result with no rows has its columns.
-    empty = [
-        rows.clear()
-        for partition in work.partitions
-        if (rows := next(partition(), None)) is not None
-    ][:1]
-
-    def in_order() -> Iterator[pl.DataFrame]:
-        yield from empty
-        yield from sorting.merge(
-            [partition() for partition in work.partitions], kernel.result_order, kernel.budget
-        )
-
-    return lambda: kernel.finish(in_order)
-
-
 def _write_result(
     kernel: Kernel,
     work: JobResult,
-    output_options: OutputOptions,
+    options: OutputOptions,
     committer: OutputCommitter,
-    advance: Callable[[float], None],
+    advance: Advance,
 ) -> ResultRecord:
-    """Draft the result in every form that is asked for."""
-    output, result, columns = committer.output, _merged(kernel, work), output_options.columns
-    record = ResultRecord(output.location, columns=list(columns))
-    typed = committer.draft(output.typed_rows) if output_options.keeps_typed_rows else None
+    """Draft the result in every form that is asked for, and no other."""
+    output, result = committer.output, ResultRows(kernel, work.partitions)
+    record = _described(output.location, result, options.columns)
+    table = cache(lambda: result.table(options.columns))
     is_one_file = output.partitions != output.result
     is_text = is_one_file and output.result_type.form == "tsv"
-    written = 0
-    with (
-        _creating(committer, output.result, output.result_type)
-        if is_text
-        else nullcontext() as file
-    ):
-        for rows in result():
-            text = text_of(rows if file else rows.head(SHOWN_ROWS))
-            if file:
-                file.write(text)
-                written += len(text)
-            if len(record.first_rows) < SHOWN_ROWS:
-                record.first_rows += first_rows(text, SHOWN_ROWS - len(record.first_rows))
-                if TEXT not in rows.columns and len(columns) != visible(rows).width:
-                    record.columns = visible(rows).columns
-            if typed and rows.height:
-                typed.write(frames.to_line(rows))
-            record.rows += rows.height
-            advance(record.rows / max(1, work.counters[names.REDUCE_OUTPUT]))
-    record.columns = record.columns or field_names(max(map(len, record.first_rows), default=2))
+
+    text_bytes = 0
+    if is_text or options.keeps_typed_rows:
+        typed = committer.draft(output.typed_rows) if options.keeps_typed_rows else None
+        text = _creating(committer, output.result, output.result_type) if is_text else nullcontext()
+        with text as file:
+            for rows in filter(len, result.in_order()):
+                if file:
+                    lines = text_of(rows)
+                    file.write(lines)
+                    text_bytes += len(lines)
+                if typed:
+                    typed.write(frames.to_line(for_next_job(rows)))
+                record.rows += rows.height
+                advance(record.rows / max(1, work.counters[names.REDUCE_OUTPUT]))
+    else:
+        record.rows = work.parts.rows if work.parts else table().height
 
     exports = {output.result: output.result_type} if is_one_file and not is_text else {}
-    if output_options.export and not output.partitions:
-        exports[output.export(output_options.export)] = FileType(output_options.export)
+    if options.export and not output.partitions:
+        exports[output.export(options.export)] = FileType(options.export)
     for path, kind in exports.items():
         with _creating(committer, path, kind) as file:
-            export.write(kind.form, result, columns, file, kernel.form.headings(work.layouts))
-    if folder := output.partitions:
-        kind = (
-            output.result_type
-            if folder == output.result
-            else FileType(output_options.export or "tsv")
-        )
+            export.write(kind.form, table(), file, kernel.form.headings(work.layouts))
+    if output.partitions:
+        kind = parts.file_type(output, options.export)
+        if work.parts:
+            _copy_parts(work.parts, kind, committer)
+        else:
+            _write_parts(table(), kind, kernel.budget, committer)
 
-        def create(name: str) -> AbstractContextManager[IO[bytes]]:
-            return _creating(committer, output.part_path(name, kind), kind)
-
-        export.write_partitions(
-            kind.form, result, columns, output.partition_by, kernel.budget, create
-        )
     drafts = (draft for draft in committer.drafts if draft.path.is_relative_to(output.result))
-    work.counters[names.BYTES_WRITTEN] = written or sum(
+    work.counters[names.BYTES_WRITTEN] = text_bytes or sum(
         draft.temporary.stat().st_size for draft in drafts
     )
+    if record.rows:
+        record.chart = options.chart(frames.lazy(result.as_reduced))
     return record
+
+
+def _described(location: str, result: ResultRows, columns: Columns) -> ResultRecord:
+    """Return a record of the result's columns and its first rows."""
+    record = ResultRecord(location, columns=list(columns))
+    for rows in result.in_order():
+        wanted = SHOWN_ROWS - len(record.first_rows)
+        record.first_rows += first_rows(text_of(rows.head(wanted)), wanted)
+        if TEXT not in rows.columns and len(columns) != visible(rows).width:
+            record.columns = visible(rows).columns
+        if len(record.first_rows) == SHOWN_ROWS:
+            break
+    record.columns = record.columns or field_names(max(map(len, record.first_rows), default=2))
+    return record
+
+
+def _copy_parts(written: Parts, kind: FileType, committer: OutputCommitter) -> None:
+    for folder, pieces in written.files():
+        draft = committer.draft(committer.output.part_path(folder, kind))
+        draft.file.writelines(pieces)
+        draft.seal()
+
+
+def _write_parts(
+    table: ResultTable, kind: FileType, budget: Budget, committer: OutputCommitter
+) -> None:
+    def create(folder: str) -> AbstractContextManager[IO[bytes]]:
+        return _creating(committer, committer.output.part_path(folder, kind), kind)
+
+    export.write_partitions(kind.form, table, committer.output.partition_by, budget, create)
 
 
 @contextmanager

@@ -10,23 +10,34 @@ from luigi_mapreduce.cache.work import Writer
 from luigi_mapreduce.counters import REDUCE_GROUPS, REDUCE_OUTPUT
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.base import Kernel, ReduceContext
+from luigi_mapreduce.stages.parts import PartOptions, store_with_rows
 from luigi_mapreduce.stages.shuffle import Partition, in_order
 from luigi_mapreduce.stages.task import Advance
 
 
-def target(shuffled: str, fingerprint: str) -> str:
+def target(shuffled: str, fingerprint: str, part_options: PartOptions | None) -> str:
     """Return the target's name, a hash of the partition and of the code that reduces it."""
-    return "reduce-" + digest(fingerprint, shuffled)
+    return "reduce-" + digest(fingerprint, shuffled, repr(part_options))
 
 
-def reduce(kernel: Kernel, partition: Partition, writer: Writer, advance: Advance) -> None:
-    """Reduce one partition into its target."""
+def reduce(
+    kernel: Kernel,
+    partition: Partition,
+    part_options: PartOptions | None,
+    writer: Writer,
+    advance: Advance,
+) -> None:
+    """Reduce one partition into its target, with the result's files if there are options."""
     load = ReduceContext(writer.counters)
     steps: Iterable[Iterable[pl.DataFrame]] = partition.steps(advance)
     if not kernel.groups_by_hash:
         steps = [chain.from_iterable(steps)]
     reduced = (kernel.reduce(in_order(kernel, pairs, load.counters), load) for pairs in steps)
-    writer.add_frames(_in_result_order(kernel, chain.from_iterable(reduced), load))
+    rows = _in_result_order(kernel, chain.from_iterable(reduced), load)
+    if part_options:
+        store_with_rows(rows, part_options, kernel.budget, writer)
+    else:
+        writer.add_frames(rows)
     if load.counters[REDUCE_GROUPS]:
         kernel.check_reducer(partition.sample_of_all())
     writer.entry.hot_keys = load.hot_keys

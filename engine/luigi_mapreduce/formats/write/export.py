@@ -3,9 +3,10 @@
 import codecs
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
+from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import IO, Any, cast
@@ -19,7 +20,7 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.columnar.python_values import check_for_python
 from luigi_mapreduce.formats.write import tsv
-from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
+from luigi_mapreduce.formats.write.result_types import ResultTable
 from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.storage.listing import NULL_FOLDER
 
@@ -42,7 +43,8 @@ FOLDER = "_folder"
 # What Hive escapes in a folder's name. Spark reads each escape as one character, so an escaped
 # letter beyond ASCII would be garbled.
 HIVE_ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
-FORMULA, PLAIN_NUMBER = r"^\s*[-=+@＝＋－＠]|^[\t\r]", r"^[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
+FORMULA = r"^\s*[-=+@＝＋－＠]|^[\t\r]"
+PLAIN_NUMBER = r"^[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
 def file_type(path: str, form: str = "tsv") -> FileType:
@@ -52,7 +54,8 @@ def file_type(path: str, form: str = "tsv") -> FileType:
     last = suffixes[-1] if suffixes else ""
     if last in NOT_WRITTEN:
         raise RunError(
-            f"A job cannot write a .{last} file. End the name of its output() in .{', .'.join(SUFFIXES)}."
+            f"A job cannot write a .{last} file. "
+            f"End the name of its output() in .{', .'.join(SUFFIXES)}."
         )
     return FileType(
         next((name for name, known in SUFFIXES.items() if last in known), form), compression
@@ -61,7 +64,7 @@ def file_type(path: str, form: str = "tsv") -> FileType:
 
 @contextmanager
 def packed(file: IO[bytes], kind: FileType) -> Iterator[IO[bytes]]:
-    """A file that encodes and compresses what is written to it. Each write must be of whole characters."""
+    """Return a file that encodes and compresses. Each write must be of whole characters."""
     if kind.compression:
         from xopen import xopen
 
@@ -82,48 +85,42 @@ def packed(file: IO[bytes], kind: FileType) -> Iterator[IO[bytes]]:
             ) from None
 
 
-def write(
-    form: str,
-    rows: Rows,
-    columns: Columns,
-    file: IO[bytes],
-    headings: Mapping[str, str] | None = None,
-) -> None:
-    """Write result rows as one file. `headings` stand for the columns' names in a workbook."""
-    _write_table(form, result_table(rows, columns), file, headings)
-
-
 def write_partitions(
     form: str,
-    rows: Rows,
-    columns: Columns,
+    table: ResultTable,
     partition_by: Sequence[str],
     budget: Budget,
     create: Callable[[str], AbstractContextManager[IO[bytes]]],
 ) -> None:
-    """Write a file for each value of `partition_by`. `create` opens it, given its folder, such as `day=1/shop=a`.
+    """Write a file for each value of `partition_by`. `create` opens it, given `day=1/shop=a`.
 
-    As in Hive, those columns are left out of the files: pandas refuses a folder that has them in both places.
+    As in Hive, those columns are left out of the files, since pandas refuses a folder that has them
+    in both places.
     """
-    table = result_table(rows, columns)
     if not table.height:
         return
     _check_partition_by(partition_by, table.schema.names())
     empty = pl.DataFrame(schema=table.schema).drop(partition_by)
-    placed = (_with_folders(frame, partition_by) for frame in table.frames() if frame.height)
-    in_order = sorting.sort(placed, [FOLDER], budget, Counters())
-    runs = chain.from_iterable(
-        frame.partition_by(FOLDER, as_dict=True, include_key=False).items() for frame in in_order
-    )
-    for (folder,), run in groupby(runs, itemgetter(0)):
-        # A partition's rows come by only once, but a reader that peeks at the schema takes none of them.
-        parts = map(itemgetter(1), run)
-        partition = table._replace(
-            schema=empty.schema,
-            frames=lambda parts=parts: chain([empty], parts),  # type: ignore[misc]
-        )
-        with create(folder) as file:
-            _write_table(form, partition, file, None)
+    numbers: dict[str, int] = {}
+    batches = frames.batches(filter(len, table.frames()), budget.groups)
+    numbered = (_with_folders(frame, partition_by, numbers) for frame in batches)
+    in_order = sorting.sort(numbered, [FOLDER], budget, Counters())
+    folders: list[str] = []
+    for number, run in groupby(_runs(in_order), itemgetter(0)):
+        folders = folders or list(numbers)  # The sort has now seen every row.
+        # A folder's rows come by only once, but a reader that peeks at the schema takes none.
+        rows = partial(chain, [empty], map(itemgetter(1), run))
+        with create(folders[number]) as file:
+            write(form, table._replace(schema=empty.schema, frames=rows), file)
+
+
+def _runs(numbered: Iterable[pl.DataFrame]) -> Iterator[tuple[int, pl.DataFrame]]:
+    """Yield each run of rows that have one folder, after the folder's number."""
+    for frame in numbered:
+        rows, start = frame.drop(FOLDER), 0
+        for length, number in frame[FOLDER].rle().struct.unnest().iter_rows():
+            yield number, rows.slice(start, length)
+            start += length
 
 
 def _check_partition_by(partition_by: Sequence[str], names: Sequence[str]) -> None:
@@ -136,17 +133,20 @@ def _check_partition_by(partition_by: Sequence[str], names: Sequence[str]) -> No
         raise RunError("partition_by names every column, which leaves none for the files.")
 
 
-def _with_folders(frame: pl.DataFrame, partition_by: Sequence[str]) -> pl.DataFrame:
-    levels = []
-    for name in partition_by:
-        texts = frame.select(tsv.as_text(name, frame.schema[name]).cast(pl.String)).to_series()
-        distinct = texts.unique()
-        levels.append(
-            texts.replace_strict(
-                distinct, [_folder(name, text) for text in distinct], return_dtype=pl.String
-            )
-        )
-    return frame.drop(partition_by).with_columns(pl.concat_str(levels, separator="/").alias(FOLDER))
+def _with_folders(
+    frame: pl.DataFrame, partition_by: Sequence[str], numbers: dict[str, int]
+) -> pl.DataFrame:
+    """Replace the `partition_by` columns by their folder's number. New folders join `numbers`."""
+    values = frame.select(partition_by)
+    distinct = values.unique(maintain_order=True)
+    types = distinct.schema.items()
+    texts = distinct.select(tsv.as_text(name, dtype).cast(pl.String) for name, dtype in types)
+    folders = ("/".join(map(_folder, partition_by, row)) for row in texts.iter_rows())
+    own = pl.Series(FOLDER, [numbers.setdefault(each, len(numbers)) for each in folders], pl.UInt32)
+    numbered = values.join(
+        distinct.with_columns(own), partition_by, "left", nulls_equal=True, maintain_order="left"
+    )
+    return frame.drop(partition_by).with_columns(numbered[FOLDER])
 
 
 def _folder(name: str, text: str | None) -> str:
@@ -162,14 +162,16 @@ def _folder(name: str, text: str | None) -> str:
     folder = f"{escaped(name)}={escaped(text) if text else NULL_FOLDER}"
     if len(folder.encode()) > LONGEST_NAME:
         raise RunError(
-            f"The {name} {excerpt(text, 40)} is too long for a folder's name, of {LONGEST_NAME} bytes."
+            f"The {name} {excerpt(text, 40)} is too long for a folder's name, "
+            f"of {LONGEST_NAME} bytes."
         )
     return folder
 
 
-def _write_table(
-    form: str, table: ResultTable, file: IO[bytes], headings: Mapping[str, str] | None
+def write(
+    form: str, table: ResultTable, file: IO[bytes], headings: Mapping[str, str] | None = None
 ) -> None:
+    """Write a result as one file. `headings` stand for the columns' names in a workbook."""
     if form == "xlsx":
         from luigi_mapreduce.formats.write.excel import write_workbook
 
@@ -190,13 +192,13 @@ def _write_table(
 
 
 def _group_rows(table: ResultTable) -> int:
-    """Rows in a row group: a power of two, so that it does not follow the small ways in which sizes vary."""
+    """Return the rows in a row group: a power of two, which small changes in size leave alone."""
     fitting = min(MOST_GROUP_ROWS, MOST_GROUP_BYTES * table.height // max(1, table.size))
     return 1 << max(1, fitting).bit_length() - 1
 
 
 def _regrouped(parts: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """The first frame, which is empty, then frames of `rows` rows: equal rows must give equal bytes."""
+    """Yield the empty first frame, then frames of `rows` rows, so equal rows give equal bytes."""
     yield (held := next(parts))
     for part in parts:
         held = held.vstack(part)

@@ -55,13 +55,16 @@ def declared_types(columns: Columns) -> dict[str, pl.DataType]:
     return types
 
 
-def result_table(rows: Rows, columns: Columns) -> ResultTable:
-    """Go through the rows once for their schema, so that no type depends on how they were cut."""
+def result_table(rows: Rows, columns: Columns, in_any_order: Rows | None = None) -> ResultTable:
+    """Go through the rows once for their schema, so that no type depends on how they were cut.
+
+    `in_any_order` gives the same rows, where it is cheaper to do without their order.
+    """
     declared = declared_types(columns)
     typed = pl.DataFrame()
     kinds: list[_Kinds] = []
     height = size = 0
-    for frame in rows():
+    for frame in (in_any_order or rows)():
         if TEXT in frame.columns:
             values = list(zip_longest(*fields(frame)))
             kinds += [_Kinds() for _ in values[len(kinds) :]]
@@ -139,6 +142,8 @@ def _is_zoned(dtype: pl.DataType) -> bool:
 
 
 def _conform_frame(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    if frame.schema == schema:
+        return frame
     return pl.DataFrame(converted(frame[name], dtype) for name, dtype in schema.items())
 
 

@@ -13,6 +13,7 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.counters import BYTES_WRITTEN, Counters
 from luigi_mapreduce.formats.text.containers import buffers
 from luigi_mapreduce.formats.write import export
+from luigi_mapreduce.formats.write.result_types import result_table
 from luigi_mapreduce.formats.write.rows import for_next_job, text_of
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.kernels.base import Kernel
@@ -51,7 +52,8 @@ def write_result(
 
     columns = cloudpickle.loads(to.columns)
     if to.partition_by:
-        export.write_partitions(to.form, finished, columns, to.partition_by, kernel.budget, create)
+        table = result_table(finished, columns)
+        export.write_partitions(to.form, table, to.partition_by, kernel.budget, create)
     elif to.form == "tsv":
         with create() as file:
             file.writelines(map(text_of, finished()))
@@ -59,7 +61,7 @@ def write_result(
         next(iter(spill), None) is not None or not kernel.is_vectorised
     ):  # With no frame, its types are unknown.
         with create() as file:
-            export.write(to.form, finished, columns, file)
+            export.write(to.form, result_table(finished, columns), file)
     if to.keeps_typed_rows:
         (folder / TYPED_ROWS).mkdir()
         with (folder / TYPED_ROWS / part).open("wb") as file:

@@ -1,0 +1,52 @@
+"""A job's result, read from the reducers' partitions in the way that each use of it needs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from luigi_mapreduce import frames, sorting
+from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
+from luigi_mapreduce.kernels.base import Kernel
+
+
+class ResultRows:
+    """The rows of some sorted partitions. Each method may be called any number of times."""
+
+    def __init__(self, kernel: Kernel, partitions: Sequence[Rows]) -> None:
+        self._kernel, self._partitions = kernel, partitions
+        firsts = (next(partition(), None) for partition in partitions)
+        empty = [rows.clear() for rows in firsts if rows is not None]
+        # Even a result with no rows has its columns.
+        self._types = [frames.joined(empty)] if empty and kernel.types_vary else empty[:1]
+        self._finished: Iterable[pl.DataFrame] | None = None
+
+    def as_reduced(self) -> Iterator[pl.DataFrame]:
+        """Yield the rows of one partition after another, as they were before `finish`."""
+        yield from self._types
+        for partition in self._partitions:
+            yield from self._of(partition)
+
+    def in_order(self) -> Iterator[pl.DataFrame]:
+        """Return the rows that are written. A job's own `finish` runs only once."""
+        if not self._kernel.has_finish:
+            return self._kernel.finish(self._merged)
+        if self._finished is None:
+            self._finished = frames.kept(self._kernel.finish(self._merged), self._kernel.budget)
+        return iter(self._finished)
+
+    def table(self, columns: Columns) -> ResultTable:
+        """Return the rows that are written, with one schema. Finding that takes no merge."""
+        if self._kernel.has_finish:
+            return result_table(self.in_order, columns)
+        return result_table(self.in_order, columns, lambda: self._kernel.finish(self.as_reduced))
+
+    def _merged(self) -> Iterator[pl.DataFrame]:
+        yield from self._types
+        runs = list(map(self._of, self._partitions))
+        yield from sorting.merge(runs, self._kernel.result_order, self._kernel.budget)
+
+    def _of(self, partition: Rows) -> Iterator[pl.DataFrame]:
+        """Yield a partition's rows, in the types that they share with the other partitions."""
+        for rows in partition():
+            is_other = self._kernel.types_vary and rows.schema != self._types[0].schema
+            yield frames.joined([*self._types, rows]) if is_other else rows
