@@ -36,7 +36,7 @@ def general(job):
 
 
 def outcome(job, lines, **options):
-    """The result and the counters that do not depend on how much is combined at once, or that the job failed."""
+    """Return the result and the counters that no combining changes, or how the job failed."""
     try:
         done = run_job(job(max_bad_records=99, **options), lines)
     except RunError as error:

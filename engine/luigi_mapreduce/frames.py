@@ -14,7 +14,7 @@ from polars.io.plugins import register_io_source
 from luigi_mapreduce import dtypes
 from luigi_mapreduce.budget import Budget
 
-# An Arrow stream is its schema, its rows and an end mark. The schema begins with a mark and its length.
+# An Arrow stream is its schema, its rows and an end mark. A mark and a length begin the schema.
 MARK_SIZE = 8
 
 
@@ -34,7 +34,7 @@ def decode(data: bytes) -> pl.DataFrame:
 
 
 def decode_together(streams: Iterable[bytes]) -> Iterator[pl.DataFrame]:
-    """One frame for each run of streams with the same schema. For many small ones this is several times as quick."""
+    """Yield one frame for each run of streams with one schema, which is quicker for small ones."""
     for schema, alike in groupby(
         streams, lambda data: data[: MARK_SIZE + int.from_bytes(data[4:8], "little")]
     ):
@@ -56,7 +56,7 @@ def from_line(line: bytes) -> pl.DataFrame:
 
 
 def of_columns(schema: Mapping[str, Any], *columns: Sequence[Any]) -> pl.DataFrame:
-    """A frame from lists. This is many times quicker for a small one than giving Polars the schema."""
+    """Return a frame of lists. For a small one this is quicker than giving Polars the schema."""
     return pl.DataFrame(
         [pl.Series(name, each, schema[name]) for name, each in zip(schema, columns, strict=True)]
     )
@@ -74,7 +74,7 @@ def _column_size(column: pl.Series) -> int:
 
 
 def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
-    """Cut a frame into parts of about `limit` bytes. Only a single row can be more than twice that."""
+    """Cut a frame into parts of about `limit` bytes. Only a single row can be over twice that."""
     for part in frame.iter_slices(max(1, frame.height * limit // max(1, size(frame)))):
         is_uneven = 1 < part.height < frame.height and size(part) > 2 * limit
         yield from slices(part, limit) if is_uneven else [part]
@@ -157,7 +157,7 @@ def batches(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[pl.DataFrame
 
 
 def lazy(frames: Callable[[], Iterable[pl.DataFrame]]) -> pl.LazyFrame:
-    """A LazyFrame that streams from `frames()`, which yields at least one and is called for each scan."""
+    """Return a LazyFrame that calls `frames()` for each scan. That must yield at least one."""
 
     def scan(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _size: int | None

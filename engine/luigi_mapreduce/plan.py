@@ -89,8 +89,6 @@ class JobSpec:
     partitions: int | None = None
     max_bad_records: int = 0
     memory: int
-    machine_cores: int = 1
-    """The cores of the invocation's machine. An assistant with more must plan the same tasks."""
     force: bool = False
     """Whether `--force` was given to this job, or to one that depends on it."""
     accepts_lost_input: bool = False

@@ -18,7 +18,6 @@ from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs import backends, identity
 from luigi_mapreduce.jobs.targets import output_of, path_of, with_dates
 from luigi_mapreduce.plan import APPEND, ONLY_INPUT, OVERWRITE, JobSpec, ReadOptions, Sink, Source
-from luigi_mapreduce.runners.base import count_cores
 from luigi_mapreduce.storage import remote
 from luigi_mapreduce.storage.layout import PARTITIONS
 from luigi_mapreduce.storage.listing import absolute
@@ -68,7 +67,6 @@ def standalone_spec(job: Any, source: Source, sink: Sink) -> JobSpec:
         partitions=job.partitions,
         max_bad_records=job.max_bad_records,
         memory=job.memory,
-        machine_cores=count_cores(),
         force=job.force is True,
         accepts_lost_input=job.force is True,
     )

@@ -1,6 +1,6 @@
 """Split: read the input once, to settle how each file is read and to cut it into hashed chunks.
 
-Where a cut falls depends on the input alone, never on an earlier run, so a rerun counts as a clean run does.
+Where a cut falls depends on the input alone, so a rerun counts as a clean run does.
 """
 
 import math
@@ -23,7 +23,7 @@ from luigi_mapreduce.storage.listing import InputFile, folder_columns, shown
 from luigi_mapreduce.storage.remote import is_url, masked
 from luigi_mapreduce.storage.stamps import settle, stamp
 
-# Luigi's scheduler is quadratic, so chunks and files are packed once there would be more splits than these.
+# Luigi's scheduler is quadratic, so chunks and files are packed into at most about so many splits.
 MOST_SPLITS = 256
 MOST_FILE_SPLITS = 32
 LARGE_FILE = 8 * MB
@@ -32,7 +32,7 @@ Advance = Callable[[float], None]
 
 
 class SplitOptions(NamedTuple):
-    """How the input is read and cut. `fingerprint` is that of the job's code, which gives the format."""
+    """How the input is read and cut. `fingerprint` is that of the code which gives the format."""
 
     form: Format
     fingerprint: str
@@ -142,7 +142,7 @@ def _earlier_files(
 
 
 def _pack(files: list[PlannedFile], split_options: SplitOptions) -> Iterator[Split]:
-    """A split ends when it is full, or at a file whose name draws the lot, so a new file disturbs only its own.
+    """End a split when it is full, or by a file's name, so that a new file disturbs only its own.
 
     A large file shares a split with no other.
     """

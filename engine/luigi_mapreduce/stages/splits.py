@@ -1,4 +1,4 @@
-"""Split's target: the input as chunks with content hashes, packed into splits. Also, reading those chunks back."""
+"""Split's target, which is the input as hashed chunks packed into splits, and its reader."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -109,7 +109,7 @@ class SplitReader:
         return [*seen, *positions]
 
     def blocks(self, split: int) -> Iterator[Block]:
-        """A split's records. Small chunks that are read alike are joined, so that many small files map as one."""
+        """Yield a split's records. Small chunks that are read alike are joined into one block."""
         paths = dict.fromkeys(file.path for file, _ in self.plan.chunks(split))
         parts = dict(zip(paths, self.plan.parts(split), strict=True))
         texts = self._texts(split)
@@ -149,7 +149,7 @@ class SplitReader:
         return data
 
     def locate(self, split: int, place: Place) -> tuple[str, int]:
-        """A record's file and line. Plain local text is counted only now, since most runs never need that."""
+        """Return a record's file and line. Plain local text is counted only now, when needed."""
         file_index, index = self.plan.splits[split][place.chunk]
         file = self.plan.files[file_index]
         firsts = self._first_lines.setdefault(file_index, [file.reading.skipped_lines + 1])
@@ -195,7 +195,7 @@ class SplitReader:
             yield run
 
     def _texts(self, split: int) -> Iterator[bytes]:
-        """A split's chunks of text in turn. Small objects are fetched ahead, since each is mostly a wait."""
+        """Yield a split's chunks of text. Small objects are fetched ahead, as each is a wait."""
 
         def is_small_object(pair: tuple[PlannedFile, Chunk]) -> bool:
             file, chunk = pair
@@ -210,7 +210,7 @@ class SplitReader:
             )
 
     def _unpack_again(self, file: PlannedFile, wanted: Chunk) -> bytes:
-        """A success leaves no copies. The file's other chunks are kept now, or each map would unpack all of it."""
+        """Unpack a chunk whose copy is gone. Keep the file's others, or each map would do this."""
         found: list[bytes] = []
 
         def keep(chunk: Chunk, parts: Sequence[bytes]) -> None:
