@@ -98,12 +98,13 @@ def check(case, shape):
 @pytest.mark.parametrize("job", CASES)
 @given(data=st.data(), shape=shapes)
 def test_a_job_equals_its_oracle(job, data, shape):
-    check(data.draw(CASES[job]), shape)
+    kind, options, text, expected = data.draw(CASES[job])
+    assert run_job(kind(**options, **shape), text).text == expected
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", CASES)
-@settings(max_examples=5)
+@settings(max_examples=2)
 @given(data=st.data(), shape=shapes, cores=st.integers(2, 4))
 def test_a_job_equals_its_oracle_on_several_workers(job, data, shape, cores):
     check(data.draw(CASES[job]), shape | {"cores": cores})

@@ -14,7 +14,7 @@ from xopen import xopen
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.formats.text import records
-from tasks import AverageScore, Lines, Table, WordCount
+from tasks import AverageScore, Lines, RunError, Table, WordCount, run_job
 
 
 def zstd(data):
@@ -120,15 +120,14 @@ def test_a_truncated_archive_is_refused(pack, cut):
     assert "truncated" in refusal(Lines(), member + member[:-cut])
 
 
-def test_a_long_record_is_read_and_a_longer_one_refused(monkeypatch, capsys):
+def test_a_long_record_is_read_and_a_longer_one_refused(monkeypatch):
     monkeypatch.setattr(records, "LONGEST_RECORD", 2 * MB)
-    assert (
-        succeeds(WordCount, "a\n" + "abcdefg " * (MB // 4 - 1), split_size=100)
-        == f"a\t1\nabcdefg\t{MB // 4 - 1}\n"
-    )
-    assert "a.txt:2: this record is longer than the limit of 2 MB" in fails(
-        WordCount, "a\n" + "b" * 5 * MB, capsys, split_size=100
-    )
+    job, words = WordCount(split_size=100), MB // 4 - 1
+    assert run_job(job, ["a", "abcdefg " * words]).text == f"a\t1\nabcdefg\t{words}\n"
+    with pytest.raises(
+        RunError, match=r"input\.txt:2: this record is longer than the limit of 2 MB"
+    ):
+        run_job(job, ["a", "b" * 5 * MB])
 
 
 def test_text_that_starts_as_zlib_does():
