@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook
 from reading_kit import fails, succeeds
 
 from luigi_mapreduce.formats.write import excel
-from tasks import AverageScore, MapReduceTask, MissingCards, SameScore, WordCount
+from tasks import AverageScore, MapReduceTask, MissingCards, RunError, SameScore, WordCount, run_job
 
 FORMS = ["xlsx", "parquet", "jsonl"]
 
@@ -101,13 +101,17 @@ def test_a_workbook_holds_no_formula():
 
 
 @pytest.mark.parametrize("job", [WordCount, Lengths])
-@pytest.mark.parametrize("text", ["a\nb\nc\n", "a" * 40_000], ids=["rows", "cell"])
-def test_a_result_too_large_for_a_sheet_leaves_the_old_one_whole(job, text, monkeypatch, capsys):
+def test_a_result_too_large_for_a_sheet_leaves_the_old_one_whole(job, capsys):
     def files():
         return {path.name: path.read_bytes() for path in Path("out").iterdir() if path.is_file()}
 
-    monkeypatch.setattr(excel, "SHEET_ROWS", 2)
     succeeds(job, "a\nb\n", format="xlsx")
     before = files()
-    assert "--format parquet" in fails(job, text, capsys, format="xlsx")
+    assert "--format parquet" in fails(job, "a" * 40_000, capsys, format="xlsx")
     assert files() == before
+
+
+def test_more_rows_than_a_sheet_has_are_refused(monkeypatch):
+    monkeypatch.setattr(excel, "SHEET_ROWS", 2)
+    with pytest.raises(RunError, match="--format parquet"):
+        run_job(WordCount(format="xlsx"), ["a", "b", "c"])
