@@ -1,26 +1,29 @@
-"""Packing a job for machines that share no files with this one, and setting it up there."""
+"""Packing a job for machines that share no files with this one, and checking what it read there.
+
+Nothing says beforehand what a job will read. So the nodes report their reads, and if one differs
+from what it would find here, that file or variable is shipped and the job is submitted again.
+"""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import sys
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from luigi_mapreduce.budget import MB, Budget
-from luigi_mapreduce.cache import reads, recorder
+from luigi_mapreduce.budget import MB
+from luigi_mapreduce.cache import reads
 from luigi_mapreduce.cache.modules import UserCode, is_library_class
+from luigi_mapreduce.cache.reads import MISSING, UNTRACKED, Reads
 from luigi_mapreduce.dag import invocation, loading, settings
 from luigi_mapreduce.dag.code_dependencies import CodeDependencies
-from luigi_mapreduce.dag.kind import kind_of, marks_of
+from luigi_mapreduce.dag.kind import hook
+from luigi_mapreduce.dag.on_node import OnNode, is_about_path, is_inside
 from luigi_mapreduce.dag.prepare import Prepared
 from luigi_mapreduce.dag.serialized_job import class_by_value
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.bundle import JobBundle
 from luigi_mapreduce.runners.hadoop import wire
@@ -31,9 +34,11 @@ from luigi_mapreduce.views.terminal import say
 # Each submission may show the nodes to lack something more.
 SUBMISSIONS = 5
 LARGEST_UNDECLARED = 256 * MB
-PATH_KINDS = ("file", "path", "folder")
-# By the link in a task's folder, or by where Hadoop unpacked it.
-IN_AN_ARCHIVE = re.compile(rf"({wire.CODE}|{wire.LIBRARIES}|(code|libraries)-[0-9a-f]{{32}}\.zip)/")
+SHOWN_READS = 5
+FILE_KINDS = ("file", "path", "folder")
+LIBRARY_KINDS = ("module", "package")
+# Every machine has its own programs and libraries here.
+SYSTEM_FOLDERS = ("/bin", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr", sys.base_prefix)
 
 
 @dataclass
@@ -44,155 +49,127 @@ class JobBundler:
     spec: JobSpec
     prepared: Prepared
     _wanted: set[str] = field(default_factory=set)
+    """The reads for which something is shipped."""
     _submissions: int = 0
-    # The path here of each file that was shipped, by its place in the archive.
-    _shipped: dict[str, str] = field(default_factory=dict)
 
     def pack(self) -> JobBundle:
-        """What the last run read is shipped from the start."""
-        job, spec, prepared = self.job, self.spec, self.prepared
+        """Return the job, with all that it is known to read and all that its last run read."""
+        spec = self.spec
         earlier = Output.of(spec.sink).manifest()
-        self._wanted |= {
-            "variable:TZ",
-            *(key for key in (earlier.reads if earlier else ()) if _can_ship(key)),
-        }
-        wanted = [(reads.kind_of(key), reads.name_of(key)) for key in sorted(self._wanted)]
-        seen = [path for kind, name in wanted if kind in PATH_KINDS for path in _paths(kind, name)]
+        known = ["variable:TZ", *loading.loaded.reads, *(earlier.reads if earlier else ())]
+        self._wanted.update(filter(_can_ship, known))
+        undeclared = filter(os.path.exists, self._wanted_names(*FILE_KINDS))
         places = {
-            path: f"side-files/{at}/{Path(path).name}"
-            for at, path in enumerate(dict.fromkeys([*spec.side_files, *seen]))
+            path: f"{wire.SIDE_FILES}/{number}/{Path(path).name}"
+            for number, path in enumerate(dict.fromkeys([*spec.side_files, *undeclared]))
         }
-        self._shipped = {at: path for path, at in places.items() if path not in spec.side_files}
-        others = {
-            inside: file
-            for path, at in places.items()
-            for inside, file in archives.tree(Path(job.side_file(path)), at).items()
-        }
-        code = UserCode(each for each in type(job).__mro__ if not is_library_class(each))
-        libraries = {*prepared.libraries, *(name for kind, name in wanted if kind == "module")}
-        for module in job.extra_modules():
-            source = Path(getattr(module, "__path__", [module.__file__])[0])
-            if code.has_module(module.__name__):
-                others |= archives.tree(
-                    source, "/".join([*module.__name__.split(".")[:-1], source.name])
-                )
-            else:
-                libraries.add(module.__name__.partition(".")[0])
-        modules, imported = code.imported_by(prepared.modules)
-        # Where the job's code may look for a file: by the name given, at its relative path, and as JobTask placed it.
-        links = [
-            *spec.links,
-            *((path, path) for path in places),
-            *((p, Path(p).name) for p in spec.side_files),
-        ]
-        given = settings.configured()
-        sections = tuple(f"{name} " for kind, name in wanted if kind == "section")
+        files, libraries = self._modules()
+        origins = _origins_of_modules(files) | {wire.SIDE_FILES: ""}
+        for path, place in places.items():
+            files |= archives.tree(Path(self.job.side_file(path)), place)
+            origins[place] = "" if path in spec.side_files else path
+        # A file may be opened by its given name, by its path, or where JobTask would have put it.
+        links = list(spec.links)
+        links += [(path, path) for path in places]
+        links += [(path, Path(path).name) for path in spec.side_files]
+        variables = os.environ.keys() & self._wanted_names("variable")
         on_node = OnNode(
-            _with_fallback(prepared, job),
+            _with_fallback(self.prepared, self.job),
             invocation.current(),
             dict(spec.source.upstream_results),
             links,
-            {
-                name: os.environ[name]
-                for kind, name in wanted
-                if kind == "variable" and name in os.environ
-            },
-            {n: v for n, v in given.items() if ("setting", n) in wanted or n.startswith(sections)},
+            spec.side_files,
+            origins,
+            {name: os.environ[name] for name in variables},
+            self._wanted_settings(),
         )
-        return JobBundle(
-            cloudpickle.dumps(on_node.open),
-            archives.code(modules, others),
-            archives.libraries(libraries | imported),
-            places,
-        )
+        job = cloudpickle.dumps(on_node.open)
+        return JobBundle(job, archives.code(files), archives.libraries(libraries), places)
 
-    def review(self, found: reads.Reads) -> bool:
-        """Whether the nodes lacked something that is now to be shipped. Otherwise their reads are made to hold here."""
+    def review(self, found: Reads) -> bool:
+        """Return True if the nodes lacked something, which `pack` now includes.
+
+        Otherwise rewrite `found`, so that it can be checked on this machine.
+        """
         self._submissions += 1
-        for key in list(found):
-            found[self._unlinked(key)] = found.pop(key)
-        # A node has its own packages and modules, and may have its own value of a variable such as HOME.
-        for key in [key for key in found if _is_nodes_own(key, found[key])]:
+        self._leave_out_nodes_files(found)
+        for key, value in found.items():
+            if self._stands_for_ours(key, value):
+                found[key] = reads.current(key)
+        differing = sorted(reads.changed(found))
+        uncheckable = list(filter(_is_nodes_own, differing))
+        if lacking := [key for key in differing if key not in uncheckable]:
+            self._ship(lacking)
+            return True
+        for key in uncheckable:
             del found[key]
-            found.update(
-                {key: reads.current(key)} if reads.kind_of(key) in ("variable", "variables") else {}
-            )
-            if (place := re.search(r"/(side-files/\d+/[^/]+)(.*)", key)) and place[
-                1
-            ] in self._shipped:
-                here = f"{reads.kind_of(key)}:{self._shipped[place[1]]}{place[2]}"
-                found[here] = reads.current(here)
-        # A section that was shipped whole also holds, on a node, what the command line gave here.
-        found |= {
-            key: reads.current(key)
-            for key in found.keys() & self._wanted
-            if reads.kind_of(key) == "section"
-        }
-        if not (lacking := set(reads.changed(found))):
-            found |= {
-                key: reads.current(key)
-                for key in (f"package:{name}" for name in self.prepared.libraries)
-            }
-            return False
-        for key in sorted(lacking):
+        if uncheckable and hook(self.job, "version") is None:
+            found[f"{UNTRACKED}:reads a node's own {reads.label(uncheckable[0])}"] = ""
+        for name in self.prepared.libraries:
+            found[f"package:{name}"] = reads.current(f"package:{name}")
+        return False
+
+    def _ship(self, lacking: list[str]) -> None:
+        for key in lacking:
             if key in self._wanted or not _can_ship(key) or self._submissions == SUBMISSIONS:
                 raise RunError(
-                    f"The job reads {reads.label(key)}, which is not the same on the Hadoop nodes as here. "
-                    "Return a file from extra_files() and open it as self.side_file(path), or read it in init_local."
+                    f"The job reads {reads.label(key)}, which is not the same on the Hadoop nodes "
+                    "as here. Return a file from extra_files() and open it as "
+                    "self.side_file(path), or read it in init_local."
                 )
-        self._wanted |= lacking
-        say(
-            f"The job reads {', '.join(map(reads.label, sorted(lacking)[:5]))}. Shipping that too.",
-            error=True,
-        )
-        return True
+        self._wanted.update(lacking)
+        names = list(dict.fromkeys(map(reads.label, lacking)))[:SHOWN_READS]
+        say(f"The job reads {', '.join(names)}. Shipping that too.", error=True)
 
-    def _unlinked(self, key: str) -> str:
-        """A node opens a side file by the name that `extra_files()` gave it. Here it has only its own."""
-        kind, name = reads.kind_of(key), Path(reads.name_of(key))
-        for path, link in self.spec.links if kind in PATH_KINDS else ():
-            if name.is_relative_to(link):
-                return f"{kind}:{Path(path, name.relative_to(link))}"
-        return key
+    def _leave_out_nodes_files(self, found: Reads) -> None:
+        """Drop the files that a task made on its node, and that are not here."""
+        written = {reads.name_of(key) for key in found if reads.kind_of(key) in reads.WRITES}
+        for key in list(filter(is_about_path, found)):
+            path = reads.name_of(key)
+            if path in written and not os.path.lexists(path):
+                del found[key]
+
+    def _stands_for_ours(self, key: str, value: str) -> bool:
+        """Return True for a read that is checked by what it finds here, whatever a node found."""
+        kind = reads.kind_of(key)
+        if kind == "variable":  # A node may have its own value of one such as HOME.
+            return value != MISSING
+        if kind == "section":  # On a node it also holds what the command line gave here.
+            return key in self._wanted
+        return kind in ("package", "variables", "environment", "date")
+
+    def _modules(self) -> tuple[dict[str, Path], set[str]]:
+        """Return the user's modules by their places in the archive, and the job's libraries."""
+        code = UserCode(each for each in type(self.job).__mro__ if not is_library_class(each))
+        modules, libraries = code.imported_by(self.prepared.modules)
+        libraries |= {*self.prepared.libraries, *self._wanted_names(*LIBRARY_KINDS)}
+        files = archives.module_files(modules)
+        for module in self.job.extra_modules():
+            *packages, _ = module.__name__.split(".")
+            if code.has_module(module.__name__):
+                source = Path(next(iter(getattr(module, "__path__", ())), module.__file__))
+                files |= archives.tree(source, "/".join([*packages, source.name]))
+            else:
+                libraries.add(module.__name__.partition(".")[0])
+        return files, libraries
+
+    def _wanted_names(self, *kinds: str) -> list[str]:
+        return sorted({reads.name_of(key) for key in self._wanted if reads.kind_of(key) in kinds})
+
+    def _wanted_settings(self) -> settings.Settings:
+        names = self._wanted_names("setting")
+        sections = tuple(f"{name} " for name in self._wanted_names("section"))
+        given = settings.configured().items()
+        return {name: value for name, value in given if name in names or name.startswith(sections)}
 
 
-@dataclass
-class OnNode:
-    """The job as a node gets it."""
-
-    prepared: Prepared
-    invocation: invocation.Invocation | None
-    upstream_results: dict[str, str]
-    links: list[tuple[str, str]]
-    variables: dict[str, str]
-    settings: settings.Settings
-
-    @contextmanager
-    def open(
-        self, budget: Budget, side_files: Mapping[str, str]
-    ) -> Iterator[tuple[Kernel, reads.Reads]]:
-        """Around a task: its kernel, and what the job's code reads."""
-        for path, link in self.links:
-            if _is_inside(link) and not os.path.lexists(link):
-                Path(link).parent.mkdir(parents=True, exist_ok=True)
-                if os.path.exists(side_files[path]):
-                    os.symlink(side_files[path], os.path.normpath(link))
-                else:  # An archive holds no empty folder.
-                    os.mkdir(link)
-        os.environ.update(self.variables | dict(os.environ))
-        settings.apply(self.settings)
-        settings.record_lookups()
-        recorder.leave_out_loaded_packages()
-        imports = replace(self.prepared.imports, modules=tuple(self.prepared.modules))
-        loading.import_modules(imports, "")
-        with loading.recording_load(imports):
-            job = self.prepared.load()
-        marks_of(job).side_file_place = partial(_place, side_files)
-        with (
-            invocation.acting_for(self.invocation),
-            self.prepared.recording(job, _task_name()) as found,
-        ):
-            yield kind_of(job).kernel(self.upstream_results, budget), found
+def _origins_of_modules(files: dict[str, Path]) -> dict[str, str]:
+    """Return the path here of each module and of its folder, by their places in the archive."""
+    origins = dict.fromkeys(archives.OWN_PLACES, "")
+    for place, path in files.items():
+        origins[place] = str(path)
+        origins.setdefault(str(Path(place).parent), str(path.parent))
+    return origins
 
 
 def _with_fallback(prepared: Prepared, job: Any) -> Prepared:
@@ -212,29 +189,11 @@ def _with_fallback(prepared: Prepared, job: Any) -> Prepared:
     return prepared
 
 
-def _task_name() -> str:
-    return "_".join(os.environ.get("mapreduce_task_id", "").split("_")[-2:])  # noqa: SIM112
-
-
-def _place(side_files: Mapping[str, str], path: str) -> str:
-    return side_files.get(path, path)
-
-
-def _is_inside(path: str) -> bool:
-    return (
-        not os.path.isabs(path) and ".." not in Path(path).parts and os.path.normpath(path) != "."
-    )
-
-
-def _paths(kind: str, name: str) -> list[str]:
-    return [name] if os.path.exists(name) else []
-
-
 def _can_ship(key: str) -> bool:
     kind, name = reads.kind_of(key), reads.name_of(key)
-    if kind not in PATH_KINDS:
-        return kind in ("variable", "setting", "section", "module")
-    return _is_inside(name) and _size_of(name) <= LARGEST_UNDECLARED
+    if kind in FILE_KINDS:
+        return is_inside(name) and _size_of(name) <= LARGEST_UNDECLARED
+    return kind in ("variable", "setting", "section", *LIBRARY_KINDS)
 
 
 def _size_of(path: str) -> int:
@@ -242,8 +201,13 @@ def _size_of(path: str) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def _is_nodes_own(key: str, value: str) -> bool:
-    kind, name = reads.kind_of(key), reads.name_of(key)
-    if kind in (*PATH_KINDS, "status"):
-        return bool(IN_AN_ARCHIVE.search(f"{name}/"))
-    return kind in ("package", "variables") or (kind == "variable" and value != reads.MISSING)
+def _is_nodes_own(key: str) -> bool:
+    """Return True for a program or a system file, or for a file that only the nodes have."""
+    if reads.kind_of(key) == "program":
+        return True
+    path = Path(reads.name_of(key))
+    if not (is_about_path(key) and path.is_absolute()):
+        return False
+    is_of_system = any(map(path.is_relative_to, SYSTEM_FOLDERS))
+    is_in_project = os.getcwd() != os.sep and path.is_relative_to(os.getcwd())
+    return not os.path.lexists(path) or (is_of_system and not is_in_project)

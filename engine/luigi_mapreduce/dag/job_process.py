@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from luigi_mapreduce.dag import loading, luigi_compat, program, settings
 from luigi_mapreduce.dag.code_dependencies import SELF, CodeDependencies
 from luigi_mapreduce.dag.invocation import Invocation
+from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.dag.loading import StaleImports
 from luigi_mapreduce.dag.prepare import Prepared, prepare
 from luigi_mapreduce.dag.program import Imports, ScriptSetup
@@ -105,6 +106,7 @@ class LiveJob:
     """A job as the invocation's own process has it. None of its code runs here."""
 
     def __init__(self, job: Any) -> None:
+        kind_of(job).settle()
         self._dependencies = CodeDependencies(job)
         self._slots = self._dependencies.follow_all()
         self._changed = program.changed_since_import(self._dependencies)

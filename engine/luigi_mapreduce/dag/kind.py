@@ -27,8 +27,6 @@ class JobKind(ABC):
 
     unused_hooks: Mapping[str, str] = {}
     """Hooks of other kinds that this one never calls, each with what to do instead."""
-    sets_program_environment = False
-    """Whether the programs that its tasks start get only the variables that the job gives."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
@@ -36,6 +34,14 @@ class JobKind(ABC):
     @abstractmethod
     def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
         """Return the job as the stages see it. `upstream_results` is that of its Source."""
+
+    def settle(self) -> None:  # noqa: B027 - most kinds have nothing to settle
+        """In the command's process, leave on the job whatever only that process can work out."""
+
+    @property
+    def sets_program_environment(self) -> bool:
+        """Return True if the programs of its tasks get only the variables that the job gives."""
+        return False
 
     def wants_typed_rows(self) -> bool:
         """Return True to take an upstream job's rows with their types, and not as text."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.hashing import digest, file_digest
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels.streaming import contract
 from luigi_mapreduce.kernels.streaming.contract import Contract
 from luigi_mapreduce.kernels.streaming.programs import (
@@ -51,22 +51,19 @@ class CommandLine:
         command._check_line_ends()
         return command
 
-    def programs(self, search_path: str | None) -> list[str]:
-        """Return the files outside the folder that the command names, by full path or on PATH."""
-        words = (REDIRECTION.sub(" ", word) for word in self.words)
-        names = {name for word in words for name in PATH_LIKE.findall(word)}
-        found = {name for name in names if os.path.isabs(name) and os.path.isfile(name)}
-        for name in names - self.files.keys():
-            if os.sep not in name:
-                found.add(shutil.which(name, path=search_path) or "")
-        return sorted(filter(os.path.isabs, found))
-
     def names_its_position(self, search_path: str | None) -> bool:
-        """Return True if it, or one of its files, names a variable that says where a mapper is."""
-        if POSITION_VARIABLE.search(os.fsencode(" ".join(self.words))):
+        """Return True if it, or a file that it names, has a variable that says where a mapper is.
+
+        The tracer cannot see which variables a program reads.
+        """
+        text = " ".join(self.words)
+        if POSITION_VARIABLE.search(os.fsencode(text)):
             return True
-        paths = (*self.files.values(), *self.programs(search_path))
-        return any(_holds(path, POSITION_VARIABLE) for path in paths)
+        paths = list(self.files.values())
+        for name in PATH_LIKE.findall(REDIRECTION.sub(" ", text)):
+            is_outside = os.path.isabs(name) and os.path.isfile(name)
+            paths.append(name if is_outside else shutil.which(name, path=search_path) or "")
+        return any(_holds(path, POSITION_VARIABLE) for path in filter(None, paths))
 
     def _check_line_ends(self) -> None:
         """Refuse a script that a CR would break, since in a pipe it fails with no exit code."""
@@ -92,6 +89,8 @@ class Environment:
 
     contract: Contract
     variables: dict[str, str]
+    inherited: dict[str, str]
+    """Those that come from the machine, as they are here. PATH counts by what is found on it."""
     knows_positions: bool
     """If not, a split is reused when a new file renumbers it."""
 
@@ -109,8 +108,10 @@ class Environment:
             properties[contract.REDUCERS] = str(reducers)
         locale = {name: os.environ[name] for name in LOCALE_VARIABLES if name in os.environ}
         variables = locale | contract.as_variables({contract.REDUCERS: "1"} | properties) | cmdenv
+        machines = sorted((os.environ.keys() & MACHINE_VARIABLES) - {"PATH"})
+        inherited = {name: os.environ[name] for name in machines}
         knows_positions = any(each.names_its_position(cmdenv.get("PATH")) for each in of_map)
-        return cls(Contract.of(properties), variables, knows_positions)
+        return cls(Contract.of(properties), variables, inherited, knows_positions)
 
 
 @dataclass(frozen=True)
@@ -134,19 +135,15 @@ class ProgramPlan:
         return set(self.side_files()) - self._paths(self._commands(of_map=True).values())
 
     def hashes(self, of_map: bool) -> dict[str, str]:
-        """Hash what bears on a stage, by names that a user knows. Side files are hashed apart."""
+        """Hash the plan for a stage, by names that a user knows. Files count as they are read."""
         environment = self.environment
-        commands = self._commands(of_map)
-        found = {f"${name}": digest(repr(value)) for name, value in environment.variables.items()}
+        variables = environment.inherited | environment.variables
+        found = {f"${name}": digest(repr(value)) for name, value in variables.items()}
         shape = (environment.contract, environment.knows_positions, "reducer" in self.commands)
         found["how lines are cut and sorted"] = digest(repr(shape))
         found["the list of files"] = digest(repr([_names(self.files), _names(self.archives)]))
-        for role, command in commands.items():
+        for role, command in self._commands(of_map).items():
             found[f"the {role}'s command"] = digest(repr([command.words, _names(command.files)]))
-            programs = command.programs(environment.variables.get("PATH"))
-            found |= {path: _digest(path) for path in programs}
-        for name in MACHINE_VARIABLES if commands else ():
-            found.setdefault(f"${name}", digest(repr(os.environ.get(name))))
         return found
 
     def _commands(self, of_map: bool) -> dict[str, CommandLine]:
@@ -244,13 +241,6 @@ def _first_line(path: str) -> bytes:
         with suppress(OSError), open(path, "rb") as file:
             return file.readline(1000)
     return b""
-
-
-def _digest(path: str) -> str:
-    try:
-        return file_digest(path)
-    except OSError as error:  # A program may be run without being readable.
-        return str(error.strerror)
 
 
 def _holds(path: str, pattern: re.Pattern[bytes]) -> bool:

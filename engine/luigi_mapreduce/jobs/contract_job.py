@@ -16,6 +16,8 @@ from luigi_mapreduce.jobs.options import Repeated
 if TYPE_CHECKING:
     from luigi_mapreduce.jobs.commands import ProgramPlan
 
+PLAN = "_mapreduce_plan"
+
 
 def _variable(text: str) -> str:
     if text.find("=") < 1:
@@ -26,20 +28,22 @@ def _variable(text: str) -> str:
 class ContractKind(JobKind):
     """The engine's view of a job that runs under Streaming's contract."""
 
-    sets_program_environment = True
-
     @abstractmethod
     def plan(self) -> "ProgramPlan":
         """Settle what the job's tasks run. This looks at the user's files."""
 
+    def settle(self) -> None:
+        """Leave the plan on the job, so that it goes wherever the job is sent."""
+        vars(self.job)[PLAN] = self.plan()
+
     @property
     def settled(self) -> Any:
         """Return the plan that the command's process made."""
-        return self.job._plan
+        return vars(self.job)[PLAN]
 
     def reducer_only(self) -> set[str]:
         """Return the reducer's command, and the files that no other command gets."""
-        return {"reducer", "_plan", *self.settled.reducers_own_files()}
+        return {"reducer", PLAN, *self.settled.reducers_own_files()}
 
     def outside_state(self, of_map: bool) -> dict[str, str]:
         """Hash the plan, as far as it bears on a stage."""
@@ -91,10 +95,6 @@ class ContractJob(Job):
     )
 
     _is_base = True
-
-    def init_local(self) -> None:
-        """Settle the commands and their environment."""
-        self._plan = _kind(self).plan()
 
     def extra_files(self) -> list[str]:
         """Return the files that are listed, and those that a command names."""

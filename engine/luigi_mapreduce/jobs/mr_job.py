@@ -51,6 +51,11 @@ def _script_plan(
 class MrJobKind(ContractKind):
     """The engine's view of one step of an mrjob script."""
 
+    @property
+    def sets_program_environment(self) -> bool:
+        """Return False if the script runs, since a program that it starts gets every variable."""
+        return all("command" in each for each in self.settled.step.filters.values())
+
     def earlier_step(self) -> Any:
         """Return the step before, unless this is the first."""
         try:

@@ -13,14 +13,13 @@ from typing import Any
 
 from luigi_mapreduce.cache.modules import UserCode
 from luigi_mapreduce.errors import RunError, explain
-from luigi_mapreduce.hashing import digest, file_digest
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs.commands import CommandLine, ProgramPlan, add_file, named_files
 from luigi_mapreduce.jobs.mrjob_checks import check_argv, check_launch
 from luigi_mapreduce.jobs.mrjob_conf import FILE_LISTS, Conf, read_conf
 from luigi_mapreduce.kernels.mrjob.script import (
     Script,
     as_main,
-    forget_modules,
     is_mrjobs_own,
     is_overridden,
     own_modules,
@@ -124,8 +123,6 @@ def read_plan(script: str, arguments: Sequence[str], is_on_hadoop: bool) -> Scri
         raise
     except (Exception, SystemExit) as error:
         raise RunError(f"{os.path.basename(script)} cannot be set up.\n{explain(error)}") from None
-    finally:
-        forget_modules()
 
 
 def _plan(job: Any, script: str, is_on_hadoop: bool) -> ScriptPlan:
@@ -153,7 +150,6 @@ def _plan(job: Any, script: str, is_on_hadoop: bool) -> ScriptPlan:
             arguments,
             search_path=["", *py_files],
             unpacks_files=options.runner != "inline",
-            modules={name: file_digest(path) for name, path in sorted(modules.items())},
         ),
         steps,
         files,

@@ -37,6 +37,11 @@ def _command(text: str) -> str:
 class StreamingKind(ContractKind):
     """The engine's view of a StreamingJob."""
 
+    @property
+    def sets_program_environment(self) -> bool:
+        """Return True, since every program is started by us."""
+        return True
+
     def plan(self) -> "ProgramPlan":
         """Settle the commands, their files and their environment."""
         from luigi_mapreduce.jobs.commands import CommandLine, Environment, ProgramPlan, named_files

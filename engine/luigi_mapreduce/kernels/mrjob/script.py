@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
+from luigi_mapreduce.cache.modules import UserCode, user_modules
 from luigi_mapreduce.errors import RunError, explain
 
 # The methods of `MRJob` by which a script starts its job.
 LAUNCHERS = ("execute", "run_job", "make_runner")
-_imported: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,6 @@ class Script:
     """Where modules are looked for."""
     unpacks_files: bool
     """Whether `mapper_raw` gets a .gz or .bz2 file unpacked, as it does but for `-r inline`."""
-    modules: Mapping[str, str]
-    """The hash of each of the user's modules that it imports from elsewhere than beside itself."""
 
 
 class Launch(NamedTuple):
@@ -84,7 +82,6 @@ def as_main(
     main = ModuleType("__main__")
     main.__file__ = script
     folders = [os.path.dirname(script), *search_path]
-    forget_modules()
     hidden = {name: sys.modules.pop(name) for name in ("__main__", *own_modules(folders))}
     sys.modules["__main__"] = main
     argv = [script, *arguments]
@@ -92,8 +89,8 @@ def as_main(
         with _replaced(sys, argv=argv, path=[*folders, *sys.path], dont_write_bytecode=True):
             yield main
     finally:
-        # The others stay for now, so that the task's record of what it read can find their files.
-        _imported.update(own_modules(folders).keys() - hidden.keys())
+        for name in own_modules(folders):
+            del sys.modules[name]
         sys.modules.update(hidden)
 
 
@@ -133,10 +130,22 @@ def run_to_job_class(main: ModuleType, name: str) -> Any:
         return _run(main) or _only_job_class(main)
 
 
-def forget_modules() -> None:
-    """Drop the modules that scripts have imported from beside themselves."""
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
+@contextmanager
+def importing_afresh() -> Iterator[None]:
+    """Hide the user's loaded modules, so that a task which imports one is seen to read it."""
+    code = UserCode(())
+    hidden = {name: sys.modules.pop(name) for name in _module_names(code)}
+    try:
+        yield
+    finally:
+        for name in _module_names(code):
+            del sys.modules[name]
+        sys.modules.update(hidden)
+
+
+def _module_names(code: UserCode) -> list[str]:
+    names = (module.__name__ for module in user_modules(code))
+    return [name for name in set(names) if name in sys.modules and name != "__main__"]
 
 
 def own_modules(folders: Sequence[str]) -> dict[str, str | None]:

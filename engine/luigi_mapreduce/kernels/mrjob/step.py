@@ -19,6 +19,7 @@ from luigi_mapreduce.kernels.mrjob.lines import Pair, Reader, Record, written
 from luigi_mapreduce.kernels.mrjob.script import (
     Script,
     as_main,
+    importing_afresh,
     is_overridden,
     run_to_job_class,
     with_variables,
@@ -96,6 +97,7 @@ class ScriptFilter:
         search_path = [str(folder / each) for each in (*self.script.search_path, *python_path)]
         with (
             with_variables(variables),
+            importing_afresh(),
             as_main(str(folder / self.script.path), arguments, search_path) as main,
         ):
             job_class = run_to_job_class(main, self.script.job_class)

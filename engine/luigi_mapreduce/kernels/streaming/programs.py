@@ -161,6 +161,7 @@ class Program:
         environment = {name: os.environ[name] for name in MACHINE_VARIABLES if name in os.environ}
         environment |= {
             "TMPDIR": str(folder.parent),
+            "PYTHONHASHSEED": "0",  # A Python program then goes through a set in one order.
             **self.workspace.variables_in(folder),
             **task.variables(),
         }

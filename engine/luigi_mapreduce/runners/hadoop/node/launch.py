@@ -1,53 +1,78 @@
-"""The script that a node's bare Python runs. Any Python 3 must get far enough to name a mismatch."""
+"""The script that a node's bare Python runs. Any Python 3 gets far enough to name a mismatch."""
 
+import importlib
 import json
 import os
 import platform
 import sys
 import time
+import types
+import warnings
 
 INNER_ZIP = "packages.zip"
+PACKAGE = "luigi_mapreduce"
+FAILURE_MARK = "luigi-mapreduce failure: "
 
 
 def describe_python() -> str:
+    """Return what must be the same here and on a node, for compiled packages to load."""
     return "-".join([".".join(map(str, sys.version_info[:2])), sys.platform, platform.machine()])
 
 
 def main() -> None:
+    """Check the node, and run one task under a tracer."""
     role, expected, code, libraries = sys.argv[1:]
     if describe_python() != expected:
-        message = (
-            "Python mismatch: the job is packed for "
-            + expected
-            + ", but a node runs "
-            + describe_python()
-        )
-        advice = " (" + sys.executable + "). Name a matching one with --node-python."
-        sys.stderr.write(
-            "luigi-mapreduce failure: " + json.dumps({"message": message + advice}) + "\n"
-        )
-        fail()
+        text = "Python mismatch: the job is packed for {}, but a node runs {} ({}). "
+        advice = "Name a matching one with --node-python."
+        fail(text.format(expected, describe_python(), sys.executable) + advice)
     # The wire keeps stdout to itself: whatever else is printed goes to the task's log.
     wire = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sys.path[:1] = [
-        os.path.abspath(os.path.join(each, at))
-        for each in (code, libraries)
-        for at in (INNER_ZIP, "")
-    ]
-    os.environ.setdefault(
-        "POLARS_MAX_THREADS", os.environ.get("mapreduce_" + role + "_cpu_vcores", "1")
-    )
+    folders = [os.path.join(each, at) for each in (code, libraries) for at in (INNER_ZIP, "")]
+    sys.path[:1] = map(os.path.abspath, folders)
+    cores = os.environ.get("mapreduce_" + role + "_cpu_vcores", "1")
+    os.environ.setdefault("POLARS_MAX_THREADS", cores)
     # Each of jemalloc's arenas and threads reserves virtual memory, which YARN counts.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
+    fork_traced(code)
+    check_processor()
 
-    from luigi_mapreduce.runners.hadoop.node import tasks as node
+    from luigi_mapreduce.runners.hadoop.node import tasks
 
-    if not node.serve(role, sys.stdin.buffer, wire):
+    if not tasks.serve(role, sys.stdin.buffer, wire):
         fail()
 
 
-def fail() -> None:
+def fork_traced(code: str) -> None:
+    """Go on in a child that is traced, if the node allows that.
+
+    The tracer loads without the rest of the package, whose memory YARN would count twice.
+    """
+    bare_package = types.ModuleType(PACKAGE)
+    bare_package.__path__ = [os.path.abspath(os.path.join(code, PACKAGE))]
+    sys.modules[PACKAGE] = bare_package
+    importlib.import_module(PACKAGE + ".processes.tracer").fork_traced()
+    del sys.modules[PACKAGE]
+
+
+def check_processor() -> None:
+    """Fail if Polars warns that it needs more of the processor, such as AVX2. It would crash."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Missing required CPU features", RuntimeWarning)
+        try:
+            importlib.import_module("polars")
+        except RuntimeWarning as warning:
+            features = str(warning).partition("detected:")[2].strip().partition("\n")[0]
+            text = "The processor of the node {} lacks what Polars needs: {}. "
+            advice = "Install polars[rtcompat] on the client, which ships it to the nodes."
+            fail(text.format(platform.node(), features) + advice)
+
+
+def fail(message: str = "") -> None:
+    """End the task as a failure. The client looks for the message in the task's log."""
+    if message:
+        sys.stderr.write(FAILURE_MARK + json.dumps({"message": message}) + "\n")
     sys.stderr.flush()
     time.sleep(0.5)  # Streaming stops copying stderr to the log when it sees the exit code.
     os._exit(1)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from luigi_mapreduce.budget import MB
+from luigi_mapreduce.cache import reads
 from luigi_mapreduce.errors import InputChanged, RunError
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.runners.hadoop.client.commands import MISSING, failed
@@ -59,8 +60,10 @@ class NodeFiles:
     def open(self, path: str) -> IO[bytes]:
         """Open one of our own files, which the local runner's tasks find on their disk."""
         host, rest = split_host(path)
+        (copy,) = [Path(rest)] if host == "file://" else self.fetch([path])
         try:
-            return open(rest if host == "file://" else list(self.fetch([path]))[0], "rb")  # noqa: RUF015
+            with reads.unrecorded():
+                return copy.open("rb")
         except FileNotFoundError:
             raise InputChanged(f"{path} went away while it was being read.") from None
 
@@ -120,13 +123,14 @@ class NodeFiles:
     def _running(self, *words: str) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes]]]:
         with tempfile.TemporaryFile(dir=self._scratch) as log:
             try:
-                process = subprocess.Popen(
-                    [*self._command, *words],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    env=self._environment,
-                )
+                with reads.unrecorded():
+                    process = subprocess.Popen(
+                        [*self._command, *words],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.PIPE,
+                        stderr=log,
+                        env=self._environment,
+                    )
             except OSError as error:
                 raise RunError(f"A node cannot run {self._command[0]}: {error.strerror}.") from None
             with process:

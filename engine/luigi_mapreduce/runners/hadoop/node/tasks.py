@@ -18,6 +18,7 @@ import polars as pl
 
 from luigi_mapreduce import frames, heartbeat
 from luigi_mapreduce.budget import MB, Budget
+from luigi_mapreduce.cache.reads import MISSING
 from luigi_mapreduce.counters import Counters, grouped
 from luigi_mapreduce.errors import InputChanged, RunError, explain
 from luigi_mapreduce.formats.block import MapContext, Part, Rejection
@@ -27,6 +28,7 @@ from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.paths import parent_of, split_host
 from luigi_mapreduce.runners.hadoop.client.staging import PRIVATE
 from luigi_mapreduce.runners.hadoop.node.in_place import GroupReader
+from luigi_mapreduce.runners.hadoop.node.launch import FAILURE_MARK
 from luigi_mapreduce.runners.hadoop.node.node_files import NodeFiles
 from luigi_mapreduce.runners.hadoop.node.part_files import write_result
 from luigi_mapreduce.runners.hadoop.wire import (
@@ -76,9 +78,13 @@ def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
             failure = error.failure
         except BaseException as error:
             failure = Failure(explain(error), input_changed=isinstance(error, InputChanged))
+            # Some inputs need a library that is shipped only once a node has missed it.
+            missed = error.__context__
+            if isinstance(missed, ModuleNotFoundError) and missed.name:
+                reads[f"module:{missed.name}"] = MISSING
     if failure:
         failure.reads = reads
-        _log(wire.FAILURE_MARK + msgspec.json.encode(failure).decode())
+        _log(FAILURE_MARK + msgspec.json.encode(failure).decode())
     return not failure
 
 

@@ -22,6 +22,8 @@ PACKAGE = Path(__file__).parents[3]
 NOT_FOR_NODES = {"tornado"}
 SOURCE_SUFFIXES = (".py", ".pyi", "py.typed")
 LAUNCHER = "luigi-mapreduce.py"
+OWN_PLACES = (PACKAGE.name, LAUNCHER, INNER_ZIP)
+"""What the code archive holds whatever the job."""
 
 
 class Archive:
@@ -55,7 +57,9 @@ class Archive:
 
 def libraries(imported: Iterable[str]) -> Archive:
     """Return our own libraries and those of the `imported` packages, with all that they require."""
-    ours = _required([Requirement(DISTRIBUTION)], without=NOT_FOR_NODES)
+    # Polars' build for older processors goes too, if the user has installed it.
+    wanted = [Requirement(DISTRIBUTION), Requirement("polars[rtcompat]")]
+    ours = _required(wanted, without=NOT_FOR_NODES)
     our_files = _files_of(ours.values())
     found = dict(ours)
     if others := set(imported) - set(map(_package_of, our_files)) - {PACKAGE.name}:
@@ -115,14 +119,19 @@ def _package_of(file: str) -> str:
     return file.partition("/")[0].removesuffix(".py")
 
 
-def code(modules: Mapping[str, str], others: Mapping[str, Path]) -> Archive:
-    """Return this product, the user's modules by name, and other files by their place."""
-    files = tree(PACKAGE, PACKAGE.name)
+def module_files(modules: Mapping[str, str]) -> dict[str, Path]:
+    """Return the files of some modules, by their places in an archive."""
+    files = {}
     for name, path in modules.items():
         if name not in ("__main__", "__mp_main__"):
             ending = "/__init__.py" if path.endswith("__init__.py") else ".py"
             files[name.replace(".", "/") + ending] = Path(path)
-    files |= {**others, LAUNCHER: Path(launch.__file__)}
+    return files
+
+
+def code(own: Mapping[str, Path]) -> Archive:
+    """Return this product, with the job's `own` files at their places."""
+    files = {**tree(PACKAGE, PACKAGE.name), **own, LAUNCHER: Path(launch.__file__)}
     content = {name: file_digest(str(path)) for name, path in files.items()}
     return Archive(f"code-{digest(describe_python(), content)}.zip", files)
 

@@ -13,6 +13,7 @@ import cloudpickle
 import msgspec
 
 from luigi_mapreduce.budget import GB, MB
+from luigi_mapreduce.cache import reads
 from luigi_mapreduce.formats.write.export import file_type
 from luigi_mapreduce.formats.write.result_types import declared_types
 from luigi_mapreduce.hashing import digest
@@ -144,7 +145,8 @@ class Planner:
             name = name_of(path)
             if path != f"{staging.folder}/{name}" or not staging.holds(name):
                 return Kept()
-        unchanged = [group for group in kept.groups if store.is_unchanged(group.reads)]
+        tracked = (group for group in kept.groups if not reads.has_untracked(group.reads))
+        unchanged = [group for group in tracked if store.is_unchanged(group.reads)]
         return Kept(kept.prefix, kept.files, unchanged)
 
     def _reducers(self, last_time: int) -> int:

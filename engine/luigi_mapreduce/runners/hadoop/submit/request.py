@@ -1,6 +1,5 @@
 """How Hadoop is asked to run a job: Streaming's arguments, and the properties of the wire."""
 
-import os
 import re
 from math import ceil
 from urllib.parse import quote
@@ -66,8 +65,7 @@ def arguments(
     for flag, role in (("-mapper", "map"), ("-reducer", "reduce")):
         launch = [f"{wire.CODE}/{LAUNCHER}", role, describe_python(), wire.CODE, wire.LIBRARIES]
         words += [flag, " ".join([f'"{python}"', *launch])]
-    seed = os.environ.get("PYTHONHASHSEED", "")
-    words += ["-cmdenv", f"PYTHONHASHSEED={seed if seed.isdigit() else 0}"]
+    words += ["-cmdenv", "PYTHONHASHSEED=0"]
     words += ["-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
     return [*words, "-output", output]
 
