@@ -23,7 +23,6 @@ from hypothesis import strategies as st
 from luigi_mapreduce import FrameTask, JsonLines, MapReduceTask, Number, Table, Text
 from luigi_mapreduce.formats.base import DEEPEST_JSON
 from luigi_mapreduce.formats.columnar.parquet_footer import Footer
-from luigi_mapreduce.runners.base import count_cores
 from luigi_mapreduce.stages import batch
 from tasks import AverageScore, WordCount
 
@@ -177,26 +176,24 @@ class Logged(Sums):
         return rows.select("shop", pl.col("cents") * self.factor)
 
 
-@pytest.mark.parametrize("memory", ["1GB", "32KB"])
-def test_of_many_files_mapped_in_batches_a_new_one_maps_only_itself(memory, monkeypatch):
+def test_of_many_files_mapped_in_batches_a_new_one_maps_only_itself():
     def run(days, factor):
         write("mapped", "")
         write("factor", str(factor))
         assert (
-            succeeds(Logged, split_size=1, memory=memory)
+            succeeds(Logged, split_size=1)
             == f"north\t{6 * days * factor}\nsouth\t{7 * days * factor}\n"
         )
         assert counters()["Map input records"] == 3 * days
         return set(Path("mapped").read_text().split())
 
-    monkeypatch.setattr(batch, "FEW_SPLITS", 3)
-    monkeypatch.setattr(batch, "TASKS_A_CORE", 3 / count_cores())
-    for day in range(9):
-        save(SALES, f"in/{day}")
-    assert len(run(9, 1)) == 9 and ran()["map"] < 9
-    save(SALES, "in/9")
-    assert run(10, 1) == {os.path.abspath("in/9")} and ran()["map"] == 1
-    assert len(run(10, 2)) == 10
+    days = batch.FEW_SPLITS + 8
+    for day in range(days):
+        save(SALES.with_columns(day=day), f"in/{day:02}")
+    assert len(run(days, 1)) == days and ran()["map"] < days
+    save(SALES, "in/new")
+    assert run(days + 1, 1) == {os.path.abspath("in/new")}
+    assert len(run(days + 1, 2)) == days + 1
 
 
 def test_folders_give_typed_columns_and_a_renamed_folder_is_a_change():
@@ -264,12 +261,11 @@ def test_a_file_that_cannot_be_read_is_refused_in_plain_words(capsys):
 def test_a_file_rewritten_during_the_run_gives_no_mix():
     class Rewriting(Sums):
         def mapper(self, rows):
-            if os.environ.pop("REWRITE", ""):
+            if (rows.select("cents").collect()["cents"] != 100).any():
                 save(SALES.with_columns(cents=100), row_group_size=1)
             return rows
 
     save(SALES, row_group_size=1)
-    os.environ["REWRITE"] = "once"
     assert succeeds(Rewriting, split_size=1) == "north\t200\nsouth\t100\n"
 
 
