@@ -1,4 +1,4 @@
-"""Compiles the core. `python build_core.py` does so in place; an install does it through hatch_build.py."""
+"""Compiles the core. `python build_core.py` does so in place, and hatch_build.py for an install."""
 
 import os
 import shutil

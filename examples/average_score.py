@@ -1,6 +1,7 @@
 """Each student's average, from lines of `name score`: the built-in AverageScore, as it is taught.
 
-PYTHONPATH=examples luigi --module average_score AverageScores --local-scheduler --input data/average-score --trace
+PYTHONPATH=examples luigi --module average_score AverageScores --local-scheduler \
+  --input data/average-score --trace
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """For each word, the files that hold it.
 
-PYTHONPATH=examples luigi --module inverted_index InvertedIndex --local-scheduler --input examples/data/texts
+PYTHONPATH=examples luigi --module inverted_index InvertedIndex --local-scheduler \
+  --input examples/data/texts
 """
 
 import os

@@ -1,6 +1,7 @@
-"""The suits that lack a face card, from lines of `suit-rank`: the built-in MissingCards, as it is taught.
+"""The suits that lack a face card, from lines of `suit-rank`. This is MissingCards as it is taught.
 
-PYTHONPATH=examples luigi --module missing_cards FindGaps --local-scheduler --input data/missing-cards --trace
+PYTHONPATH=examples luigi --module missing_cards FindGaps --local-scheduler \
+  --input data/missing-cards --trace
 """
 
 from collections.abc import Iterator

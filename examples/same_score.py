@@ -1,6 +1,7 @@
-"""Who has the same score in a course, from lines of `course,name,score`: the built-in SameScore, as it is taught.
+"""Who has the same score, from lines of `course,name,score`. This is SameScore as it is taught.
 
-PYTHONPATH=examples luigi --module same_score FindTies --local-scheduler --input data/same-score --trace
+PYTHONPATH=examples luigi --module same_score FindTies --local-scheduler \
+  --input data/same-score --trace
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Sessions per user from a web server's access log.
 
-PYTHONPATH=examples luigi --module sessions Sessions --local-scheduler --input examples/data/access.log
+PYTHONPATH=examples luigi --module sessions Sessions --local-scheduler \
+  --input examples/data/access.log
 """
 
 from collections.abc import Iterator

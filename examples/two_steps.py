@@ -1,6 +1,7 @@
 """How many words occur once, twice and so on: one job feeding another.
 
-PYTHONPATH=examples luigi --module two_steps CountOfCounts --local-scheduler --texts examples/data/texts
+PYTHONPATH=examples luigi --module two_steps CountOfCounts --local-scheduler \
+  --texts examples/data/texts
 """
 
 from collections.abc import Iterator

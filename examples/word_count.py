@@ -1,6 +1,7 @@
 """How often each word occurs: the built-in WordCount, as it is taught.
 
-PYTHONPATH=examples luigi --module word_count CountWords --local-scheduler --input data/word-count --trace
+PYTHONPATH=examples luigi --module word_count CountWords --local-scheduler \
+  --input data/word-count --trace
 """
 
 from collections.abc import Iterator

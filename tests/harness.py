@@ -45,7 +45,7 @@ def run(job, *flags, module="tasks", fails=False, timeout=400, **variables):
 
 
 def build(*tasks):
-    """Run in this process, which is far quicker. Returns whether all succeeded; capsys has what was said."""
+    """Build from this process, which is quicker than a command. capsys has what was said."""
     return luigi.build(tasks, local_scheduler=True, log_level="WARNING")
 
 

@@ -1,5 +1,8 @@
 """A job among other Luigi tasks, and among a user's own files."""
 
+# Some jobs and scripts are written here as text, a line each.
+# ruff: noqa: E501
+
 import datetime
 import os
 import shutil

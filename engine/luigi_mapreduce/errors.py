@@ -35,14 +35,14 @@ class JobFailed(Exception):
 
 
 class Place(NamedTuple):
-    """Where a record is in its split. Both count from 0, so a place holds when the split moves in its file."""
+    """Where a record is in its split, from 0. That still holds when the split moves in its file."""
 
     chunk: int
     line: int
 
 
 class RecordError(Exception):
-    """The job failed on one record. Whoever knows the split turns `place` into a file and a line."""
+    """The job failed on one record. Whoever knows the split finds the file and the line."""
 
     def __init__(self, place: Place, text: str, method: str, detail: str) -> None:
         self.place, self.text, self.method, self.detail = place, text, method, detail
@@ -96,13 +96,16 @@ def explain(error: BaseException) -> str:
 
 def _explanation(error: BaseException) -> str:
     if any(type(each).__name__ == "BdbQuit" for each in _causes(error)):
-        return "The debugger was quit, or has no terminal. To use breakpoint() in a job, give --workers 1."
+        advice = "To use breakpoint() in a job, give --workers 1."
+        return f"The debugger was quit, or has no terminal. {advice}"
     if isinstance(error, RunError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"The disk is full ({error.strerror}). Free some space and run again: finished work is kept."
+        advice = "Free some space and run again: finished work is kept."
+        return f"The disk is full ({error.strerror}). {advice}"
     if isinstance(error, OSError) and _raised_by_us(error):
-        return f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. Fix that, and run again to resume."
+        advice = "Fix that, and run again to resume."
+        return f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. {advice}"
     start = error.__traceback__
     while start and start.tb_frame.f_code.co_filename.startswith(ENGINE):
         start = start.tb_next

@@ -35,7 +35,7 @@ def done(capsys):
 
 
 def rerun(**options):
-    """The calls of a rerun, which must publish what a clean run does and leave nothing for a third."""
+    """Return the calls of a rerun, which must publish what a clean run does."""
     assert build(summing(**options))
     made = calls()
     assert summing(**options).complete()

@@ -1,5 +1,8 @@
 """Jobs under a real luigid, with its default settings."""
 
+# Some jobs and scripts are written here as text, a line each.
+# ruff: noqa: E501
+
 import json
 import os
 import signal

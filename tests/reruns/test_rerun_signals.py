@@ -1,5 +1,8 @@
 """Real processes that are stopped, killed, or run side by side."""
 
+# Some jobs and scripts are written here as text, a line each.
+# ruff: noqa: E501
+
 import os
 import random
 import shutil

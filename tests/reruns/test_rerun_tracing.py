@@ -169,7 +169,7 @@ assert luigi.build([Mine(input_path="in", output_path="out")], local_scheduler=T
 
 
 def test_a_job_that_asks_the_clock_is_redone_on_another_day():
-    """The two zones are 26 hours apart. The job's module sets the zone, so only the date differs."""
+    """The two zones are 26 hours apart, so their dates always differ."""
     head = "import datetime, time\nos.environ['TZ'] = ZONE = open('zone').read(); time.tzset()"
     define("datetime.date.today()", head)
     write("zone", "WEST+12")

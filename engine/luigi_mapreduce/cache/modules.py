@@ -50,7 +50,7 @@ class UserCode:
         self.has_file = cache(self._has_file)
 
     def has_module(self, name: str) -> bool:
-        """A module that is gone, or has no file and is not built in, is a notebook's or the like."""
+        """Return True for a module of the user's. One with no file is a notebook's or the like."""
         module = vars(sys.modules[name]) if sys.modules.get(name) else {}
         if place := module.get("__file__") or next(iter(module.get("__path__", ())), None):
             return self.has_file(place)
@@ -87,9 +87,10 @@ class UserCode:
 
 
 def source_digest(module: str) -> str:
-    """A hash of the files of a package that has `FINGERPRINT = "source"`, for any module in it. Otherwise nothing.
+    """Return a hash of the files of a module's package, if that has `FINGERPRINT = "source"`.
 
-    By that a package says that it holds no state but what its source gives, which spares hashing all that it defines.
+    By that a package says that it holds no state but what its source gives, which spares hashing
+    all that it defines.
     """
     while module:
         if vars(package := sys.modules.get(module) or sys).get("FINGERPRINT") == "source":

@@ -1,7 +1,8 @@
 """A hash of any value's state that is the same in every process.
 
-It is a hash of the value's pickle, with two changes. A set is taken in no order. And the user's functions and classes
-stand as their code, where pickle would give their names; the globals that they use are noted, to be hashed in turn.
+It is a hash of the value's pickle, with two changes. A set is taken in no order. And the user's
+functions and classes stand as their code, where pickle would give their names. The globals that
+they use are noted, to be hashed in turn.
 """
 
 import dis
@@ -72,7 +73,7 @@ def hash_value(
 
 
 def members(kind: type) -> dict[str, Any]:
-    """What a class itself defines. Under a name such as `__fields__`, a library keeps its own bookkeeping."""
+    """Return what a class itself defines, less a library's bookkeeping such as `__fields__`."""
     written = (FunctionType, staticmethod, classmethod, property, str, int)
     return {
         name: value
@@ -211,7 +212,7 @@ class _Hasher(pickle.Pickler):
             self._found.names.add(f"{module}.{getattr(value, '__name__', '')}")
 
     def _with_functions(self, plan: bytes) -> bytes:
-        """Polars pickles a function of the user's by its name, where only the name's two words show."""
+        """Note the user's functions in a query, which Polars pickles by module and name."""
         words = {word.decode() for word in re.findall(rb"(?<=\x8c.)[\w.]+", plan, re.DOTALL)}
         for module in (
             sys.modules[word] for word in words & sys.modules.keys() if self._code.has_module(word)
@@ -261,7 +262,7 @@ class _Hasher(pickle.Pickler):
         return function.__code__, *defaults, vars(function), *cells, *self._plug_ins(function)
 
     def _plug_ins(self, function: FunctionType) -> Iterator[type]:
-        """The classes that a function may find with `__subclasses__`: those of its module, and all below them."""
+        """Yield the classes that a function may find with `__subclasses__`."""
         if any("__subclasses__" in code.co_names for code, _ in instructions(function.__code__)):
             waiting = [each for each in function.__globals__.values() if isinstance(each, type)]
             for kind in waiting:
@@ -313,7 +314,7 @@ class _Hasher(pickle.Pickler):
             self._found.namespaces[_name_of(namespace), name] = namespace
 
     def _use_import(self, namespace: dict[str, Any], name: str, names: tuple[str, ...]) -> None:
-        """An import inside a function. The user's own module is imported now, to see what it holds."""
+        """Note an import inside a function. The user's own module is imported, to look in it."""
         with suppress(
             Exception
         ):  # The task meets the same error, or has added to the path by then.
@@ -348,7 +349,7 @@ class _Hasher(pickle.Pickler):
 
 
 def _code_parts(code: CodeType) -> tuple[Any, ...]:
-    """Return what some code does. A docstring is a constant that nothing loads, so it is left out."""
+    """Return what some code does. That leaves out its docstring, which nothing loads."""
     signature = (code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags)
     _, operations = instructions(code)[0]
     return code.co_exceptiontable, *signature, *operations
@@ -364,7 +365,7 @@ def _name_of(namespace: dict[str, Any]) -> str:
 
 
 def _fields(kind: type) -> Iterator[Any]:
-    """A library that makes a class from its annotations keeps their defaults to itself, but shows a signature."""
+    """Yield the fields of a class that a library has made, whose defaults its signature shows."""
     with suppress(TypeError, ValueError):
         for each in (
             inspect.signature(kind).parameters.values() if vars(kind).get("__annotations__") else ()

@@ -1,10 +1,11 @@
-"""The attributes and globals that each stage's code can reach, and a hash of their state.
+"""The attributes and globals that each stage's code can reach, and a hash of each.
 
-A method reaches the attributes that it takes from `self`. One that uses `self` in any other way can reach them all.
+A method reaches the attributes that it takes from `self`. A method that uses `self` in any other
+way, as in `helper(self)`, reaches them all.
 """
 
-import functools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -22,10 +23,12 @@ from luigi_mapreduce.cache.value_hash import (
 from luigi_mapreduce.dag.kind import MARKS, RUN_OPTIONS
 from luigi_mapreduce.dag.luigi_compat import IDENTITY_ATTRIBUTES, REPORTERS
 
-SELF, EVERYTHING = "self", "*"
+SELF = "self"
+"""What stands in a slot, in place of a module, for an attribute of the job."""
+EVERYTHING = "*"
 LUIGIS = frozenset({*dir(luigi.Task), "task_id", *IDENTITY_ATTRIBUTES, *REPORTERS})
-OURS = frozenset({MARKS, "_upstream_results"})
-# The hooks that no stage calls, and those that only a later stage does. Every other hook counts for Map.
+
+# The hooks that no stage calls, and those that only a later stage does. Any other counts for Map.
 BEFORE_STAGES = frozenset(
     {
         "init_local",
@@ -42,7 +45,7 @@ OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "w
 
 
 class CodeDependencies:
-    """A look at a job, or at its class alone, as it is now. Each value is hashed once, when first asked for."""
+    """A look at a job, or at its class alone, as it is now. Each value is hashed at most once."""
 
     def __init__(
         self, job: Any, may_import: bool = False, shared: "CodeDependencies | None" = None
@@ -55,85 +58,67 @@ class CodeDependencies:
         self.states: dict[Slot, ValueHash] = {}
         self.namespaces: dict[Slot, dict[str, Any]] = {}
         self.attributes = {} if job is self.kind else own_attributes(job)
-        self._names = {
-            *self.attributes,
-            *(name for each in self.classes for name in members(each)),
-        } - LUIGIS
+        defined = {name for each in self.classes for name in members(each)}
+        self._names = (defined | self.attributes.keys()) - LUIGIS
         self._uses: dict[Slot, set[Slot]] = {}
         if shared:
             self.namespaces |= shared.namespaces
-            for slot in shared._shared_slots():
+            for slot in shared._global_slots():
                 self.states[slot] = shared.states[slot]
                 self._uses[slot] = shared._uses[slot]
 
     def stages(self, common_options: Iterable[str], reducer_only: Iterable[str]) -> list[set[Slot]]:
-        """The slots that bear on Map, on Reduce and on Merge. Each set holds those before it."""
+        """Return the slots that bear on Map, on Reduce and on Merge. Each has those before it."""
         names = self._names - BEFORE_STAGES - set(common_options)
         library = [each for each in self.kind.__mro__ if each not in self.classes]
-        hooks = {
-            name for name in names if any(name in vars(each) for each in library)
-        } | names & OF_REDUCE
-        of_reduce = OF_REDUCE | set(reducer_only)
-        entries = (
-            hooks - of_reduce - OF_MERGE,
-            (hooks | names & of_reduce) - OF_MERGE,
-            hooks | names & OF_MERGE,
-        )
-        reached = [self.follow(each) for each in entries]
-        # An option, or data that none of the user's code names, may be for any stage.
-        options = {name for name, _ in self.kind.get_params()}
-        unnamed = {
-            name for name in names - self._named() if not callable(getattr(self.job, name, None))
-        }
-        rest = [
-            name
-            for name in names & options | unnamed
-            if (SELF, name) not in reached[1] | reached[2]
-        ]
-        always = self.follow(
-            ["version", *(name for name in rest if self.state((SELF, name)).digest)]
-        )
-        return [set().union(always, *reached[: count + 1]) for count in range(3)]
+        hooks = {name for name in names if any(name in vars(each) for each in library)}
+        reduce_hooks = names & (OF_REDUCE | set(reducer_only))
+        merge_hooks = names & OF_MERGE
+        of_map = self.follow(hooks - reduce_hooks - merge_hooks)
+        of_reduce = of_map | self.follow(reduce_hooks - merge_hooks)
+        of_merge = of_reduce | self.follow(merge_hooks)
+        of_any = self.follow(["version", *self._unclaimed(names, of_merge)])
+        return [of_any | of_map, of_any | of_reduce, of_any | of_merge]
 
     def follow(self, names: Iterable[str]) -> set[Slot]:
-        """All that some of the job's attributes lead to."""
+        """Return all that some of the job's attributes lead to."""
         found: set[Slot] = set()
         waiting = [(SELF, name) for name in names]
         while waiting:
-            if (slot := waiting.pop()) not in found:
+            slot = waiting.pop()
+            if slot not in found:
                 found.add(slot)
                 self.state(slot)
                 waiting += self._uses[slot]
         return found
 
     def follow_all(self) -> set[Slot]:
-        """All that `init_local` or any stage can reach."""
+        """Return all that `init_local` or any stage can reach."""
         return self.follow(self._names - BEFORE_STAGES | {"init_local"})
 
     def state(self, slot: Slot) -> ValueHash:
-        """What one slot holds."""
-        if slot not in self.states:
-            uses = self._uses[slot] = set[Slot]()
-            state = self.states[slot] = hash_value(
-                self._value(slot), self.code, functools.partial(self._stand_in, uses)
-            )
-            self.namespaces |= state.namespaces
-            uses.update(state.namespaces)
-            for function in state.functions:
-                is_method = slot[0] == SELF and not self._is_static(slot[1])
-                uses.update((SELF, name) for name in self._attributes_used(function, is_method))
-            if slot == (SELF, EVERYTHING):
-                uses.update((SELF, name) for name in self._names - BEFORE_STAGES - set(RUN_OPTIONS))
-        return self.states[slot]
+        """Return the hash of what one slot holds, and note the slots that it leads to."""
+        if slot in self.states:
+            return self.states[slot]
+        owner, name = slot
+        uses: set[Slot] = set()
+        state = hash_value(self._value(slot), self.code, partial(self._stand_in, uses))
+        uses.update(state.namespaces)
+        is_method = owner == SELF and not self._is_static(name)
+        for function in state.functions:
+            uses.update((SELF, used) for used in self._attributes_used(function, is_method))
+        if slot == (SELF, EVERYTHING):
+            uses.update((SELF, each) for each in self._names - BEFORE_STAGES - set(RUN_OPTIONS))
+        self.namespaces |= state.namespaces
+        self.states[slot] = state
+        self._uses[slot] = uses
+        return state
 
     def class_hashes(self) -> dict[Slot, str]:
         """Return the hash of each thing that the class reaches, whatever the job's attributes."""
         of_class = CodeDependencies(self.kind, self.code.may_import, shared=self)
-        slots = of_class.follow_all() | self._shared_slots()
+        slots = of_class.follow_all() | self._global_slots()
         return {slot: found for slot in slots if (found := of_class.states[slot].digest)}
-
-    def _shared_slots(self) -> set[Slot]:
-        return {slot for slot in self.states if slot[0] != SELF}
 
     def names(self, slots: Iterable[Slot]) -> set[str]:
         """Return what the code in some slots names of libraries, as `ValueHash.names` has it."""
@@ -144,80 +129,77 @@ class CodeDependencies:
         """Return the modules of libraries that have been reached."""
         return sorted({name for state in self.states.values() for name in state.packages if name})
 
-    def holds(self, slot: Slot) -> bool:
-        """A name in the code may also be a built-in's, or one that is set only as a task runs."""
-        return bool(self._value(slot))
+    def modules(self) -> list[str]:
+        """Return the user's modules that have been reached."""
+        names = {module for module, _ in self.namespaces}
+        names.update(kind.__module__ for kind in self.all_classes().values())
+        for state in self.states.values():
+            names.update(function.__module__ for function in state.functions)
+        names = {_as_in_parent(name) for name in names if name}
+        return sorted(filter(self.code.has_module, names))
 
     def all_classes(self) -> dict[str, type]:
-        """The job's own, and the others of the user's that have been reached."""
-        classes = [
-            *self.classes,
-            *(kind for state in self.states.values() for kind in state.classes),
-        ]
+        """Return the job's own classes, and the others of the user's that have been reached."""
+        reached = [kind for state in self.states.values() for kind in state.classes]
         return {
-            f"class {each.__qualname__} of {each.__module__}".replace("__mp_", "__"): each
-            for each in classes
+            f"class {kind.__qualname__} of {_as_in_parent(kind.__module__)}": kind
+            for kind in (*self.classes, *reached)
         }
 
-    def modules(self) -> list[str]:
-        """The user's modules that have been reached."""
-        classes = self.all_classes().values()
-        functions = [function for state in self.states.values() for function in state.functions]
-        names = {
-            *(each.__module__ for each in (*classes, *functions)),
-            *(module for module, _ in self.namespaces),
-        }
-        names = {name.replace("__mp_main__", "__main__") for name in filter(None, names)}
-        return sorted(name for name in names if self.code.has_module(name))
+    def holds(self, slot: Slot) -> bool:
+        """Return False for a name that is a built-in's, or is set only as a task runs."""
+        return bool(self._value(slot))
 
-    def _value(self, slot: Slot) -> Any:
-        module, name = slot
-        if module != SELF:
-            return tuple(
-                self.namespaces[slot][each] for each in {name} & self.namespaces[slot].keys()
-            )
-        defined = [vars(each)[name] for each in self.classes if name in vars(each)]
+    def _unclaimed(self, names: set[str], reached: set[Slot]) -> Iterator[str]:
+        """Yield the options, and the data that no method names, which may be for any stage."""
+        options = {name for name, _ in self.kind.get_params()}
+        named = self._named_by_methods()
+        for name in names:
+            is_data = name not in named and not callable(getattr(self.job, name, None))
+            is_unreached = (SELF, name) not in reached
+            if (name in options or is_data) and is_unreached and self.state((SELF, name)).digest:
+                yield name
+
+    def _global_slots(self) -> set[Slot]:
+        return {slot for slot in self.states if slot[0] != SELF}
+
+    def _value(self, slot: Slot) -> tuple[Any, ...]:
+        """Return a global, or an attribute with each definition of it. There may be none."""
+        owner, name = slot
+        if owner != SELF:
+            namespace = self.namespaces[slot]
+            return (namespace[name],) if name in namespace else ()
         own = [self.attributes[name]] if name in self.attributes else []
+        defined = [vars(each)[name] for each in self.classes if name in vars(each)]
         return (*own, *(each for each in defined if not isinstance(each, luigi.Parameter)))
 
     def _stand_in(self, uses: set[Slot], value: Any) -> Any:
+        """Return what to hash in place of the job, its classes, and Luigi's own objects."""
         if value is self.job and value is not self.kind:
             uses.add((SELF, EVERYTHING))
             return (SELF,)
         if isinstance(value, type):
             return (value.__qualname__,) if value in self.classes else None
         if isinstance(value, luigi.Parameter):
-            return type(value), *(
-                each for each in vars(value).items() if each[0] not in ("_counter", "description")
-            )
-        return (type(value), own_attributes(value)) if isinstance(value, luigi.Task) else None
+            left_out = ("_counter", "description")
+            return type(value), *(pair for pair in vars(value).items() if pair[0] not in left_out)
+        if isinstance(value, luigi.Task):
+            return type(value), own_attributes(value)
+        return None
 
     def _attributes_used(self, function: FunctionType, is_method: bool) -> Iterator[str]:
         top = function.__code__
         this = top.co_varnames[0] if is_method and top.co_argcount else None
         for code, operations in instructions(top):
             # A decorator's `*args` holds the job under no name.
-            if (
-                (is_method and not this)
-                or "super" in code.co_names
-                or any(self._is_own_class(function, name) for name in code.co_names)
-            ):
+            has_no_name = is_method and not this
+            names_class = any(self._is_own_class(function, name) for name in code.co_names)
+            if has_no_name or names_class or "super" in code.co_names:
                 yield from self._names.intersection(code.co_names)
-            load = "LOAD_DEREF" if this in (*code.co_cellvars, *code.co_freevars) else "LOAD_FAST"
-            for at, (operation, names) in enumerate(operations):
-                names = names if isinstance(names, tuple) else (names,)
-                if this and load in operation and this in names:
-                    following, name = next(
-                        each for each in operations[at + 1 :] if each[0] != "COPY"
-                    )
-                    if names[-1] == this and following in ATTRIBUTE_LOADS:
-                        yield from (
-                            (name, EVERYTHING)
-                            if name in LUIGIS and name not in REPORTERS
-                            else (name,)
-                        )
-                    elif names[-1] != this or following != "STORE_ATTR":
-                        yield EVERYTHING
+            if this:
+                is_in_closure = this in (*code.co_cellvars, *code.co_freevars)
+                load = "LOAD_DEREF" if is_in_closure else "LOAD_FAST"
+                yield from _attributes_taken(this, load, operations)
 
     def _is_own_class(self, function: FunctionType, name: str) -> bool:
         return any(function.__globals__.get(name) is each for each in self.classes)
@@ -225,18 +207,38 @@ class CodeDependencies:
     def _is_static(self, name: str) -> bool:
         return any(isinstance(vars(each).get(name), staticmethod) for each in self.classes)
 
-    def _named(self) -> set[str]:
-        functions = (
-            value
-            for each in self.classes
-            for value in vars(each).values()
-            if isinstance(value, FunctionType)
-        )
-        return {name for function in functions for name in function.__code__.co_names}
+    def _named_by_methods(self) -> set[str]:
+        values = (value for each in self.classes for value in vars(each).values())
+        methods = (value for value in values if isinstance(value, FunctionType))
+        return {name for method in methods for name in method.__code__.co_names}
 
 
 def own_attributes(task: Any) -> dict[str, Any]:
-    """What a task holds, less what Luigi and the scheduling of a job keep on it."""
+    """Return what a task holds, less what Luigi and the engine keep on it."""
     return {
-        name: value for name, value in vars(task).items() if name not in LUIGIS and name not in OURS
+        name: value for name, value in vars(task).items() if name not in LUIGIS and name != MARKS
     }
+
+
+def _attributes_taken(this: str, load: str, operations: list[tuple[str, Any]]) -> Iterator[str]:
+    """Yield the attribute that follows each load of `self`, or EVERYTHING if it is passed on."""
+    for position, (operation, argument) in enumerate(operations):
+        # From Python 3.13, one operation may load two variables.
+        variables = argument if isinstance(argument, tuple) else (argument,)
+        if load not in operation or this not in variables:
+            continue
+        following, name = next(each for each in operations[position + 1 :] if each[0] != "COPY")
+        if variables[-1] != this:
+            yield EVERYTHING
+        elif following in ATTRIBUTE_LOADS:
+            yield name
+            # Luigi's own members, such as `input()`, may read any parameter.
+            if name in LUIGIS and name not in REPORTERS:
+                yield EVERYTHING
+        elif following != "STORE_ATTR":
+            yield EVERYTHING
+
+
+def _as_in_parent(module: str) -> str:
+    """A spawned process knows its parent's script by another name."""
+    return module.replace("__mp_main__", "__main__")

@@ -114,7 +114,7 @@ def common_options(job_class: type) -> list[str]:
 
 
 class Marks(msgspec.Struct):
-    """What the engine notes on a job. It is all in one attribute, and no part of the job's state."""
+    """What the engine notes on a job, all in one attribute. It is no part of the job's state."""
 
     pinned_to: Any = None
     """The invocation that the task belongs to, if that is not this process's own."""

@@ -1,4 +1,4 @@
-"""Making a job ready to run, in a child: `init_local`, then a hash of all that each stage reaches."""
+"""Making a job ready to run, in a child: `init_local`, then hashes of what each stage reaches."""
 
 import ast
 import datetime

@@ -24,7 +24,7 @@ REPORTERS = ("set_status_message", "set_progress_percentage", "set_tracking_url"
 
 @dataclass(frozen=True)
 class Origin:
-    """What an assistant takes from the invocation. Its variables and its configuration are its own."""
+    """What an assistant takes from the invocation. It keeps its own variables and settings."""
 
     path: list[str]
     arguments: list[str]

@@ -75,7 +75,7 @@ def set_defaults_if_root(task_class: Any) -> None:
 
 
 def _check_typed_values(task_class: Any, prefix: str) -> None:
-    """Luigi takes an empty value, as from an unset variable, for the default, and names no bad one."""
+    """Luigi takes an empty value, as from an unset variable, for the default. Refuse that."""
     for name, parameter in task_class.get_params():
         typed = luigi_compat.typed_arguments().get(prefix + name)
         if typed == "" and isinstance(parameter, Option):

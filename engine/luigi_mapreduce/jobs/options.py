@@ -71,7 +71,10 @@ class Option(luigi.Parameter[Any], Generic[T]):
 
 
 class Repeated(Option[Any]):
-    """A flag that may be given many times. Its value is a tuple; in Python, give a list, or a dict for `name=value`."""
+    """A flag that may be given many times. Its value is a tuple.
+
+    In Python, give a list, or a dict for `name=value`.
+    """
 
     def __init__(self, read: Callable[[str], Any], description: str, secret: bool = False) -> None:
         super().__init__(read, (), description, secret)
@@ -97,7 +100,7 @@ class Repeated(Option[Any]):
         return tuple(Option.parse(self, str(each)) for each in values if str(each))
 
     def _typed_with(self, last: str) -> list[str]:
-        """Luigi keeps only the last value of a flag, so the others are read from the command line."""
+        """Luigi keeps only a flag's last value, so the others are read from the command line."""
         parser = CmdlineParser.get_instance()
         for name in (
             [name for name, value in vars(parser.known_args).items() if value is last]
@@ -131,7 +134,7 @@ class Paths(Repeated):
 
 
 def as_whole_values(task: Any, texts: dict[str, Any]) -> dict[str, Any]:
-    """Serialised parameters, with each repeated one as a list, which nothing on the command line adds to."""
+    """Return serialised parameters with each repeated one as a list, to which no flag adds."""
     single = (
         name
         for name, text in texts.items()

@@ -1,4 +1,4 @@
-"""How far a run has got: live bars for a terminal, plain lines for a log, and a status for luigid."""
+"""How far a run has got: bars for a terminal, plain lines for a log, and a status for luigid."""
 
 import html
 import os
@@ -68,7 +68,7 @@ Stages = dict[str, StageProgress]
 
 
 class Board:
-    """Progress in a folder, where any process can write it. A stage has a file of its tasks, and a byte for each."""
+    """Progress in a folder, where any process can write it. Each task has a byte in a file."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -32,7 +32,7 @@ def say(*lines: str, error: bool = False) -> None:
 
 
 def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
-    """Rows in columns, by the width that characters have on screen: a Chinese one takes two cells."""
+    """Return rows in columns, by their width on screen: a Chinese character takes two cells."""
     from rich.cells import cell_len, set_cell_size
 
     def fitted(cell: str) -> str:

@@ -98,5 +98,6 @@ def _width(text: str) -> int:
 
 def _too_large(why: str) -> RunError:
     return RunError(
-        f"The result is too large for a workbook: {why}. Use --format parquet; finished work is kept."
+        f"The result is too large for a workbook: {why}. "
+        "Use --format parquet; finished work is kept."
     )
