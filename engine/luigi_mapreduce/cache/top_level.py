@@ -106,6 +106,25 @@ def names_at_top(module: ModuleType, code: UserCode) -> set[str]:
     return names
 
 
+def stateful_packages(modules: Iterable[str]) -> set[str]:
+    """Return the packages of some modules, less those that have no state which matters.
+
+    >>> stateful_packages(["_decimal", "os.path"])
+    {'decimal'}
+    """
+    return {name.partition(".")[0].removeprefix("_") for name in modules} - STATELESS
+
+
+def called_functions(
+    statements: Iterable[ast.AST], namespace: Mapping[str, Any], code: UserCode
+) -> Iterator[Any]:
+    """Yield the user's functions that some statements call by name."""
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        function = _resolve(node.func, namespace) if isinstance(node, ast.Call) else None
+        if _is_users_function(function, code):
+            yield _unwrapped(function)
+
+
 def setups(
     statements: Iterable[ast.AST], namespace: Mapping[str, Any], code: UserCode
 ) -> Iterator[Setup]:
@@ -188,8 +207,7 @@ def _has_effect(statement: ast.stmt, namespace: Mapping[str, Any], code: UserCod
     """An assignment to a name only defines, unless it calls a function of the user's."""
     match statement:
         case ast.Assign() | ast.AnnAssign() if _subject_of(statement) is None:
-            calls = (node.func for node in ast.walk(statement) if isinstance(node, ast.Call))
-            return any(_is_users_function(_resolve(call, namespace), code) for call in calls)
+            return any(called_functions([statement], namespace, code))
         case ast.Expr(ast.Constant()):
             return False
     return not isinstance(statement, DEFINITIONS)
@@ -236,8 +254,12 @@ def _is_constant(value: Any) -> bool:
     return type(value) in SCALARS
 
 
+def _unwrapped(value: Any) -> Any:
+    return inspect.unwrap(getattr(value, "__func__", value)) if inspect.isroutine(value) else value
+
+
 def _is_users_function(value: Any, code: UserCode) -> bool:
-    function = getattr(value, "__wrapped__", getattr(value, "__func__", value))
+    function = _unwrapped(value)
     return isinstance(function, FunctionType) and code.has_module(function.__module__)
 
 

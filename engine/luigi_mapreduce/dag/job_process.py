@@ -11,13 +11,14 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from luigi_mapreduce.dag import loading, luigi_compat, program, settings
+from luigi_mapreduce.dag import loading, luigi_compat, program, script, settings
 from luigi_mapreduce.dag.code_dependencies import SELF, CodeDependencies
 from luigi_mapreduce.dag.invocation import Invocation
 from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.dag.loading import StaleImports
 from luigi_mapreduce.dag.prepare import Prepared, prepare
-from luigi_mapreduce.dag.program import Imports, ScriptSetup
+from luigi_mapreduce.dag.program import Imports
+from luigi_mapreduce.dag.script import ScriptSetup
 from luigi_mapreduce.dag.serialized_job import (
     OtherCode,
     SerializedJob,
@@ -30,6 +31,7 @@ from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.processes import child as children
 from luigi_mapreduce.processes import fork_safety, fork_server, server
 from luigi_mapreduce.processes.child import Child, Layer
+from luigi_mapreduce.startup import is_luigi_command
 from luigi_mapreduce.views.terminal import say
 
 T = TypeVar("T")
@@ -111,7 +113,7 @@ class LiveJob:
         self._slots = self._dependencies.follow_all()
         self._changed = program.changed_since_import(self._dependencies)
         self._imports = program.imports_for(self._dependencies)
-        self._script = program.script_setup(self._dependencies)
+        self._script = _script_setup(self._dependencies)
 
     @cached_property
     def digest(self) -> str:
@@ -128,10 +130,8 @@ class LiveJob:
         call = Call("init_local", Surroundings.of_this_process(here), self._imports, self._script)
         serialized = self._serialized()
         kind = self._dependencies.kind
-        if self._script.statement:
-            if not luigi_compat.is_task_process():
-                _note_script_class(kind)
-        elif not program.is_importable(kind.__module__) or "<locals>" in kind.__qualname__:
+        is_local = not program.is_importable(kind.__module__) or "<locals>" in kind.__qualname__
+        if is_local and not self._script.statement:
             serialized = self._by_value(serialized)
         try:
             return call.with_retries(self._preparing(serialized, here))
@@ -162,12 +162,11 @@ class LiveJob:
 def start_early(job: Any, here: Invocation) -> None:
     """Get ready to run a stale job, in the process that Luigi will fork for each of its tasks."""
     server.address()
-    dependencies = CodeDependencies(type(job))
-    if type(job) not in here.notes.classes_made_ready and program.has_script(dependencies.code):
+    if not is_luigi_command() and type(job) not in here.notes.classes_made_ready:
         here.notes.classes_made_ready.add(type(job))
+        dependencies = CodeDependencies(job)
         dependencies.follow_all()
-        if program.script_setup(dependencies).statement:
-            _note_script_class(type(job))
+        _script_setup(dependencies)
 
 
 def load_job(prepared: Prepared, invocation_id: str) -> None:
@@ -180,9 +179,9 @@ def load_job(prepared: Prepared, invocation_id: str) -> None:
 
 
 def _prepare_in_child(
-    serialized: SerializedJob, imports: Imports, script: ScriptSetup, invocation_id: str
+    serialized: SerializedJob, imports: Imports, setup: ScriptSetup, invocation_id: str
 ) -> Prepared:
-    kind = _script_class(serialized, script)
+    kind = _script_class(serialized, setup)
     if kind is None:
         loading.check_imports(invocation_id)
     with loading.recording_load(imports):
@@ -192,7 +191,7 @@ def _prepare_in_child(
     if not (kind or serialized.by_value) and fork_server.is_single_use():
         # Each task will import the modules for itself, and may get other values than these.
         serialized = _with_fallback(serialized, dependencies)
-    return prepare(serialized, imports, script, dependencies, invocation_id)
+    return prepare(serialized, imports, setup, dependencies, invocation_id)
 
 
 def _with_fallback(serialized: SerializedJob, dependencies: CodeDependencies) -> SerializedJob:
@@ -206,22 +205,27 @@ def _in_turn(steps: Sequence[Callable[[], Any]]) -> Any:
     return [step() for step in steps][-1]
 
 
-def _note_script_class(kind: type) -> None:
-    """A fork cannot see which threads it has lost, so the look is taken before Luigi forks."""
-    if not fork_safety.has_native_threads():
-        _script_classes[f"{kind.__module__}.{kind.__qualname__}"] = kind
-    else:
-        _script_classes.pop(f"{kind.__module__}.{kind.__qualname__}", None)
+def _script_setup(dependencies: CodeDependencies) -> ScriptSetup:
+    """Return what the script has set up, and note the class if a fork can have that."""
+    setup = script.setup_for(dependencies)
+    kind = dependencies.kind
+    name = f"{kind.__module__}.{kind.__qualname__}"
+    # A fork cannot see which threads it has lost, so the look is taken before Luigi forks.
+    if setup.statement and not luigi_compat.is_task_process():
+        _script_classes.pop(name, None)
+        if not fork_safety.has_native_threads():
+            _script_classes[name] = kind
+    return ScriptSetup() if setup.is_guess and name not in _script_classes else setup
 
 
-def _script_class(serialized: SerializedJob, script: ScriptSetup) -> Any:
+def _script_class(serialized: SerializedJob, setup: ScriptSetup) -> Any:
     """Return the script's own class in a fork of the script, and None in a child of the server."""
-    if not script.statement:
+    if not setup.statement:
         return None
     if kind := _script_classes.get(f"{serialized.module}.{serialized.name}"):
         return kind
     raise RunError(
-        f"The script's line with {script.statement} may set up a library that the job uses, and "
+        f"The script's line with {setup.statement} may set up a library that the job uses, and "
         "its process cannot be forked to keep that. If the job needs the line, move it into "
         "init_local. If it is a call that the job does not need, put `_ = ` before it."
     )

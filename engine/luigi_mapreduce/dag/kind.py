@@ -139,7 +139,7 @@ def marks_of(task: Any) -> Marks:
 
 def copy_for_role(job: Any) -> Any:
     """Return a second copy of a job within one task. It shares only the large attributes."""
-    shared = {MARKS, *marks_of(job).large_attributes, "_upstream_results"}
+    shared = {MARKS, *marks_of(job).large_attributes}
     own = {name: value for name, value in vars(job).items() if name not in shared}
     second = copy.copy(job)
     vars(second).update(copy.deepcopy(own, {id(job): second}))

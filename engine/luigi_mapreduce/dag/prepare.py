@@ -1,13 +1,10 @@
 """Making a job ready to run, in a child: `init_local`, then hashes of what each stage reaches."""
 
-import ast
 import datetime
-import inspect
 import os
 import sys
-import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +16,8 @@ from luigi_mapreduce.cache.value_hash import Slot, hash_value, members
 from luigi_mapreduce.dag import loading, program, random_seeds
 from luigi_mapreduce.dag.code_dependencies import EVERYTHING, SELF, CodeDependencies
 from luigi_mapreduce.dag.kind import common_options, hook, kind_of
-from luigi_mapreduce.dag.program import Imports, ScriptSetup
+from luigi_mapreduce.dag.program import Imports
+from luigi_mapreduce.dag.script import ScriptSetup, statements_of_function
 from luigi_mapreduce.dag.serialized_job import SerializedJob, pickled_values
 from luigi_mapreduce.dag.surroundings import set_variables
 from luigi_mapreduce.hashing import digest
@@ -108,7 +106,9 @@ class Prepared:
             set_variables(earlier)
 
     def _untracked(self) -> Reads:
-        if self.script.statement:
+        if self.script.is_guess:
+            what = f"uses {self.script.statement}, which code with no source may have set up"
+        elif self.script.statement:
             what = f"uses a library that the script sets up, in {self.script.statement}"
         elif self.hidden_reader and not events.is_traced:
             what = f"uses {self.hidden_reader} where tracing is refused"
@@ -209,10 +209,9 @@ def _init_local(job: Any) -> dict[str, str | None]:
 def _sets_up_library(dependencies: CodeDependencies, slots: set[Slot]) -> bool:
     """Return True if the user's functions in some slots may set a library's state."""
     for function in (each for slot in slots for each in dependencies.states[slot].functions):
-        with suppress(OSError, SyntaxError, TypeError):  # It has no source, or is a lambda.
-            tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-            if any(top_level.setups([tree], function.__globals__, dependencies.code)):
-                return True
+        statements = statements_of_function(function)
+        if any(top_level.setups(statements, function.__globals__, dependencies.code)):
+            return True
     return False
 
 
@@ -257,12 +256,12 @@ def _common_hashes(dependencies: CodeDependencies, script: ScriptSetup) -> dict[
         "the script's seed": script.seed,
     }
     own = _own_modules(dependencies)
-    libraries = {name.partition(".")[0].removeprefix("_") for name in dependencies.libraries()}
+    libraries = top_level.stateful_packages(dependencies.libraries())
     for module in user_modules(code) if loading.loaded.token else own:
         label = f"the top level of {module.__name__}"
         if module in own:
             found[label] = top_level.effects_digest(module, code)
-        elif not libraries <= top_level.STATELESS:
+        elif libraries:
             found[label] = top_level.setup_digest(module, libraries, code)
     if sys.flags.hash_randomization and ".hash" in dependencies.names(dependencies.states):
         found["the seed of hash()"] = str(hash("seed"))
