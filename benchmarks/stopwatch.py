@@ -33,7 +33,7 @@ class Usage(NamedTuple):
     seconds: float
     cpu: float
     peak: float
-    """Resident bytes of the largest process, among the command and those that it waited for."""
+    """Resident bytes of the largest process, among the command and all that it started."""
 
 
 class Comparison(NamedTuple):
