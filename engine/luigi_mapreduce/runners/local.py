@@ -58,6 +58,8 @@ class LocalRunner(Runner):
             self.input.execute(advance)
             return
         started = time.time()
+        # These names depend on the current folder, which a job with linked side files changes.
+        _ = self.input.map_targets
         batched = self._batched_maps(task)
         try:
             for number, each in enumerate(batched):
