@@ -47,10 +47,6 @@ class RecordError(Exception):
     def __init__(self, place: Place, text: str, method: str, detail: str) -> None:
         self.place, self.text, self.method, self.detail = place, text, method, detail
 
-    def at(self, where: str) -> RunError:
-        """The error, told with its file and line."""
-        return RunError(f"{self.method} failed on {where}: {excerpt(self.text)}\n{self.detail}")
-
 
 class BadRecord(Exception):
     """Raise this in a mapper, with the reason, to reject the record in hand."""

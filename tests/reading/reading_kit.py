@@ -41,7 +41,9 @@ def read_at(size, form, content, **read_options):
                 )
             ]
         except RecordError as error:
-            raise error.at(f"a.txt:{first + error.place.line}") from None
+            where = f"a.txt:{first + error.place.line}"
+            failure = f"{error.method} failed on {where}: {error.text!r}"
+            raise RunError(f"{failure}\n{error.detail}") from None
         rows += [visible(form, each) if source.layout else each for each in records]
         rejected |= {first + each.place.line: each.reason for each in context.take_rejections()}
         first += count_line_ends([chunk])

@@ -105,7 +105,7 @@ class JobBundler:
             del found[key]
         if uncheckable and hook(self.job, "version") is None:
             found[f"{UNTRACKED}:reads a node's own {reads.label(uncheckable[0])}"] = ""
-        for name in self.prepared.libraries:
+        for name in set(self.prepared.libraries) - sys.stdlib_module_names:
             found[f"package:{name}"] = reads.current(f"package:{name}")
         return False
 

@@ -100,6 +100,8 @@ class OnNode:
         place = _inside_archive(path, wire.CODE)
         if place is not None:
             return self._origin(kind, place)
+        if Path(path).is_relative_to(os.getcwd()):
+            path = os.path.relpath(path)
         for link, target in links.items():
             if Path(path).is_relative_to(link):
                 return None if target in self.declared or kind == "link" else path

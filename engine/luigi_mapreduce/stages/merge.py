@@ -23,12 +23,12 @@ from luigi_mapreduce.formats.block import Schema
 from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.formats.write import export, tsv
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable
-from luigi_mapreduce.formats.write.rows import TEXT, field_names, for_next_job, text_of, visible
+from luigi_mapreduce.formats.write.rows import TEXT, field_names, text_of, visible
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
 from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.stages import parts
 from luigi_mapreduce.stages.parts import Parts
-from luigi_mapreduce.stages.result import ResultRows
+from luigi_mapreduce.stages.result import ResultRows, write_lines
 from luigi_mapreduce.stages.task import Advance
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.commit import TemporaryFile
@@ -204,20 +204,16 @@ def _write_result(
     is_one_file = output.partitions != output.result
     is_text = is_one_file and output.result_type.form == "tsv"
 
+    def count_rows(count: int) -> None:
+        record.rows += count
+        advance(record.rows / max(1, work.counters[names.REDUCE_OUTPUT]))
+
     text_bytes = 0
     if is_text or options.keeps_typed_rows:
-        typed = committer.draft(output.typed_rows) if options.keeps_typed_rows else None
+        typed = committer.draft(output.typed_rows).file if options.keeps_typed_rows else None
         text = _creating(committer, output.result, output.result_type) if is_text else nullcontext()
         with text as file:
-            for rows in filter(len, result.in_order()):
-                if file:
-                    lines = text_of(rows)
-                    file.write(lines)
-                    text_bytes += len(lines)
-                if typed:
-                    typed.write(frames.to_line(for_next_job(rows)))
-                record.rows += rows.height
-                advance(record.rows / max(1, work.counters[names.REDUCE_OUTPUT]))
+            text_bytes = write_lines(result.in_order(), file, typed, count_rows)
     else:
         record.rows = work.parts.rows if work.parts else table().height
 

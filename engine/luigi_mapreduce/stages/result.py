@@ -1,11 +1,13 @@
 """A job's result, read from the reducers' partitions in the way that each use of it needs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO
 
 import polars as pl
 
 from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
+from luigi_mapreduce.formats.write.rows import for_next_job, text_of
 from luigi_mapreduce.kernels.base import Kernel
 
 
@@ -50,3 +52,25 @@ class ResultRows:
         for rows in partition():
             is_other = self._kernel.types_vary and rows.schema != self._types[0].schema
             yield frames.joined([*self._types, rows]) if is_other else rows
+
+
+def write_lines(
+    parts: Iterable[pl.DataFrame],
+    text: IO[bytes] | None,
+    typed: IO[bytes] | None,
+    count_rows: Callable[[int], object] = lambda _: None,
+) -> int:
+    """Write rows as text, and with their types for a later job, in one pass.
+
+    Either file may be left out. Returns the bytes of the text.
+    """
+    size = 0
+    for rows in filter(len, parts):
+        if text:
+            lines = text_of(rows)
+            text.write(lines)
+            size += len(lines)
+        if typed:
+            typed.write(frames.to_line(for_next_job(rows)))
+        count_rows(rows.height)
+    return size

@@ -35,7 +35,7 @@ def main() -> None:
     os.environ.setdefault("POLARS_MAX_THREADS", cores)
     # Each of jemalloc's arenas and threads reserves virtual memory, which YARN counts.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
-    fork_traced(code)
+    start_tracing(code)
     check_processor()
 
     from luigi_mapreduce.runners.hadoop.node import tasks
@@ -44,15 +44,22 @@ def main() -> None:
         fail()
 
 
-def fork_traced(code: str) -> None:
-    """Go on in a child that is traced, if the node allows that.
+def start_tracing(code: str) -> None:
+    """Go on in a process that is traced, if the node allows that.
 
     The tracer loads without the rest of the package, whose memory YARN would count twice.
     """
     bare_package = types.ModuleType(PACKAGE)
     bare_package.__path__ = [os.path.abspath(os.path.join(code, PACKAGE))]
     sys.modules[PACKAGE] = bare_package
-    importlib.import_module(PACKAGE + ".processes.tracer").fork_traced()
+    events = importlib.import_module(PACKAGE + ".processes.events")
+    # Under the local runner the client's tracer follows us already, and a second one could not.
+    vars(events)["is_traced"] = True
+    with events.logged_by_tracer() as heard:
+        os.access("trial", os.F_OK)
+    if not heard:
+        vars(events)["is_traced"] = False
+        importlib.import_module(PACKAGE + ".processes.tracer").fork_traced()
     del sys.modules[PACKAGE]
 
 

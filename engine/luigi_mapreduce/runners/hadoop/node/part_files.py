@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -14,12 +14,12 @@ from luigi_mapreduce.counters import BYTES_WRITTEN, Counters
 from luigi_mapreduce.formats.text.containers import buffers
 from luigi_mapreduce.formats.write import export
 from luigi_mapreduce.formats.write.result_types import result_table
-from luigi_mapreduce.formats.write.rows import for_next_job, text_of
 from luigi_mapreduce.heartbeat import beat
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.runners.hadoop.client.result import NEW
 from luigi_mapreduce.runners.hadoop.wire import Destination
+from luigi_mapreduce.stages.result import write_lines
 from luigi_mapreduce.storage.layout import TYPED_ROWS
 
 
@@ -32,7 +32,8 @@ def write_result(
     counters: Counters,
 ) -> Path:
     """Write the files, and return the folder that goes into the job's output."""
-    folder, part = scratch / NEW / to.name, f"part-{reducer:05}"
+    folder = scratch / NEW / to.name
+    part = f"part-{reducer:05}"
     folder.mkdir(parents=True)
 
     def finished() -> Iterator[pl.DataFrame]:
@@ -50,23 +51,24 @@ def write_result(
         if to.compression and to.form in export.TEXT_FORMS:
             _compress(path, to.compression)
 
+    is_text = to.form == "tsv" and not to.partition_by
+    if is_text or to.keeps_typed_rows:
+        with ExitStack() as files:
+            text = files.enter_context(create()) if is_text else None
+            typed = None
+            if to.keeps_typed_rows:
+                (folder / TYPED_ROWS).mkdir()
+                typed = files.enter_context((folder / TYPED_ROWS / part).open("wb"))
+            write_lines(finished(), text, typed)
     columns = cloudpickle.loads(to.columns)
+    # A frame job that has no frame has no types either.
+    has_types = next(iter(spill), None) is not None or not kernel.is_vectorised
     if to.partition_by:
         table = result_table(finished, columns)
         export.write_partitions(to.form, table, to.partition_by, kernel.budget, create)
-    elif to.form == "tsv":
-        with create() as file:
-            file.writelines(map(text_of, finished()))
-    elif (
-        next(iter(spill), None) is not None or not kernel.is_vectorised
-    ):  # With no frame, its types are unknown.
+    elif has_types and not is_text:
         with create() as file:
             export.write(to.form, result_table(finished, columns), file)
-    if to.keeps_typed_rows:
-        (folder / TYPED_ROWS).mkdir()
-        with (folder / TYPED_ROWS / part).open("wb") as file:
-            stored = map(for_next_job, filter(len, finished()))
-            file.writelines(map(frames.to_line, stored))
     for marker in to.markers if reducer == 0 else ():
         (folder / marker).touch()
     return scratch / NEW
