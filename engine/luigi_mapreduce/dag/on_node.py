@@ -90,7 +90,9 @@ class OnNode:
             if not is_about_path(key):
                 translated[key] = value
             elif path := self._on_client(kind, reads.in_project(name), links):
-                translated[f"{kind}:{path}"] = value
+                # A shipped copy has a time of its own, which only a job that asks for times minds.
+                if kind != "time" or os.path.isabs(path) or self.prepared.asks_file_times:
+                    translated[f"{kind}:{path}"] = value
         return translated
 
     def _on_client(self, kind: str, path: str, links: Mapping[str, str]) -> str | None:
