@@ -20,7 +20,7 @@ from luigi_mapreduce.dag.kind import JobKind, common_options, is_job, marks_of
 from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.formats.base import Lines
 from luigi_mapreduce.formats.write.result_types import Columns
-from luigi_mapreduce.jobs import command_line, freshness, identity, resolve, scheduling
+from luigi_mapreduce.jobs import command_line, freshness, identity, resolve, results, scheduling
 from luigi_mapreduce.jobs import options as read
 from luigi_mapreduce.jobs.options import Option, Paths, byte_size, flag, one_of, whole_number
 from luigi_mapreduce.jobs.targets import target_at
@@ -105,14 +105,14 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     # What a job may define.
 
     def init_local(self) -> None:
-        """Runs once in each command. What it sets on the job is hashed, and reaches every mapper and reducer."""
+        """Runs once in each command. What it sets on the job is hashed, and reaches every task."""
 
     def extra_files(self) -> Sequence[Any]:
-        """Side files and folders, or `(path, name)` pairs. They are hashed, and shipped to Hadoop."""
+        """Side files and folders, or `(path, name)` pairs. They are hashed, and sent to Hadoop."""
         return []
 
     def extra_modules(self) -> Sequence[ModuleType]:
-        """Modules and packages to ship to Hadoop whole, beyond those that the job is seen to import."""
+        """Modules and packages to ship to Hadoop whole, beyond those that the job imports."""
         return []
 
     def requires_hadoop(self) -> Any:
@@ -149,8 +149,12 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
         """The targets of `requires_local()`."""
         return luigi.task.getpaths(self.requires_local())
 
+    def read_result(self) -> pl.LazyFrame:
+        """The rows that the job last published, with their types."""
+        return results.read_result(self)
+
     def clone(self, cls: Any = None, **changes: Any) -> Any:
-        """As Luigi's, which `@requires` uses. Another task gets neither this one's output nor its way of showing it."""
+        """As Luigi's, which `@requires` uses. Another task gets none of `ROOT_ONLY`."""
         if (cls or type(self)) is not type(self) or changes.keys() - {*common_options(type(self))}:
             given = dict((cls or self).get_params())
             changes = {name: each for name, each in ROOT_ONLY.items() if name in given} | changes
@@ -198,7 +202,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
             return freshness.is_complete(self)
 
     def run(self) -> Iterator[luigi.Task]:
-        """Yield the stages. Luigi starts this again when they are done, and it then ends as they did."""
+        """Yield the stages. Luigi starts this again after them, and it then ends as they did."""
         while stages := scheduling.next_stages(self):
             yield stages
 

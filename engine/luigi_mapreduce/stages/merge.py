@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from heapq import nlargest
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -214,6 +215,9 @@ def _write_result(
         text = _creating(committer, output.result, output.result_type) if is_text else nullcontext()
         with text as file:
             text_bytes = write_lines(result.in_order(), file, typed, count_rows)
+        if typed and not record.rows:  # A frame job's columns are known even with no rows.
+            empty = (rows for rows in islice(result.in_order(), 1) if TEXT not in rows.columns)
+            typed.writelines(map(frames.to_line, empty))
     else:
         record.rows = work.parts.rows if work.parts else table().height
 

@@ -12,7 +12,7 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.dtypes import DECIMAL_DIGITS
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.write import tsv
-from luigi_mapreduce.formats.write.rows import TEXT, field_names, fields, visible
+from luigi_mapreduce.formats.write.rows import ROW, TEXT, field_names, fields, visible
 
 Rows = Callable[[], Iterator[pl.DataFrame]]
 Columns = Sequence[str] | Mapping[str, Any]
@@ -65,7 +65,7 @@ def result_table(rows: Rows, columns: Columns, in_any_order: Rows | None = None)
     kinds: list[_Kinds] = []
     height = size = 0
     for frame in (in_any_order or rows)():
-        if TEXT in frame.columns:
+        if TEXT in frame.columns or ROW in frame.columns:
             values = list(zip_longest(*fields(frame)))
             kinds += [_Kinds() for _ in values[len(kinds) :]]
             for each, column in zip(kinds, values, strict=False):
