@@ -1,7 +1,7 @@
 """Each use of Luigi's internals still does what `dag/luigi_compat.py` needs.
 
 Those that need a luigid are in reruns/test_rerun_luigid.py: an assistant that runs some maps, one
-that leaves a job alone, a job's progress, and SIGTERM when luigid has gone. A build inside a task
+that takes a job, a job's progress, and SIGTERM when luigid has gone. A build inside a task
 is in reruns/test_rerun_scripts.py.
 """
 

@@ -1,7 +1,6 @@
 """A job among other Luigi tasks, and among a user's own files."""
 
 # Some jobs and scripts are written here as text, a line each.
-# ruff: noqa: E501
 
 import datetime
 import os

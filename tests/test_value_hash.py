@@ -1,6 +1,5 @@
 """The hash of a job's code and state changes with every value that its code can reach."""
 
-# ruff: noqa: E501
 
 import sys
 from types import ModuleType

@@ -1,7 +1,6 @@
 """What a rerun does after a change to the job's code, or to a value that the code uses."""
 
 # Some jobs and scripts are written here as text, a line each.
-# ruff: noqa: E501
 
 import importlib
 import shutil

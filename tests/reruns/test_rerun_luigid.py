@@ -1,7 +1,6 @@
 """Jobs under a real luigid, with its default settings."""
 
 # Some jobs and scripts are written here as text, a line each.
-# ruff: noqa: E501
 
 import json
 import os
@@ -47,8 +46,10 @@ class Doubled(LoggedSum):
         yield key, 2 * sum(values)
 
 class Pair(luigi.WrapperTask):
+    priority = -2
+
     def requires(self):
-        return LoggedSum(input_path="in", output_path="other"), Doubled(input_path="in", output_path="out")
+        return LoggedSum(input_path="in", output_path="out"), Doubled(input_path="in", output_path="other")
 """
 NEEDY = """
 import os
@@ -280,17 +281,19 @@ def test_what_a_killed_command_left_ends_quietly(luigid):
     assert published() == clean_run()
 
 
-def test_an_assistant_leaves_a_job_to_its_own_command(luigid):
+def test_a_command_waits_for_a_job_that_an_assistant_has_taken(luigid):
     write("in", "a 1\n")
-    write("pair.py", PAIR)
+    for folder in (".", "elsewhere"):
+        write(f"{folder}/pair.py", PAIR)
     hold = write("hold-a", "")
-    with luigid.assistant() as assistant:
-        with started(luigid.command("--module", "pair", "Pair", "--workers", "1")) as process:
-            process.held()
+    with started(luigid.command("--module", "pair", "Pair", "--workers", "1")) as process:
+        process.held()
+        with luigid.assistant() as assistant:
+            assistant.until(Path("other/_SUCCESS").exists)
             os.remove(hold)
-            process.until(lambda: process.said.count("Result: ") == 2)
-        assert "Result: " not in assistant.said
-    assert result() == "a\t2\n"
+            assert process.ended() == 0
+    assert "was finished by an assistant" in process.said
+    assert (result("other"), result()) == ("a\t2\n", "a\t1\n")
 
 
 def test_sigterm_is_prompt_when_luigid_has_gone(luigid):

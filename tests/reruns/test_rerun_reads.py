@@ -1,7 +1,6 @@
 """What a job reads, with nothing declared: after each change a rerun must give a new result."""
 
 # Some jobs and scripts are written here as text, a line each.
-# ruff: noqa: E501
 
 import importlib
 import json

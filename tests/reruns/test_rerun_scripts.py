@@ -1,7 +1,6 @@
 """Jobs inside a user's own script or pipeline."""
 
 # Some jobs and scripts are written here as text, a line each.
-# ruff: noqa: E501
 
 import sys
 from pathlib import Path

@@ -1,7 +1,6 @@
 """Real processes that are stopped, killed, or run side by side."""
 
 # Some jobs and scripts are written here as text, a line each.
-# ruff: noqa: E501
 
 import os
 import random
@@ -113,9 +112,10 @@ def test_luigis_own_process_for_a_task_is_killed():
     hold = write("hold-b2", "")
     with started(summing_command("--workers", 2)) as process:
         process.held()
-        tasks = psutil.Process(process.pid).children()
-        for task in (each for each in tasks if each.cmdline() == each.parent().cmdline()):
-            task.kill()
+        for child in psutil.Process(process.pid).children():
+            with suppress(psutil.Error):
+                if "--module" in child.cmdline():  # The other is the tracer.
+                    child.kill()
         assert process.ended() != 0
         assert "A worker died" in process.said and "Traceback" not in process.said
     os.remove(hold)

@@ -172,7 +172,7 @@ class Attempt:
             *output.possible_files(),
         ]
         others = [self.spec.work_dir, *(name for _, name in self.spec.links)]
-        return tuple(map(os.path.abspath, filter(None, [*own, *others])))
+        return (*map(str, own), *(os.path.abspath(path) for path in others if path))
 
     def _bundler(self, job: Any) -> Bundler:
         from luigi_mapreduce.dag.bundling import JobBundler  # Only a cluster needs it.

@@ -31,6 +31,7 @@ from luigi_mapreduce.stages.task import Task
 
 LOCK = "lock"
 TASKS_LOCK = "lock.tasks"
+HANDOVER = 10  # seconds
 ANY_INVOCATION = "?" * 10
 
 
@@ -139,6 +140,13 @@ class AttemptDirectory(NamedTuple):
     def has_output(self) -> bool:
         """Return True if the invocation still holds the output for this attempt."""
         return _is_held(self.path.with_name(LOCK)) and self.path.exists()
+
+    def is_looked_after(self) -> bool:
+        """Return True if a process holds the output for this attempt, or did a moment ago."""
+        try:
+            return self.has_output() or time.time() - self.path.stat().st_mtime < HANDOVER
+        except FileNotFoundError:
+            return False
 
     @contextmanager
     def taking_part(self) -> Iterator[bool]:

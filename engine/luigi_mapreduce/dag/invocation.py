@@ -42,8 +42,6 @@ class Notes:
     """For each result, the jobs that would write it."""
     prepared: dict[str, Any] = field(default_factory=dict)
     """Each job that has yet to finish, as `init_local` left it."""
-    supervised: set[Any] = field(default_factory=set)
-    """The directories of the attempts that this process has begun to look after."""
     classes_made_ready: set[type] = field(default_factory=set)
     worker: Any = None
     has_ended: bool = False
@@ -178,8 +176,6 @@ class NewInEachInvocation:
     luigid holds back a task that was just done, or that a killed worker had. The lock on the
     output keeps two runs apart instead.
     """
-
-    _stays_with_worker = True
 
     @property
     def task_id(self) -> str:

@@ -5,7 +5,7 @@ cannot be sent anywhere, so a job whose script has set a library up runs in a fo
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -74,20 +74,31 @@ class Call:
     def _once(self, work: Callable[[], T], job: Layer | None) -> T:
         if self.script.statement:
             return self._in_fork_of_script(work, job)
-        invocation_id = self.surroundings.invocation.id
-        import_modules = partial(loading.import_modules, self.imports, invocation_id)
-        name = digest(self.imports.modules, list(map(ascii, self.imports.files)))
-        layers = [Layer(name, import_modules, MODULES_IDLE_SECONDS), *filter(None, [job])]
+        layers = [*self._import_layers(), *filter(None, [job])]
         layers = [layer._replace(load=self._guarded(layer.load)) for layer in layers]
         try:
             return self._last_call(children.child_with(layers), self._guarded(work))
         except StaleImports:
-            children.discard(layers[0])
+            for layer in self._import_layers():
+                children.discard(layer)
             return self._last_call(children.child_with(layers), self._guarded(work))
 
+    def _import_layers(self) -> list[Layer]:
+        """The libraries come first, so that they are shared even if the modules rule out forks."""
+        imports = self.imports
+        layers = []
+        name = ""
+        for modules in filter(None, (imports.libraries, imports.modules)):
+            files = imports.files if modules is imports.modules else ()
+            name = digest(name, modules, ascii(files))
+            load = partial(
+                loading.import_modules, imports, self.surroundings.invocation.id, modules
+            )
+            layers.append(Layer(name, load, MODULES_IDLE_SECONDS))
+        return layers
+
     def _in_fork_of_script(self, work: Callable[[], T], job: Layer | None) -> T:
-        steps = [settings.record_lookups, *([job.load] if job else []), work]
-        in_turn = partial(loading.guarded, None, partial(_in_turn, steps))
+        in_turn = partial(loading.guarded, None, partial(_load_and_work, job, work))
         return self._last_call(Child.from_this_process(), in_turn)
 
     def _guarded(self, work: Callable[[], T]) -> Callable[[], T]:
@@ -201,8 +212,11 @@ def _with_fallback(serialized: SerializedJob, dependencies: CodeDependencies) ->
         return serialized
 
 
-def _in_turn(steps: Sequence[Callable[[], Any]]) -> Any:
-    return [step() for step in steps][-1]
+def _load_and_work(job: Layer | None, work: Callable[[], T]) -> T:
+    settings.record_lookups()
+    if job:
+        job.load()
+    return work()
 
 
 def _script_setup(dependencies: CodeDependencies) -> ScriptSetup:

@@ -7,7 +7,7 @@ import datetime
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -83,13 +83,16 @@ def guarded(surroundings: Surroundings | None, work: Callable[[], T]) -> T:
         raise (TransientError if is_transient(error) else RunError)(explain(error)) from None
 
 
-def import_modules(imports: Imports, invocation_id: str) -> None:
-    """Import a job's modules, and record what that reads. What they print was printed once."""
+def import_modules(imports: Imports, invocation_id: str, names: Sequence[str] = ()) -> None:
+    """Import some of a job's modules, or all, and record what that reads."""
+    if loaded.token:
+        check_imports(invocation_id)
     loaded.token = secrets.token_hex(8)
     loaded.invocation_id = invocation_id
     loaded.day = datetime.date.today()
+    # What they print was printed when the invocation imported them.
     with recording_load(imports), _silenced():
-        for name in imports.modules:
+        for name in names or imports.modules:
             # One that has been edited or has gone travels by value, or is named as a task fails.
             with suppress(Exception):
                 import_module(name)
@@ -99,7 +102,7 @@ def import_modules(imports: Imports, invocation_id: str) -> None:
 
 def check_imports(invocation_id: str) -> None:
     """Raise StaleImports unless an import would give what this process has."""
-    if invocation_id == loaded.invocation_id:
+    if invocation_id == loaded.invocation_id or not loaded.token:
         return
     everything = loaded.reads | loaded.sources
     is_tracked = loaded.day == datetime.date.today() and not reads.has_untracked(everything)

@@ -4,6 +4,7 @@ Importing this module changes the methods below for every worker of the process.
 bounds Luigi's version, and tests/test_luigi_compat.py has a test for each use.
 """
 
+import json
 import multiprocessing
 import os
 import sys
@@ -23,11 +24,14 @@ from luigi.task_status import DONE, FAILED, PENDING, UNKNOWN
 from luigi.worker import KeepAliveThread, TaskProcess, TaskStatusReporter, Worker
 
 from luigi_mapreduce.dag import invocation
-from luigi_mapreduce.dag.invocation import Invocation
+from luigi_mapreduce.dag.invocation import Invocation, NewInEachInvocation
 from luigi_mapreduce.dag.kind import is_job
 from luigi_mapreduce.dag.result_queue import ResultQueue
+from luigi_mapreduce.processes import server
+from luigi_mapreduce.views.terminal import say
 
 INVOCATION = "_mapreduce_invocation"
+SERVER = "_mapreduce_server"
 POLL_FOR_ASSISTANTS = 0.05  # seconds
 LAST_PING = 0.5  # seconds
 
@@ -121,15 +125,16 @@ def _add(original: Any, worker: Worker, *arguments: Any, **options: Any) -> Any:
 @_around(Worker, "run")
 def _run(original: Any, worker: Worker) -> Any:
     with invocation.running(_invocation_of(worker)):
-        try:
-            return original()
-        finally:
-            _credit_assistants(worker)
+        original()
+        _credit_assistants(worker)
+        return worker.run_succeeded
 
 
 @_around(TaskProcess, "run")
 def _run_task(original: Any, process: TaskProcess) -> Any:
-    """A process that is spawned, and not forked, learns its invocation here."""
+    """A process that is spawned, and not forked, learns its invocation and its server here."""
+    if folder := vars(process).get(SERVER):
+        server.share(folder)
     with invocation.running(vars(process).get(INVOCATION) or invocation.current()):
         return original()
 
@@ -162,6 +167,7 @@ def _create_task_process(original: Any, worker: Worker, task: luigi.Task) -> Any
         worker._task_result_queue = ResultQueue()  # type: ignore[assignment]
     process = original(task)
     vars(process)[INVOCATION] = _invocation_of(worker)
+    vars(process)[SERVER] = server.folder
     return process
 
 
@@ -187,33 +193,13 @@ def _add_task(original: Any, worker: Worker, /, **state: Any) -> None:
     if is_job(task) and state["status"] in (FAILED, UNKNOWN):
         # Under an ordinary root task, Luigi would exit with 0.
         default_exit_code("task_failed" if state["status"] == FAILED else "scheduling_error")
-    if state["status"] == PENDING and state["runnable"] and _stays_with_worker(worker, task):
-        _add_for_this_worker_alone(worker, original, state)
-    else:
-        original(**state)
-
-
-def _stays_with_worker(worker: Worker, task: Any) -> bool:
-    has_assistants = isinstance(worker._scheduler, RemoteScheduler)
-    return has_assistants and worker.worker_processes > 0 and hasattr(task, "_stays_with_worker")
-
-
-def _add_for_this_worker_alone(worker: Worker, add_task: Any, state: dict[str, Any]) -> None:
-    """Keep a job from assistants, so that its own command waits for it and says how it ended.
-
-    luigid gives a task to any worker that has once called it runnable, and to an assistant only
-    while it is still called so.
-    """
-    worker._scheduler.add_task(**state | {"status": UNKNOWN})
-    add_task(**state | {"runnable": False})
-    task, status, _ = worker._add_task_history.pop()
-    worker._add_task_history.append((task, status, True))
+    original(**state)
 
 
 @_around(Worker, "_keep_alive")
 def _keep_alive(original: Any, worker: Worker, response: Any) -> bool:
     """A worker quits when its last tasks are running on an assistant, unless it is kept alive."""
-    return bool(original(response)) or _waits_for_stages(worker)
+    return bool(original(response)) or _waits_for_assistants(worker)
 
 
 @_around(Worker, "_sleeper")
@@ -221,38 +207,52 @@ def _sleeper(original: Any, worker: Worker) -> Iterator[None]:
     """Luigi's own pause is of up to six seconds, which each stage would lose."""
     usual = original()
     while True:
-        if _waits_for_stages(worker):
+        if _waits_for_assistants(worker):
             time.sleep(POLL_FOR_ASSISTANTS)
         else:
             next(usual)
         yield
 
 
-def _waits_for_stages(worker: Worker) -> bool:
+def _waits_for_assistants(worker: Worker) -> bool:
+    """Return True while one of the worker's jobs is at work, wherever that is."""
     if not isinstance(worker._scheduler, RemoteScheduler) or worker._stop_requesting_work:
         return False
-    supervised = _invocation_of(worker).notes.supervised
-    supervised -= {directory for directory in supervised if directory.is_over()}
-    return bool(supervised) or _has_begun_merge(worker)
-
-
-def _has_begun_merge(worker: Worker) -> bool:
-    """A Merge is pending until its last task has ended, even if that task ended the attempt."""
-    return any(task_id.startswith("mapreduce.") for task_id in _running_elsewhere(worker))
-
-
-def _running_elsewhere(worker: Worker) -> list[str]:
     responses = worker._get_work_response_history[-1:]
-    return [task["task_id"] for response in responses for task in response["running_tasks"]]
+    elsewhere = {task["task_id"] for response in responses for task in response["running_tasks"]}
+    return any(
+        task.task_id in elsewhere or (is_job(task) and task._is_under_way())
+        for task in _own_pending_tasks(worker)
+    )
+
+
+def _own_pending_tasks(worker: Worker) -> list[Any]:
+    """Return the jobs, batches and stages that this worker has scheduled, and has not seen end."""
+    last_status = {task: status for task, status, _ in worker._add_task_history}
+    return [
+        task
+        for task, status in last_status.items()
+        if status == PENDING
+        and (isinstance(task, NewInEachInvocation) or task.task_namespace == "mapreduce")
+    ]
 
 
 def _credit_assistants(worker: Worker) -> None:
-    """Luigi's summary and exit code take a stage that an assistant ran for one that never did."""
-    history = worker._add_task_history
-    last_status = {task: status for task, status, _ in history}
-    for task, status in last_status.items():
-        if status == PENDING and task.task_namespace == "mapreduce" and task.complete():
-            history.append((task, DONE, None))
+    """Luigi's summary and exit code take a task that an assistant ran for one that never did."""
+    if not isinstance(worker._scheduler, RemoteScheduler) or worker._assistant:
+        return
+    scheduler: Any = worker._scheduler
+    for task in _own_pending_tasks(worker):
+        status = scheduler.dep_graph(task.task_id).get(task.task_id, {}).get("status")
+        if status in (DONE, FAILED):
+            worker._add_task_history.append((task, status, None))
+        if is_job(task) and status == DONE:
+            say(f"{task.task_family} was finished by an assistant.")
+        elif is_job(task) and status == FAILED:
+            worker.run_succeeded = False
+            default_exit_code("task_failed")
+            reason = json.loads(scheduler.fetch_error(task.task_id)["error"] or '""')
+            say(f"{task.task_family} failed on an assistant: {reason}", error=True)
 
 
 os.register_at_fork(after_in_child=_release_fork_lock)

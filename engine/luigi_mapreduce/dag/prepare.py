@@ -274,7 +274,7 @@ def _hashes(
     """Return a hash of each thing in some slots, by the name that a user knows it by."""
     job = dependencies.job
     is_pinned = hook(job, "version") is not None
-    found = {}
+    found: dict[str, str] = {}
     for slot in slots:
         owner, name = slot
         label = f"{type(job).__name__ if owner == SELF else owner}.{name}"

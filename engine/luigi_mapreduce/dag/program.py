@@ -7,8 +7,10 @@ globals that the program has changed, which that would miss.
 import io
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 
 from luigi_mapreduce.cache import bytecode
 from luigi_mapreduce.cache.modules import UserCode, user_modules
@@ -18,6 +20,8 @@ from luigi_mapreduce.dag.code_dependencies import CodeDependencies
 from luigi_mapreduce.dag.serialized_job import SCRIPTS
 from luigi_mapreduce.errors import RunError
 
+LOADED_BY_SERVER = ("luigi_mapreduce", "luigi", "polars")
+
 # For each job class, the hashes of what it reached before the `luigi` command made any task.
 _as_imported: dict[type, dict[Slot, str]] = {}
 
@@ -26,6 +30,8 @@ _as_imported: dict[type, dict[Slot, str]] = {}
 class Imports:
     """What another interpreter must import before it can have the job."""
 
+    libraries: tuple[str, ...]
+    """The installed modules that the user's modules have imported, and the server has not."""
     modules: tuple[str, ...]
     files: tuple[str, ...]
     homes: tuple[str, ...]
@@ -76,11 +82,27 @@ def imports_for(dependencies: CodeDependencies) -> Imports:
     names = [luigi_compat.typed_arguments().get("core_module") or ""]
     names += script.imported_modules(code)
     names += [dependencies.kind.__module__, *dependencies.modules()]
-    if not is_importable(dependencies.kind.__module__):
-        names += dependencies.libraries()
     modules = tuple(filter(is_importable, dict.fromkeys(names)))
     files = tuple(str(getattr(sys.modules[name], "__file__", "")) for name in modules)
-    return Imports(modules, files, code.homes)
+    used = [name for module in modules for name in _modules_named_by(sys.modules[module])]
+    if not is_importable(dependencies.kind.__module__):
+        used += dependencies.libraries()
+    libraries = [name for name in dict.fromkeys(used) if _is_further_library(name, code)]
+    return Imports(tuple(libraries), modules, files, code.homes)
+
+
+def _modules_named_by(module: ModuleType) -> Iterator[str]:
+    for value in list(vars(module).values()):
+        if isinstance(value, ModuleType):
+            yield value.__name__
+        elif isinstance(value, type | FunctionType):
+            yield str(value.__module__)
+
+
+def _is_further_library(name: str, code: UserCode) -> bool:
+    package = name.partition(".")[0]
+    is_loaded = package in sys.stdlib_module_names or package in LOADED_BY_SERVER
+    return not is_loaded and is_importable(name) and not code.has_module(name)
 
 
 def flush_module_files() -> None:

@@ -149,7 +149,8 @@ def _globals_and_definitions(dependencies: CodeDependencies, modules: list[str])
     for slot, state in dependencies.states.items():
         if slot[0] in modules:
             values[slot] = dependencies.namespaces[slot].get(slot[1])
-        for defined in (*state.functions, *state.classes):
+        definitions: list[Any] = [*state.functions, *state.classes]
+        for defined in definitions:
             module = sys.modules.get(defined.__module__)
             values[defined.__module__, defined.__qualname__] = getattr(
                 module, defined.__qualname__, None

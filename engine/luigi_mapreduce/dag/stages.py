@@ -142,7 +142,6 @@ class Merge(Stage):
     """
 
     stage = "merge"
-    _stays_with_worker = True
 
     def requires(self) -> Split:
         """Return the attempt's Split."""

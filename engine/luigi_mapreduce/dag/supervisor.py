@@ -40,7 +40,6 @@ class Supervisor(threading.Thread):
             directory.take_output(lock, f"{self._attempt.spec.name} ({where})")
             self.held = stack.pop_all()
         _active[directory] = self
-        self._invocation.notes.supervised.add(directory)
         self.start()
 
     def run(self) -> None:
@@ -55,10 +54,10 @@ class Supervisor(threading.Thread):
             self._directory.end(Outcome(explain(error)))
         finally:
             with _drawing, self.held:
-                del _active[self._directory]
                 for display in displays:
                     display.close(board.read())
                 self._report(self._directory.outcome())
+                del _active[self._directory]
 
     def _show_until_over(self, board: Board, displays: list[Display]) -> None:
         started = drawn = time.monotonic()

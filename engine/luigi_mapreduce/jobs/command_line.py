@@ -45,7 +45,8 @@ def note_imports(base: type) -> None:
 def _subclasses(base: type) -> list[type]:
     found = [base]
     for kind in found:
-        found += [each for each in type.__subclasses__(kind) if each not in found]
+        below: list[type] = type.__subclasses__(kind)
+        found += [each for each in below if each not in found]
     return found
 
 

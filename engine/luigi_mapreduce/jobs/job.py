@@ -105,14 +105,14 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     # What a job may define.
 
     def init_local(self) -> None:
-        """Runs once in each command. What it sets on the job is hashed, and reaches every task."""
+        """Run once in each command. What this sets on the job is hashed, and reaches every task."""
 
     def extra_files(self) -> Sequence[Any]:
-        """Side files and folders, or `(path, name)` pairs. They are hashed, and sent to Hadoop."""
+        """Return side files and folders, or `(path, name)` pairs, to hash and ship to Hadoop."""
         return []
 
     def extra_modules(self) -> Sequence[ModuleType]:
-        """Modules and packages to ship to Hadoop whole, beyond those that the job imports."""
+        """Return modules to ship to Hadoop whole, beyond those that the job is seen to import."""
         return []
 
     def requires_hadoop(self) -> Any:
@@ -154,7 +154,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
         return results.read_result(self)
 
     def clone(self, cls: Any = None, **changes: Any) -> Any:
-        """As Luigi's, which `@requires` uses. Another task gets none of `ROOT_ONLY`."""
+        """Return a task with this one's options, less its output and its way of showing that."""
         if (cls or type(self)) is not type(self) or changes.keys() - {*common_options(type(self))}:
             given = dict((cls or self).get_params())
             changes = {name: each for name, each in ROOT_ONLY.items() if name in given} | changes
@@ -202,9 +202,11 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
             return freshness.is_complete(self)
 
     def run(self) -> Iterator[luigi.Task]:
-        """Yield the stages. Luigi starts this again after them, and it then ends as they did."""
+        """Yield the stages. Luigi starts this again when they are done, and it ends as they did."""
         while stages := scheduling.next_stages(self):
             yield stages
+
+    _is_under_way = scheduling.is_under_way
 
     def on_failure(self, exception: BaseException) -> Any:
         """The message, without a traceback of ours."""

@@ -55,6 +55,16 @@ def next_stages(job: Any) -> Merge | None:
     )
 
 
+def is_under_way(job: Any) -> bool:
+    """Return True if this invocation's attempt at a job has begun, here or on an assistant."""
+    here = invocation.of_task(job) or _NO_INVOCATION
+    try:
+        work = Output.of(resolve.sink_of(job)).work
+    except RunError:
+        return False
+    return any(each.is_looked_after() for each in AttemptDirectory.all_in(work, here.id))
+
+
 def say_process_was_lost(job: Any, cause: str) -> None:
     """Luigi logs this only at INFO, so the command would fail without a word."""
     say(

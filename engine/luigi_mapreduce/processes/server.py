@@ -55,6 +55,12 @@ def address() -> str:
         return os.path.join(folder, "server")
 
 
+def share(other_folder: str) -> None:
+    """Use the server of the process that has started this one."""
+    global folder
+    folder = other_folder
+
+
 def forget(dead_address: str) -> None:
     """Have the next call of `address` start another server, unless a thread has seen to that."""
     global folder

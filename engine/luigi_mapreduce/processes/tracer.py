@@ -176,6 +176,7 @@ class Tracer:
         own = self._threads[thread]
         if word == "begin":
             own.process.log = Log(f"/proc/{thread}/fd/{argument}")
+            own.process.is_program = False  # It is a task, even if a program has started it.
         elif word == "end":
             own.process.log = None
         elif word == "ignore":
