@@ -144,7 +144,8 @@ DAYS = [datetime.date.today() - datetime.timedelta(back) for back in (4, 3)]
 def test_a_range_redoes_a_stale_day(of):
     for text in ("a\n", "b\n"):
         write(f"raw/{DAYS[0]}", text)
-        luigi.task_register.Register.clear_instance_cache()  # A range remembers which days it lacked.
+        # A range remembers which days it lacked.
+        luigi.task_register.Register.clear_instance_cache()
         assert build(RangeDaily(**of, start=DAYS[0], stop=DAYS[1]))
         assert result(f"days/{DAYS[0]}") == text.replace("\n", "\t1\n")
 
@@ -251,7 +252,8 @@ def test_a_folder_of_release_0_2_is_ours(keeps_work):
 @pytest.mark.slow
 def test_the_library_fits_a_project_with_our_old_names():
     write("engine.py", "NAME = 'mine'")
-    job = "class WordCount(MapReduceTask):\n  def mapper(self, line): yield engine.NAME\nclass Job(WordCount): pass"
+    job = "class WordCount(MapReduceTask):\n  def mapper(self, line): yield engine.NAME\n"
+    job += "class Job(WordCount): pass"
     write("tasks.py", f"import engine\nfrom luigi_mapreduce import MapReduceTask\n{job}")
     for name in ("WordCount", "Job"):
         run(name, "--input", "in")
@@ -283,7 +285,8 @@ def test_input_may_be_given_twice():
 def test_a_breakpoint_in_a_mapper(workers, expected):
     write(
         "stops.py",
-        "from tasks import *\nclass Stops(MapReduceTask):\n  def mapper(self, line): breakpoint(); yield 1",
+        "from tasks import *\nclass Stops(MapReduceTask):\n"
+        "  def mapper(self, line): breakpoint(); yield 1",
     )
     words = command("Stops", "--input", write("one", "a\n"), "--workers", workers, module="stops")
     done = subprocess.run(

@@ -1,6 +1,5 @@
 """The hash of a job's code and state changes with every value that its code can reach."""
 
-
 import sys
 from types import ModuleType
 
@@ -27,7 +26,9 @@ STATES = {
     "an array's view": {"head": "N = numpy.array([NUMBER]).repeat(2000)[::2]"},
     "pandas": {"head": "N = pandas.DataFrame({'k': ['a'], 'n': [NUMBER]}).set_index('k')"},
     "an expression": {"head": "N = pl.lit(1).is_in([0] * 50 + [NUMBER])"},
-    "a set of objects": {"head": "R = dataclasses.make_dataclass('R', ['n'], frozen=True)\nN = {R(0), R(NUMBER)}"},
+    "a set of objects": {
+        "head": "R = dataclasses.make_dataclass('R', ['n'], frozen=True)\nN = {R(0), R(NUMBER)}"
+    },
     "an enum": {"head": "class N(enum.Enum): A = NUMBER"},
     "a closure": {"head": "N = (lambda n: lambda: n)(NUMBER)"},
     "a default argument": {"head": "def N(n=NUMBER): return n"},
@@ -38,7 +39,9 @@ STATES = {
     "a long pattern": {"head": "N = re.compile('a' * 300 + 'NUMBER')"},
     "a cached function": {"head": "M = NUMBER\n@functools.cache\ndef N(): return M"},
     "through format": {"body": "n = NUMBER", "value": "'{0.n}'.format(self)"},
-    "through the class": {"body": "n = NUMBER\n    def other(self): return self.n", "value": "Hashed.n"},
+    "through the class": {
+        "body": "n = NUMBER\n    def other(self): return self.n", "value": "Hashed.n"
+    },
 }  # fmt: skip
 
 

@@ -144,7 +144,8 @@ def test_an_imported_helper_counts_as_it_was_imported_until_it_is_reloaded():
 
 
 def test_a_late_helper_edited_during_the_run_stores_nothing(capsys):
-    edit = "with unrecorded(): import time; time.sleep(0.02); open('helper.py', 'w').write('VALUE = 2')"
+    edit = "with unrecorded(): import time; time.sleep(0.02); "
+    edit += "open('helper.py', 'w').write('VALUE = 2')"
     first = f"helper = __import__('help' + 'er')\n        {edit}"
     write(
         "edited.py",

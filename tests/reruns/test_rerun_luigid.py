@@ -33,7 +33,8 @@ from logged_job import LoggedSum
 
 class Scaled(LoggedSum):
     def mapper(self, line):
-        yield from ((key, number * int(os.environ["FACTOR"])) for key, number in super().mapper(line))
+        for key, number in super().mapper(line):
+            yield key, number * int(os.environ["FACTOR"])
 """
 PAIR = """
 import luigi
@@ -49,7 +50,8 @@ class Pair(luigi.WrapperTask):
     priority = -2
 
     def requires(self):
-        return LoggedSum(input_path="in", output_path="out"), Doubled(input_path="in", output_path="other")
+        yield LoggedSum(input_path="in", output_path="out")
+        yield Doubled(input_path="in", output_path="other")
 """
 NEEDY = """
 import os
@@ -75,7 +77,8 @@ class Luigid:
             yield self
 
     def ask(self, method, **arguments):
-        url = f"http://127.0.0.1:{self.port}/api/{method}?{urlencode({'data': json.dumps(arguments)})}"
+        query = urlencode({"data": json.dumps(arguments)})
+        url = f"http://127.0.0.1:{self.port}/api/{method}?{query}"
         with build_opener(ProxyHandler({})).open(url, timeout=60) as answer:
             return json.load(answer)["response"]
 

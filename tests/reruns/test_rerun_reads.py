@@ -112,7 +112,8 @@ def test_a_file_that_goes_into_a_library_at_import(head, is_script):
 
     define("mimetypes.guess_type('a.odd')[0]", f"import mimetypes\n{head}")
     words = command("Edited", "--input", "in", "--output", "out", module="edited")
-    start = "open('in/a').read(); luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)"
+    start = "open('in/a').read(); "
+    start += "luigi.build([Edited(input_path='in', output_path='out')], local_scheduler=True)"
     run("text/one")
     # What a script has read was not traced, so its job is redone every time.
     assert ("is up to date" in run("text/one")) != is_script
@@ -236,14 +237,19 @@ def test_a_file_that_one_split_reads_maps_that_split():
     [
         {"value": "print(line, file=open('log', 'a'))"},
         {"head": "import logging; LOG = logging.getLogger('x')", "value": "LOG.error(line)"},
-        {"head": "import tempfile\ndef get():\n  with tempfile.TemporaryDirectory() as d: Path(d, 'x').write_text('1'); return os.listdir(d), Path(d, 'x').read_text()", "value": "get()"},
-        {"head": "def get(c=Path('cache/x')):\n  if not c.exists(): c.parent.mkdir(exist_ok=True); c.write_text('1')\n  return c.read_text()", "value": "get()"},
+        {"head": "import tempfile\ndef get():\n  with tempfile.TemporaryDirectory() as d: "
+         "Path(d, 'x').write_text('1'); return os.listdir(d), Path(d, 'x').read_text()",
+         "value": "get()"},
+        {"head": "def get(c=Path('cache/x')):\n  if not c.exists(): "
+         "c.parent.mkdir(exist_ok=True); c.write_text('1')\n  return c.read_text()",
+         "value": "get()"},
         {"head": "import threading; LOCK = threading.Lock()", "value": "LOCK.locked()"},
         {"head": "from random import random", "value": "random() < 2"},
         {"head": "import time", "body": "def init_local(self): self.started = time.time()"},
         {"head": "NUMBERS = (n for n in [1])", "body": "def on_success(self): next(NUMBERS)"},
     ],
-    ids=["a log", "logging", "a temporary file", "a cache", "a lock", "random", "unused state", "a hook of Luigi's"],
+    ids=["a log", "logging", "a temporary file", "a cache", "a lock",
+         "random", "unused state", "a hook of Luigi's"],
 )  # fmt: skip
 def test_no_change(parts):
     define(**parts)
@@ -337,7 +343,8 @@ def test_a_large_table_is_unpickled_once_and_no_task_changes_it_for_the_next():
 def test_a_config_on_the_command_line_reaches_a_new_interpreter():
     define(
         "Shop().n",
-        "class Shop(luigi.Config): n = luigi.IntParameter()\npl.select(1).group_by('literal').len()",
+        "class Shop(luigi.Config): n = luigi.IntParameter()\n"
+        "pl.select(1).group_by('literal').len()",
     )
     for n in (1, 2):
         finished(
@@ -360,7 +367,10 @@ def test_a_config_on_the_command_line_reaches_a_new_interpreter():
 @pytest.mark.slow
 def test_hash_gives_one_key_in_every_task_and_run():
     define("hash('key')")
-    words = "import luigi, edited; luigi.build([edited.Edited(input_path='in', output_path='out')], local_scheduler=True)"
+    words = "import luigi, edited; "
+    words += (
+        "luigi.build([edited.Edited(input_path='in', output_path='out')], local_scheduler=True)"
+    )
     script(words)
     write("in/c", "c\n")
     script(words)
@@ -393,7 +403,8 @@ def test_a_log_that_a_module_holds_open_gets_every_line_once():
 
 @pytest.mark.slow
 def test_a_pool_that_a_module_has_used_works_in_a_task():
-    head = "from concurrent.futures import ThreadPoolExecutor as P\nPOOL = P(1); POOL.submit(int).result()"
+    head = "from concurrent.futures import ThreadPoolExecutor as P\n"
+    head += "POOL = P(1); POOL.submit(int).result()"
     define("POOL.submit(len, line).result()", head)
     finished(command("Edited", "--input", "in/a", "--output", "out", module="edited"))
     assert result() == "a\t1\t0\n"

@@ -34,7 +34,8 @@ class Own(MapReduceTask):
         yield key, sum(values)
 
 def jobs():
-    return [job(input_path="in", output_path=job.__name__, split_size=2, cores=2) for job in (Own, WordCount)]
+    options = {"input_path": "in", "split_size": 2, "cores": 2}
+    return [job(output_path=job.__name__, **options) for job in (Own, WordCount)]
 
 class Copy(luigi.Task):
     def requires(self):
@@ -50,7 +51,8 @@ class Copy(luigi.Task):
 def main():
     multiprocessing.set_start_method(sys.argv[1])
     pl.DataFrame({"a": range(100_000)}).group_by(pl.col("a") % 7).len()
-    assert luigi.build([Copy()], workers=int(sys.argv[2]), local_scheduler=True, log_level="WARNING")
+    workers = int(sys.argv[2])
+    assert luigi.build([Copy()], workers=workers, local_scheduler=True, log_level="WARNING")
     assert all(job.complete() for job in jobs())
 """
 GUARDED, UNGUARDED = PIPELINE + "if __name__ == '__main__': main()", PIPELINE + "main()"
@@ -95,7 +97,8 @@ class Fails(luigi.Task):
     def run(self):
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
         level = logging.getLogger("luigi-interface").level
-        print("STATE", handlers, level, logging.root.handlers, luigi.configuration.get_config().sections())
+        sections = luigi.configuration.get_config().sections()
+        print("STATE", handlers, level, logging.root.handlers, sections)
         raise ValueError("as ever")
 """
     seen = []
@@ -109,7 +112,8 @@ class Fails(luigi.Task):
 
 def test_the_users_own_exit_code_stays():
     write("luigi.cfg", "[retcode]\ntask_failed = 30\n")
-    code = f"import subprocess; print('exit', subprocess.call({command('WordCount', '--input', 'nowhere')}))"
+    failing = command("WordCount", "--input", "nowhere")
+    code = f"import subprocess; print('exit', subprocess.call({failing}))"
     assert "exit 30" in finished([sys.executable, "-c", code])
 
 
@@ -126,7 +130,8 @@ class Inner(luigi.Task):
         return luigi.LocalTarget("inner/result.tsv")
 
     def run(self):
-        assert luigi.build([WordCount(input_path="in", output_path="inner")], local_scheduler=True, workers=2)
+        inner = WordCount(input_path="in", output_path="inner")
+        assert luigi.build([inner], local_scheduler=True, workers=2)
 
 class Outer(MapReduceTask):
     def requires(self):

@@ -166,7 +166,8 @@ def test_a_signal_to_a_script_alone_interrupts_its_build():
     write_input()
     write("hold-b2", "")
     job = "LoggedSum(input_path='in', output_path='out')"
-    text = f"import luigi\nfrom logged_job import LoggedSum\nluigi.build([{job}], local_scheduler=True)"
+    text = "import luigi\nfrom logged_job import LoggedSum\n"
+    text += f"luigi.build([{job}], local_scheduler=True)"
     with started([sys.executable, write("script.py", text)]) as process:
         process.held()
         process.send_signal(signal.SIGINT)
@@ -182,7 +183,8 @@ import luigi, polars as pl
 from logged_job import LoggedSum
 
 def build(folder):
-    return luigi.build([LoggedSum(input_path="in", output_path=folder, partitions=4)], local_scheduler=True)
+    job = LoggedSum(input_path="in", output_path=folder, partitions=4)
+    return luigi.build([job], local_scheduler=True)
 
 pl.DataFrame({'a': [1, 1]}).group_by('a').len()
 assert all(ThreadPoolExecutor(3).map(build, ["one", "two", "three", "one", "four"]))
@@ -192,7 +194,7 @@ assert all(ThreadPoolExecutor(3).map(build, ["one", "two", "three", "one", "four
 
 
 def test_kills_at_random_moments():
-    """KILLS and KILL_SEED set how many and which. With -s it says how many hit a run that was still at work."""
+    """KILLS and KILL_SEED set how many and which. With -s it says how many hit a live run."""
     chance = random.Random(int(os.environ.get("KILL_SEED", 1)))
     jobs = [
         lambda *flags: summing_command("--split-size", 3000, *flags),
