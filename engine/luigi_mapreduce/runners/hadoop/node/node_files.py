@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +16,7 @@ from luigi_mapreduce.budget import MB
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.errors import InputChanged, RunError
 from luigi_mapreduce.heartbeat import beat
+from luigi_mapreduce.processes.events import leave_thread_unrecorded
 from luigi_mapreduce.runners.hadoop.client.commands import MISSING, failed
 from luigi_mapreduce.runners.hadoop.client.paths import command_lines, literal, name_of, split_host
 
@@ -123,14 +125,16 @@ class NodeFiles:
     def _running(self, *words: str) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes]]]:
         with tempfile.TemporaryFile(dir=self._scratch) as log:
             try:
-                with reads.unrecorded():
-                    process = subprocess.Popen(
+                # Java has threads of its own, which a mere pause of the recording would not cover.
+                with ThreadPoolExecutor(1, initializer=leave_thread_unrecorded) as unrecorded:
+                    process = unrecorded.submit(
+                        subprocess.Popen[bytes],
                         [*self._command, *words],
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.PIPE,
                         stderr=log,
                         env=self._environment,
-                    )
+                    ).result()
             except OSError as error:
                 raise RunError(f"A node cannot run {self._command[0]}: {error.strerror}.") from None
             with process:
