@@ -105,3 +105,8 @@ class JobSpec:
     def source(self) -> Source:
         """Return the input of a job that has just one."""
         return self.inputs[ONLY_INPUT]
+
+    def paths(self) -> list[str]:
+        """Return the paths and URLs that the job reads or writes, other than its output folder."""
+        inputs = [path for source in self.inputs.values() for path in source.paths]
+        return [*inputs, *self.side_files, self.sink.url, self.work_dir]

@@ -111,7 +111,8 @@ class Attempt:
         here = Surroundings.of_this_process(self.invocation)
         if self.origin and invocation.is_assisting():
             here = here.standing_in_for(self.origin)
-        call = Call(name, here, self.prepared.imports, self.prepared.script, patience, reporter)
+        prepared, drivers = self.prepared, remote.drivers(self.spec.paths())
+        call = Call(name, here, prepared.imports, prepared.script, patience, reporter, drivers)
         layer_name = digest(self.invocation.id, self.task_id, self.started)
         job = Layer(layer_name, partial(_load, self), job_process.JOB_IDLE_SECONDS)
         return call.with_retries(partial(_with_loaded_job, work, threads), job)

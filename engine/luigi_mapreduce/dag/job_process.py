@@ -57,6 +57,8 @@ class Call:
     """Seconds in which the child may clean up after Ctrl-C."""
     reporter: Any = None
     """The Luigi task that gets the job's status messages."""
+    drivers: tuple[str, ...] = ()
+    """The modules that reach the job's URLs. S3's take a second to import."""
 
     def with_retries(self, work: Callable[[], T], job: Layer | None = None) -> T:
         """Return `work()`, if need be after a transient error or two. `job` is loaded first."""
@@ -86,15 +88,18 @@ class Call:
     def _import_layers(self) -> list[Layer]:
         """The libraries come first, so that they are shared even if the modules rule out forks."""
         imports = self.imports
+        steps = [
+            (loading.import_drivers, self.drivers, ()),
+            (loading.import_modules, imports.libraries, ()),
+            (loading.import_modules, imports.modules, imports.files),
+        ]
         layers = []
         name = ""
-        for modules in filter(None, (imports.libraries, imports.modules)):
-            files = imports.files if modules is imports.modules else ()
-            name = digest(name, modules, ascii(files))
-            load = partial(
-                loading.import_modules, imports, self.surroundings.invocation.id, modules
-            )
-            layers.append(Layer(name, load, MODULES_IDLE_SECONDS))
+        for importing, modules, files in steps:
+            if modules:
+                name = digest(name, importing.__name__, modules, ascii(files))
+                load = partial(importing, imports, self.surroundings.invocation.id, modules)
+                layers.append(Layer(name, load, MODULES_IDLE_SECONDS))
         return layers
 
     def _in_fork_of_script(self, work: Callable[[], T], job: Layer | None) -> T:

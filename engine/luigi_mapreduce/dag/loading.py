@@ -100,6 +100,12 @@ def import_modules(imports: Imports, invocation_id: str, names: Sequence[str] = 
         top_level.statements_of(module)  # They are kept as they were imported.
 
 
+def import_drivers(imports: Imports, invocation_id: str, names: Sequence[str]) -> None:
+    """Import what the engine needs for a job's URLs. What that reads has no say in a result."""
+    import_modules(imports, invocation_id, names)
+    loaded.sources, loaded.reads = loaded.sources | loaded.reads, {}
+
+
 def check_imports(invocation_id: str) -> None:
     """Raise StaleImports unless an import would give what this process has."""
     if invocation_id == loaded.invocation_id or not loaded.token:

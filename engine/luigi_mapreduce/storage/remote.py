@@ -90,6 +90,20 @@ def normal(text: str) -> str:
     return url
 
 
+def drivers(paths: Iterable[str]) -> tuple[str, ...]:
+    """Return the modules that reach the URLs among some paths.
+
+    >>> drivers(["scores.csv", "s3://logs/2026", "s3://reports"])
+    ('s3fs',)
+    """
+    schemes = {name for path in paths if is_url(path) for name in path.split(":/")[0].split("::")}
+    if not schemes:
+        return ()
+    from fsspec.registry import known_implementations as known
+
+    return tuple(sorted({known[name]["class"].rpartition(".")[0] for name in schemes & {*known}}))
+
+
 def masked(url: str) -> str:
     """A URL without its password or signature, fit for a message or a report."""
     return redact_url(url.partition("?")[0] if web.is_web(url) else url)
