@@ -22,10 +22,11 @@ from luigi_mapreduce.processes.events import Event, Status, status_of
 from luigi_mapreduce.storage.commit import DRAFT_PREFIX
 
 # Devices and the kernel's tables; the linker's index, whose libraries count one by one; the C
-# library's and the system log's sockets; SQLite's shared memory; and our own temporary files.
+# library's and the system log's sockets; the shared memory of SQLite and of JVMs; and our
+# own temporary files.
 NO_INPUT = re.compile(
     rf"^/(proc|sys|dev(?!/shm/(?!sem\.)))(/|$)|^/etc/ld\.so\.cache$|/(nscd|systemd/(journal|userdb))/"
-    rf"|-shm$|/{DRAFT_PREFIX}[0-9a-f]{{32}}|/_staging-"
+    rf"|-shm$|/hsperfdata_|/{DRAFT_PREFIX}[0-9a-f]{{32}}|/_staging-"
 )
 # It counts by Python's version, as the rest of the standard library does.
 COMPILED_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "lib-dynload")

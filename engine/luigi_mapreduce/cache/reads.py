@@ -55,9 +55,10 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (os.path.abspath, os.path.realpat
 
 
 @contextmanager
-def remembering_packages() -> Iterator[None]:
-    """Look at each installed package only once, while many jobs are judged in turn."""
-    token = _remembered.set({})
+def remembering_packages(*seen: Reads) -> Iterator[None]:
+    """Look at each installed package only once, or not at all if it is among the reads `seen`."""
+    pairs = [pair for each in seen for pair in each.items()]
+    token = _remembered.set({name_of(key): it for key, it in pairs if kind_of(key) == "package"})
     try:
         yield
     finally:

@@ -187,9 +187,12 @@ def _load(attempt: Attempt) -> None:
 
 
 def _with_loaded_job(work: Callable[[Any], T], threads: int) -> T:
+    loaded = loading.loaded
     surroundings.set_threads(threads)
-    surroundings.relay_reports(loading.loaded.job)
-    return work(loading.loaded.job)
+    surroundings.relay_reports(loaded.job)
+    # A package that is loaded runs as it was then, whatever has become of its files.
+    with reads.remembering_packages(loaded.sources, loaded.reads):
+        return work(loaded.job)
 
 
 def _fingerprints(spec: JobSpec, prepared: Prepared, listing: Listing) -> Fingerprints:
