@@ -19,6 +19,7 @@ from luigi_mapreduce.storage.listing import FolderColumn
 
 SPEC_FILE, JOB_FILE = "luigi-mapreduce.spec", "luigi-mapreduce.job"
 CODE, LIBRARIES = "luigi-mapreduce-code", "luigi-mapreduce-libraries"
+FAILURE_MARK = "luigi-mapreduce failure: "
 SIDE_FILES = "side-files"
 """Their folder in the code archive."""
 # Java holds several copies of a line, and one for each run that it merges.

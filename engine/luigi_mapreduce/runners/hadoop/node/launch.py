@@ -11,6 +11,7 @@ import warnings
 
 INNER_ZIP = "packages.zip"
 PACKAGE = "luigi_mapreduce"
+# As in wire.py, which a mismatched Python could not import.
 FAILURE_MARK = "luigi-mapreduce failure: "
 
 

@@ -28,7 +28,6 @@ from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.paths import parent_of, split_host
 from luigi_mapreduce.runners.hadoop.client.staging import PRIVATE
 from luigi_mapreduce.runners.hadoop.node.in_place import GroupReader
-from luigi_mapreduce.runners.hadoop.node.launch import FAILURE_MARK
 from luigi_mapreduce.runners.hadoop.node.node_files import NodeFiles
 from luigi_mapreduce.runners.hadoop.node.part_files import write_result
 from luigi_mapreduce.runners.hadoop.wire import (
@@ -84,7 +83,7 @@ def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
                 reads[f"module:{missed.name}"] = MISSING
     if failure:
         failure.reads = reads
-        _log(FAILURE_MARK + msgspec.json.encode(failure).decode())
+        _log(wire.FAILURE_MARK + msgspec.json.encode(failure).decode())
     return not failure
 
 

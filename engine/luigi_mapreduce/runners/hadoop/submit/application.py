@@ -21,7 +21,6 @@ import psutil
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.runners.hadoop.client.commands import Hadoop, failed
-from luigi_mapreduce.runners.hadoop.node.launch import FAILURE_MARK
 from luigi_mapreduce.runners.hadoop.wire import Failure
 
 LOG_LINES = 2000
@@ -191,7 +190,7 @@ class Application:
         url = ""
         for line in lines:
             self._log.append(line)
-            if line.startswith(FAILURE_MARK):
+            if line.startswith(wire.FAILURE_MARK):
                 self._failure = self._failure or line
             elif found := re.search(r"The url to track the job: (\S+)", line):
                 url = found[1] if self._hadoop.uses_yarn else ""
@@ -217,9 +216,11 @@ class Application:
                 return ApplicationFailed(
                     f"A node cannot run {missing[1]}. Name its Python with --node-python."
                 )
-            if line.startswith(FAILURE_MARK):
+            if line.startswith(wire.FAILURE_MARK):
                 with suppress(msgspec.DecodeError):
-                    failure = msgspec.json.decode(line.removeprefix(FAILURE_MARK), type=Failure)
+                    failure = msgspec.json.decode(
+                        line.removeprefix(wire.FAILURE_MARK), type=Failure
+                    )
                     return ApplicationFailed(failure.message, failure)
         return ApplicationFailed(
             str(failed(f"Hadoop job {self.id or 'submission'} failed{hint}", log))
@@ -236,7 +237,7 @@ class Application:
             with suppress(RunError):
                 for data in self._hadoop.lines("yarn", *words):
                     line = data.decode(errors="replace")
-                    if line.startswith(FAILURE_MARK) or "Cannot run program" in line:
+                    if line.startswith(wire.FAILURE_MARK) or "Cannot run program" in line:
                         return [line]
                     reasons += re.findall(r"Diagnostics report from (attempt_.*)", line)
             if any(re.search("Timed out|beyond the|OutOfMemory", reason) for reason in reasons):
