@@ -20,6 +20,7 @@ import psutil
 
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.runners.hadoop import wire
 from luigi_mapreduce.runners.hadoop.client.commands import Hadoop, failed
 from luigi_mapreduce.runners.hadoop.wire import Failure
 
