@@ -6,17 +6,24 @@ PYTHONPATH=examples luigi --module nightly RollingTotal --local-scheduler --date
 A sale that arrives late lands in the partition of its own day. A corrected night replaces only its
 own rows, and a night whose events have expired keeps them. To run it on S3, from any machine, add
 `--source s3://bucket/shop --lake s3://bucket/lake`.
+
+A second table has each product's visits beside its sales. A night's clicks are cleaned, cut into
+sessions, and joined with the sales and the products:
+
+PYTHONPATH=examples luigi --module nightly ProductDay --local-scheduler --date 2026-01-05
 """
 
 from datetime import date, timedelta
 from pathlib import Path
+from typing import ClassVar
 
 import luigi
 import polars as pl
 
-from luigi_mapreduce import FrameTask, JsonLines, target_at
+from luigi_mapreduce import FrameTask, JsonLines, Table, target_at
 
 WINDOW = 30
+SESSION_GAP = timedelta(minutes=30)
 
 
 class Night(luigi.Task):
@@ -30,8 +37,10 @@ class Night(luigi.Task):
 class Events(Night, luigi.ExternalTask):
     """A night's folder of files, which another system writes."""
 
+    kind = luigi.Parameter(default="events")
+
     def output(self) -> luigi.Target:
-        return target_at(f"{self.source}/events/day={self.date}")
+        return target_at(f"{self.source}/{self.kind}/day={self.date}")
 
 
 class DailySales(Night, FrameTask):
@@ -85,3 +94,80 @@ class RollingTotal(Night, FrameTask):
 
     def reducer(self, days: pl.LazyFrame) -> pl.LazyFrame:
         return days.group_by("category").agg(pl.sum("cents", "sales"), last_sold=pl.max("day"))
+
+
+class Products(Night, luigi.ExternalTask):
+    """The table of products, as it is today."""
+
+    def output(self) -> luigi.Target:
+        return target_at(f"{self.source}/products.csv")
+
+
+class CleanClicks(Night, FrameTask):
+    """A night's clicks in; `user, product, time` out, without robots or a click sent twice."""
+
+    input_format = JsonLines(user=pl.String, product=pl.String, time=pl.Datetime("us"))
+    key = ("user",)
+
+    def requires(self) -> luigi.Task:
+        return self.clone(Events, kind="clicks")  # type: ignore[no-any-return]
+
+    def output(self) -> luigi.Target:
+        return target_at(f"{self.lake}/clicks/{self.date}.parquet")
+
+    def mapper(self, clicks: pl.LazyFrame) -> pl.LazyFrame:
+        return clicks.drop_nulls().filter(~pl.col("user").str.ends_with("bot"))
+
+    def reducer(self, clicks: pl.LazyFrame) -> pl.LazyFrame:
+        return clicks.unique()
+
+
+class Visits(Night, FrameTask):
+    """Clean clicks in; `user, session, product` out, for each product seen in a session."""
+
+    key = ("user",)
+
+    def requires(self) -> luigi.Task:
+        return self.clone(CleanClicks)  # type: ignore[no-any-return]
+
+    def output(self) -> luigi.Target:
+        return target_at(f"{self.lake}/visits/{self.date}.parquet")
+
+    def reducer(self, clicks: pl.LazyFrame) -> pl.LazyFrame:
+        is_new = (pl.col("time").diff() > SESSION_GAP).fill_null(True)
+        session = is_new.cum_sum().over("user").alias("session")
+        return clicks.sort("time").select("user", session, "product").unique()
+
+
+class ProductDay(Night, FrameTask):
+    """A night's share of the table `product, visits, cents, day`, and the products' columns."""
+
+    input_format: ClassVar = {
+        "visits": None,  # The rows of a job, with their types.
+        "sales": JsonLines(product=pl.String, cents=pl.Int64),
+        "products": Table(),
+    }
+    key = ("product",)
+    partition_by = ("day",)
+    write_mode = "append"
+
+    def requires(self) -> dict[str, luigi.Task]:
+        return {
+            "visits": self.clone(Visits),
+            "sales": self.clone(Events),
+            "products": self.clone(Products),
+        }
+
+    def output(self) -> luigi.Target:
+        return target_at(f"{self.lake}/products.parquet")
+
+    def map_sales(self, sales: pl.LazyFrame) -> pl.LazyFrame:
+        return sales.filter(pl.col("cents") > 0)
+
+    def reducer(
+        self, visits: pl.LazyFrame, sales: pl.LazyFrame, products: pl.LazyFrame
+    ) -> pl.LazyFrame:
+        seen = visits.group_by("product").agg(visits=pl.len().cast(pl.Int64))
+        sold = sales.group_by("product").agg(pl.sum("cents"))
+        both = seen.join(sold, on="product", how="full", coalesce=True).fill_null(0)
+        return both.with_columns(day=self.date).join(products, on="product", how="left")

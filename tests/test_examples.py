@@ -13,7 +13,7 @@ from harness import PROJECT, build, write
 from hypothesis import given
 from hypothesis import strategies as st
 from inverted_index import InvertedIndex
-from join import OrdersWithNames
+from join import OrdersWithNames, OrdersWithNamesInFrames
 from missing_cards import FindGaps
 from same_score import FindTies
 from sessions import Sessions
@@ -70,13 +70,14 @@ def test_inverted_index(files, shape):
 def test_join(orders, shape):
     names = {"1": "Lee, Amy", "2": "张三", "3": "Bob"}
     files = {
-        "customers.csv": ["id,name", *(f'{key},"{name}"' for key, name in names.items())],
-        "orders.csv": ["item,customer", *(f"{item},{customer}" for customer, item in orders)],
+        "customers": ["id,name", *(f'{key},"{name}"' for key, name in names.items())],
+        "orders": ["item,customer", *(f"{item},{customer}" for customer, item in orders)],
     }
     expected = sorted(
-        (customer, (names[customer], item)) for customer, item in orders if customer in names
+        (customer, names[customer], item) for customer, item in orders if customer in names
     )
-    assert run_job(OrdersWithNames(**shape), files).rows == expected
+    for job in (OrdersWithNames, OrdersWithNamesInFrames):
+        assert sorted(run_job(job(**shape), files).rows) == expected
 
 
 def test_two_steps():

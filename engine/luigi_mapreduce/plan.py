@@ -81,6 +81,8 @@ class JobSpec:
     """The format in which `--format` asks for a second copy of the result."""
     keeps_typed_rows: bool = False
     """Whether another job of this invocation reads the result's rows with their types."""
+    feeds_join: bool = False
+    """Whether those rows lead to a join, which needs their columns even if the input is empty."""
     is_in_pipeline: bool = False
 
     options: Mapping[str, str] = field(default_factory=dict)
@@ -100,6 +102,11 @@ class JobSpec:
 
     backend: str = "local"
     backend_options: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def is_join(self) -> bool:
+        """Return True if the job's inputs have names."""
+        return ONLY_INPUT not in self.inputs
 
     @property
     def source(self) -> Source:

@@ -94,7 +94,7 @@ class Attempt:
         state = LiveJob(job).prepare_in_this_process()
         listing = list_inputs(spec)
         key = listing.cache_key(spec, {})
-        unnamed = Fingerprints("", "", "")
+        unnamed = Fingerprints("", "", "", {name: name for name in spec.inputs})
         attempt = cls(spec, state, listing, key, unnamed, [], Invocation.new(), time.time())
         attempt.is_recorded = False
         return attempt, partial(state.serialized.unpack, type(job))
@@ -136,14 +136,18 @@ class Attempt:
             spec.export,
             spec.keeps_typed_rows,
         )
+        budget = Budget(spec.memory, str(work))
+        if spec.is_join:
+            kernel = kind_of(job).join_kernel(spec.inputs, budget)
+        else:
+            kernel = kind_of(job).kernel(spec.source.upstream_results, budget)
+            kernel.needs_columns = spec.feeds_join and kernel.types_vary
         return RunContext(
-            kernel=kind_of(job).kernel(
-                spec.source.upstream_results, Budget(spec.memory, str(work))
-            ),
+            kernel=kernel,
             sees_full_paths=kind_of(job).sees_full_paths(self.prepared.uses_current_file),
             output_options=output_options,
             fingerprints=self.fingerprints,
-            inputs=self.listing.inputs,
+            inputs=self.listing.by_input,
             cluster_inputs=self.listing.cluster_inputs,
             store=Store(work, attempt_id, not spec.force, reads.is_unchanged, spec.work_dir),
             recording=partial(self._recording, job),
@@ -199,11 +203,16 @@ def _fingerprints(spec: JobSpec, prepared: Prepared, listing: Listing) -> Finger
     """Hash the code, its state and its side files, as far as they bear on each stage."""
     side_files = listing.side_file_contents()
     of_map = [each for path, each in side_files.items() if path not in prepared.reducer_only]
-    shape = (bool(spec.source.upstream_results), prepared.has_reducer, spec.links)
+    is_typed = {name: bool(source.upstream_results) for name, source in spec.inputs.items()}
+    shape = (is_typed, prepared.has_reducer, spec.links)
     return Fingerprints(
         map=digest(prepared.map, shape, of_map),
         reduce=digest(prepared.reduce, shape, list(side_files.values())),
         merge=digest(prepared.merge, dict(spec.options)),
+        named_maps={
+            name: digest(name, hashes, is_typed[name], spec.links, of_map)
+            for name, hashes in prepared.named_maps.items()
+        },
     )
 
 

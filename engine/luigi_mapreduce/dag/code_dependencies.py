@@ -20,7 +20,7 @@ from luigi_mapreduce.cache.value_hash import (
     instructions,
     members,
 )
-from luigi_mapreduce.dag.kind import MARKS, RUN_OPTIONS
+from luigi_mapreduce.dag.kind import MARKS, RUN_OPTIONS, input_names, mapper_name
 from luigi_mapreduce.dag.luigi_compat import IDENTITY_ATTRIBUTES, REPORTERS
 
 SELF = "self"
@@ -72,6 +72,7 @@ class CodeDependencies:
         names = self._names - BEFORE_STAGES - set(common_options)
         library = [each for each in self.kind.__mro__ if each not in self.classes]
         hooks = {name for name in names if any(name in vars(each) for each in library)}
+        hooks |= names.intersection(map(mapper_name, input_names(self.job)))
         reduce_hooks = names & (OF_REDUCE | set(reducer_only))
         merge_hooks = names & OF_MERGE
         of_map = self.follow(hooks - reduce_hooks - merge_hooks)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from luigi_mapreduce.errors import InputChanged, NoInput, RunError
 from luigi_mapreduce.hashing import digest, file_digest
-from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.plan import JobSpec, Source
 from luigi_mapreduce.redaction import is_secret_name
 from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.storage import listing, remote, web
@@ -25,13 +25,19 @@ SIGNING = re.compile(r"(?i)x-(amz|goog)-.*|expires|googleaccessid|policy|s[eptvr
 class Listing:
     """The files that a job is known to read before it runs."""
 
-    inputs: list[InputFile]
+    by_input: dict[str, list[InputFile]]
+    """The files of each input that this machine lists."""
     cluster_inputs: dict[str, str]
     """The version of each input file that only the backend can read."""
     side_files: dict[str, list[InputFile]]
     """The files of each side file or folder."""
     notes: list[str]
     """What to say of the files that were passed over."""
+
+    @property
+    def inputs(self) -> list[InputFile]:
+        """Return the files of all the inputs."""
+        return [file for files in self.by_input.values() for file in files]
 
     def cache_key(self, spec: JobSpec, code: dict[str, str]) -> CacheKey:
         """Return all that the result is known to depend on, given the hashes of the job's code."""
@@ -41,7 +47,11 @@ class Listing:
         class_name = spec.name.rpartition(".")[2]
         options = {f"{class_name}.{name}" for name in spec.options}
         code = {label: each for label, each in code.items() if label not in options}
-        return CacheKey(code, dict(spec.options), versions, named_paths(spec), side_files)
+        if code and spec.is_join:  # The key's list of paths does not show where each input's end.
+            counts = [(name, len(source.paths)) for name, source in spec.inputs.items()]
+            code["the number of paths in an input"] = digest(counts)
+        paths = [path for source in spec.inputs.values() for path in named_paths(source)]
+        return CacheKey(code, dict(spec.options), versions, paths, side_files)
 
     def side_file_contents(self) -> dict[str, list[tuple[str, str]]]:
         """Return the name and the hash of each file, by the side file or folder that has it."""
@@ -65,30 +75,35 @@ class Listing:
 def list_inputs(spec: JobSpec) -> Listing:
     """List the job's files as they are now. Raises NoInput if an input path matches nothing."""
     cluster_inputs = backend_of(spec).list_inputs()
-    inputs, notes = find_input(local_paths(spec), Output.of(spec.sink))
+    inputs: dict[str, list[InputFile]] = {}
+    notes: list[str] = []
+    for name, source in spec.inputs.items():
+        inputs[name], skipped = find_input(local_paths(spec, source), Output.of(spec.sink))
+        notes += skipped
     side_files = {path: _files_under(path) for path in spec.side_files}
     return Listing(inputs, cluster_inputs, side_files, notes)
 
 
 def list_remains(spec: JobSpec) -> Listing:
     """List what is left of the job's files, though some of its paths may match nothing."""
-    inputs: list[InputFile] = []
-    for path in local_paths(spec):
-        with suppress(NoInput):
-            inputs += find_input([path], Output.of(spec.sink)).files
+    inputs: dict[str, list[InputFile]] = {name: [] for name in spec.inputs}
+    for name, source in spec.inputs.items():
+        for path in local_paths(spec, source):
+            with suppress(NoInput):
+                inputs[name] += find_input([path], Output.of(spec.sink)).files
     side_files = {path: _files_under(path, must_exist=False) for path in spec.side_files}
     return Listing(inputs, {}, side_files, [])
 
 
-def local_paths(spec: JobSpec) -> list[str]:
-    """Return the input paths that this machine lists."""
+def local_paths(spec: JobSpec, source: Source) -> list[str]:
+    """Return those of an input's paths that this machine lists."""
     backend = backend_of(spec)
-    return [path for path in spec.source.paths if not backend.reads_in_place(path)]
+    return [path for path in source.paths if not backend.reads_in_place(path)]
 
 
-def named_paths(spec: JobSpec) -> list[str]:
-    """Return the input paths as a cache key has them."""
-    return [_name_in_key(path) for path in spec.source.paths]
+def named_paths(source: Source) -> list[str]:
+    """Return an input's paths as a cache key has them."""
+    return [_name_in_key(path) for path in source.paths]
 
 
 def versions_of(files: list[InputFile]) -> dict[str, str]:

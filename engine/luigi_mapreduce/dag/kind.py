@@ -14,7 +14,9 @@ import msgspec
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import Source
 from luigi_mapreduce.redaction import redact_option
 
 MARKS = "_mapreduce_marks"
@@ -34,6 +36,18 @@ class JobKind(ABC):
     @abstractmethod
     def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
         """Return the job as the stages see it. `upstream_results` is that of its Source."""
+
+    def join_kernel(self, sources: Mapping[str, Source], budget: Budget) -> Kernel:
+        """Return a job with named inputs as the stages see it."""
+        raise NotImplementedError
+
+    def check_join(self) -> None:
+        """Raise RunError if the job, which has named inputs, cannot be run as a join."""
+        raise RunError(f"{self.job.task_family} cannot have named inputs. Give it one format.")
+
+    def wants_typed_input(self, name: str) -> bool:
+        """Return what `wants_typed_rows` does, for one input of a join."""
+        return False
 
     def settle(self) -> None:  # noqa: B027 - most kinds have nothing to settle
         """In the command's process, leave on the job whatever only that process can work out."""
@@ -103,6 +117,17 @@ def hook(job: Any, name: str, default: Any = None) -> Any:
     return getattr(job, name, default)
 
 
+def input_names(job: Any) -> list[str]:
+    """Return the names of a join's inputs. A job with one format has none."""
+    formats = hook(job, "input_format")
+    return list(formats) if isinstance(formats, Mapping) else []
+
+
+def mapper_name(input_name: str) -> str:
+    """Return the name of the method that maps one input of a join."""
+    return f"map_{input_name}"
+
+
 def common_options(job_class: type) -> list[str]:
     """Return the options of every job, less any that this class defines for itself."""
     base = next(each for each in reversed(job_class.__mro__) if "_is_base" in vars(each))
@@ -120,6 +145,7 @@ class Marks(msgspec.Struct):
     """The invocation that the task belongs to, if that is not this process's own."""
     given_parameters: dict[str, str] | None = None
     feeds_typed_rows: bool = False
+    feeds_join: bool = False
     forced_in: str = ""
     """The id of the invocation in which a forced job requires this one."""
     reads_dated_input: bool = False

@@ -9,6 +9,7 @@ from itertools import islice
 
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.dag import staleness
+from luigi_mapreduce.dag.job_inputs import named_paths
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.backends import backend_of
@@ -98,12 +99,26 @@ def _has_only_lost(spec: JobSpec, manifest: Manifest, key: CacheKey) -> bool:
         has_same_sources = any(_is_under(name, key.sources) for name in earlier.inputs) and all(
             any(_is_under(name, [source]) for name in earlier.inputs) for source in key.sources
         )
-    remaining = key.inputs.keys() - set(key.side_files)
     is_unhashed = not manifest.key.code
-    return has_same_sources and all(
-        name in earlier.inputs and _is_same(earlier.inputs[name], key.inputs[name], is_unhashed)
-        for name in remaining
-    )
+    changed = [
+        name
+        for name in key.inputs.keys() - set(key.side_files)
+        if name not in earlier.inputs
+        or not _is_same(earlier.inputs[name], key.inputs[name], is_unhashed)
+    ]
+    return has_same_sources and (not changed or _has_expired_input(spec, key, earlier, changed))
+
+
+def _has_expired_input(spec: JobSpec, key: CacheKey, earlier: CacheKey, changed: list[str]) -> bool:
+    """Return True if one input of a join has only lost files, whatever became of the others.
+
+    A table of users goes on changing after a night's events have expired.
+    """
+    for paths in map(named_paths, spec.inputs.values() if spec.is_join else ()):
+        has_lost = any(_is_under(name, paths) for name in key.lost_since(earlier))
+        if has_lost and not any(_is_under(name, paths) for name in changed):
+            return True
+    return False
 
 
 def _is_gone(name: str, key: CacheKey, earlier: CacheKey) -> bool:
@@ -153,6 +168,9 @@ def _details(spec: JobSpec, manifest: Manifest, key: CacheKey) -> list[str]:
         return [*lines, "  An earlier release made it, with code that may have changed since."]
     changes = [*differences(key.code, earlier.code)] if key.code else []
     changes += differences(_side_files(key), _side_files(earlier))
+    if spec.is_join:
+        left = {name: each for name, each in key.inputs.items() if name not in key.side_files}
+        changes += (f"{name} changed" for name in left if left[name] != earlier.inputs.get(name))
     changes += (f"{reads.label(read)} changed" for read in reads.changed(manifest.reads))
     if changes:
         some = "; ".join(map(staleness.shown_change, islice(changes, SHOWN_CHANGES)))

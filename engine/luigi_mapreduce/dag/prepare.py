@@ -15,7 +15,7 @@ from luigi_mapreduce.cache.recorder import Recording
 from luigi_mapreduce.cache.value_hash import Slot, hash_value, members
 from luigi_mapreduce.dag import loading, program, random_seeds
 from luigi_mapreduce.dag.code_dependencies import EVERYTHING, SELF, CodeDependencies
-from luigi_mapreduce.dag.kind import common_options, hook, kind_of
+from luigi_mapreduce.dag.kind import common_options, hook, input_names, kind_of, mapper_name
 from luigi_mapreduce.dag.program import Imports
 from luigi_mapreduce.dag.script import ScriptSetup, statements_of_function
 from luigi_mapreduce.dag.serialized_job import SerializedJob, pickled_values
@@ -37,6 +37,7 @@ FILE_TIMES = frozenset(
     }
 )
 DOCSTRINGS = frozenset({".__doc__", ".getdoc"})
+FORMATS = (SELF, "input_format")
 # What a job that has a `version` is not redone for.
 PINNED_KINDS = (UNTRACKED, "environment", "date")
 
@@ -62,6 +63,8 @@ class Prepared:
     uses_current_file: bool
     hidden_reader: str
     """A library whose reads would be missed where tracing is refused."""
+    named_maps: dict[str, dict[str, str]]
+    """In a join, the part of `map` that bears on each input."""
     imports_token: str = ""
     load_reads: Reads = field(default_factory=dict)
     """All that these hashes were made from. While that is unchanged, so are they."""
@@ -174,6 +177,10 @@ def prepare(
         asks_file_times=not FILE_TIMES.isdisjoint(names),
         uses_current_file=".current_file" in names or (SELF, EVERYTHING) in stages[0],
         hidden_reader=audit_events.hidden_reader(names),
+        named_maps={
+            name: common | _hashes_of_input(after, name, values, invocation_id)
+            for name in input_names(job)
+        },
         imports_token=loading.loaded.token,
         load_reads=_load_reads(job, names),
     )
@@ -266,6 +273,19 @@ def _common_hashes(dependencies: CodeDependencies, script: ScriptSetup) -> dict[
     if sys.flags.hash_randomization and ".hash" in dependencies.names(dependencies.states):
         found["the seed of hash()"] = str(hash("seed"))
     return {label: each for label, each in found.items() if each}
+
+
+def _hashes_of_input(
+    dependencies: CodeDependencies, name: str, sent: dict[Slot, bytes], invocation_id: str
+) -> dict[str, str]:
+    """Return the hashes of what maps one input of a join, less the others' mappers and formats."""
+    job = dependencies.job
+    others = [mapper_name(each) for each in input_names(job) if each != name]
+    # These count for this input's maps only if its mapper, or a hook that all share, uses them.
+    slots, *_ = dependencies.stages(common_options(type(job)), [*others, "input_format"])
+    own_format = hash_value(job.input_format[name], dependencies.code).digest
+    slots |= dependencies.follow(["input_format"]) - ({FORMATS} if own_format else set())
+    return _hashes(dependencies, slots, sent, invocation_id) | {"its format": own_format or ""}
 
 
 def _hashes(

@@ -60,8 +60,9 @@ def _trace(attempt: Attempt, job: Any) -> list[str]:
 
     runner = LocalRunner(attempt.spec, attempt.context(job))
     runner.store.reuse = True
-    if not runner.is_done(runner.input.task):
-        runner.execute(runner.input.task)
+    for task in runner.inputs.tasks:
+        if not runner.is_done(task):
+            runner.execute(task)
     with runner.context.recording("trace"):
         lines = list(Trace(runner, job.trace_key or None).lines())
     runner.store.remove(runner.store.names("text"))

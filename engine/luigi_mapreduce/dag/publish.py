@@ -22,7 +22,7 @@ from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.runners.base import RunContext, Runner
 from luigi_mapreduce.runners.local import LocalRunner
-from luigi_mapreduce.runners.split_input import SplitInput
+from luigi_mapreduce.runners.split_input import SplitInputs
 from luigi_mapreduce.stages import merge
 from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
 from luigi_mapreduce.storage import survey
@@ -72,7 +72,7 @@ def publish(
     may_be_needed = spec.is_in_pipeline or output.dates or result.size <= ALWAYS_TYPED_BYTES
     if may_be_needed and not result.remote_result:
         options = replace(options, keeps_typed_rows=True)
-    notes = [*attempt.listing.notes, *gone_inputs(attempt)]
+    notes = [*attempt.listing.notes, *gone_inputs(attempt), *runner.notes()]
     if kernel.uses_core and not core.IS_COMPILED:
         notes.append(PLAIN_CORE)
     metadata = merge.AttemptMetadata(
@@ -116,11 +116,11 @@ def sweep(spec: JobSpec, context: RunContext, planned: list[Task]) -> None:
         return
     needed = {task.target for task in planned}
     if stages & {"map", "hadoop"}:
-        split_input = SplitInput(spec, context)
-        needed.add(split_input.task.target)
+        inputs = SplitInputs(spec, context)
+        needed.update(task.target for task in inputs.tasks)
         stages.add("split")
         if set(context.store.names("map")) - needed:
-            needed.update(split_input.map_targets)
+            needed.update(inputs.map_targets)
     context.store.sweep(stages, needed)
 
 
@@ -141,8 +141,8 @@ def _worked_record(job: Any, runner: Runner) -> list[str]:
 
     if not (isinstance(getattr(job, "sample", None), Path) and isinstance(runner, LocalRunner)):
         return []
-    plan = runner.input.splits
-    if sum(map(plan.size, range(len(plan.splits)))) > LARGEST_WORKED_INPUT:
+    inputs = runner.inputs
+    if sum(map(inputs.size, range(len(inputs.splits)))) > LARGEST_WORKED_INPUT:
         return []
     with runner.context.recording("trace"):
         return Trace(runner, None).worked_record()

@@ -36,8 +36,10 @@ class StageWork:
         staleness.fetch_manifest(spec)
         check_clear(self._attempt)
         store.remove(store.names("draft"))
-        for task in self._plan(0):
-            store.remove(store.names("text"))  # These are of an input that has changed since.
+        pending = self._plan(0)
+        if pending:
+            store.remove(store.names("text"))  # These may be of an input that has changed since.
+        for task in pending:
             self.execute(task)
         is_large = sum(task.size for task in self._plan(1)) > WORTH_MORE_WORKERS
         needs_workers = not (self._context.kernel.is_vectorised or self._backend.has_own_scheduler)
@@ -59,7 +61,7 @@ class StageWork:
         if self._directory.stage(number):
             return
         self._directory.forget_job()
-        size = sum(file.stamp.size for file in self._context.inputs)
+        size = sum(file.stamp.size for file in self._attempt.listing.inputs)
         merge = Task("merge", 0, "", size)
         self._board.begin([merge], [merge])
         with self._board.task(merge) as advance:

@@ -217,7 +217,16 @@ class TypedRows(Format):
 
     def stored_frames(self, block: Block) -> Iterator[pl.DataFrame]:
         """Yield the frames as the upstream job stored them. Each is one line."""
-        return map(frames.from_line, block.data.splitlines())
+        return filter(len, map(frames.from_line, block.data.splitlines()))
+
+    def no_rows(self, block: Block) -> pl.DataFrame:
+        """Return the columns of an empty result, which has none if its job never knew them."""
+        stored = list(map(frames.from_line, block.data.splitlines()))
+        return (
+            typed_frame(frames.joined(stored)).with_row_index(LINE_INDEX)
+            if stored
+            else pl.DataFrame()
+        )
 
 
 def _null_counts(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[tuple[str, int]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import msgspec
+import polars as pl
 import xxhash
 from msgspec.structs import replace
 
@@ -219,6 +220,19 @@ class Splitter:
         """Chunks of text, of which the first has this index in its split."""
         kind = RawBlock if self.read_options.encoding == RAW else Block
         return kind(parts, layout, path, first, {each.name: each.text for each in folders})
+
+    def empty_block(self, file: PlannedFile, folders: Folders) -> Block:
+        """Return a block with no records, which is read as those of a file would be."""
+        layout, container = file.reading.layout, file.reading.container
+        if file.is_text:
+            return self.text_block([b""], layout, file.path, 0, folders)
+        with (
+            open_input(file.listed) as stream,
+            closing(TypedFile(stream, shown(file.path), container, folders, file.table)) as typed,
+        ):
+            schema = typed.schema
+        columns = pl.DataFrame(schema=schema).to_dict()
+        return TypedBlock(lambda _: columns, schema, 0, layout, file.path, Place(0, 0), 0)
 
     def blocks(
         self,

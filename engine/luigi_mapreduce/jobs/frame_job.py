@@ -1,20 +1,24 @@
 """The base class of jobs written as Polars queries."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import polars as pl
 
 from luigi_mapreduce.budget import Budget
-from luigi_mapreduce.dag.kind import JobKind, hook
+from luigi_mapreduce.dag.kind import JobKind, hook, mapper_name
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
+from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.jobs import named_inputs
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.kernels.frame.job import FrameJob
 from luigi_mapreduce.kernels.frame.repeatable import order_expressions
+from luigi_mapreduce.plan import Source
 
 # A job's module may build an expression, such as `pl.col("a").unique()`, at its top level.
 order_expressions()
@@ -47,6 +51,38 @@ class FrameKind(JobKind):
         form = TypedRows() if upstream_results else self.job.input_format
         return FrameKernel(self._frame_job(upstream_results), form, budget)
 
+    def wants_typed_input(self, name: str) -> bool:
+        """Return True if the input has no format, or one that keeps a file's own columns."""
+        form = self.job.input_format[name]
+        return form is None or (type(form) is Table and form.keeps_types)
+
+    def check_join(self) -> None:
+        """Refuse the hooks that serve a single input, and a reducer that does not take them all."""
+        job = self.job
+        unused = {name: hook(job, name) for name in ("combiner", "counted")}
+        unused |= {name: self._own(name) for name in ("mapper", "fault")}
+        named_inputs.check_hooks(job, FrameTask, unused)
+        named_inputs.in_reducer_order(job, self._own("reducer"), skipped=0)
+
+    def join_kernel(self, sources: Mapping[str, Source], budget: Budget) -> Kernel:
+        """Return what maps each input by its own query, and reduces them together."""
+        from luigi_mapreduce.kernels.frame.join import FrameJoinKernel, SideKernel
+
+        job = self.job
+        whole = replace(self._frame_job({}), combiner=None, fault=lambda: None)
+        inputs = {}
+        for name in named_inputs.in_reducer_order(job, job.reducer, skipped=0):
+            own = replace(
+                whole,
+                mapper=hook(job, mapper_name(name)),
+                mapper_name=mapper_name(name),
+                reducer=None,
+                upstream_results=sources[name].upstream_results,
+            )
+            form = named_inputs.format_of(job, name, sources[name])
+            inputs[name] = SideKernel(name, own, form, budget)
+        return FrameJoinKernel(whole, job.reducer, inputs, budget)
+
     def outside_state(self, of_map: bool) -> dict[str, str]:
         """Return the hash of a reducer that is an Aggregate, since the maps combine by it."""
         reducer = hook(self.job, "reducer")
@@ -75,7 +111,7 @@ class FrameKind(JobKind):
         )
 
     def _own(self, name: str) -> Any:
-        """Return the job's mapper or reducer, or None if it has only FrameTask's."""
+        """Return one of the job's methods, or None if it has only FrameTask's."""
         step = hook(self.job, name)
         return None if getattr(step, "__func__", None) is getattr(FrameTask, name) else step
 
@@ -111,6 +147,6 @@ class FrameTask(Job):
         """From any run of input rows to pairs."""
         return rows
 
-    def reducer(self, pairs: pl.LazyFrame, /) -> pl.LazyFrame:
-        """From all the pairs of some keys to their result rows."""
+    def reducer(self, pairs: pl.LazyFrame, /, *others: Any, **_: Any) -> pl.LazyFrame:
+        """From all the pairs of some keys to their result rows. A join takes each input's."""
         return pairs

@@ -1,22 +1,23 @@
 """The base class of jobs written as plain Python generators."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from types import CodeType
 from typing import Any, ClassVar
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag.kind import JobKind, copy_for_role, hook
+from luigi_mapreduce.dag.kind import JobKind, copy_for_role, hook, mapper_name
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
+from luigi_mapreduce.jobs import named_inputs
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob, has_own_writer
 from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.kernels.record.job import RecordJob, Role, RoleName, StartRole
+from luigi_mapreduce.plan import Source
 
 FRAME_HOOKS = {
     "finish": "In a record job, use final_reducer, or chain a second job.",
@@ -51,7 +52,7 @@ class RecordKind(JobKind):
         defined = {name: advice for name, advice in unused.items() if self._has(name)}
         if not defined:
             return {}
-        called = set(_names_used(type(self.job)))
+        called = set(named_inputs.names_used(type(self.job), MapReduceTask))
         # As in `reducer = finish`, a method may run under another name.
         running = [_method(self.job, name) for name in ROLE_HOOKS if name not in defined]
         return {
@@ -90,6 +91,52 @@ class RecordKind(JobKind):
             return WriterKernel(described, form, budget)
         return (RecordKernel if self._has_reducer else MapOnlyKernel)(described, form, budget)
 
+    def wants_typed_input(self, name: str) -> bool:
+        """Return True unless the input has a format, and a mapper of one argument."""
+        mapper = _method(self.job, mapper_name(name))
+        return mapper is None or len(inspect.signature(mapper).parameters) > 1
+
+    def check_join(self) -> None:
+        """Refuse the hooks that serve a single input, and a reducer that does not take them all."""
+        job = self.job
+        unused = {name: hook(job, name) for name in ("combiner", "reader")}
+        unused["mapper"] = job.mapper if self._has_mapper else None
+        unused["writer"] = job.writer if has_own_writer(job) else None
+        named_inputs.check_hooks(job, MapReduceTask, unused)
+        named_inputs.in_reducer_order(job, hook(job, "reducer"), skipped=1)
+
+    def join_kernel(self, sources: Mapping[str, Source], budget: Budget) -> Kernel:
+        """Return what maps each input by its own generator, and reduces them together."""
+        from luigi_mapreduce.kernels.record.join import RecordJoinKernel, SideKernel
+
+        job = self.job
+        check_not_mrjob(job, MapReduceTask, mapper_gets_lines=False)
+        whole = replace(self._describe({}), has_combiner=False, checks_combiner=False)
+        inputs = {}
+        for name in named_inputs.in_reducer_order(job, job.reducer, skipped=1):
+            upstream_results = sources[name].upstream_results
+            if not (upstream_results or self._has(mapper_name(name))):
+                raise RunError(
+                    f"{job.task_family} needs a method {mapper_name(name)}, "
+                    f"which yields (key, value) for a record of {name!r}."
+                )
+            new_copy = partial(self._new_copy_for_input, mapper_name(name))
+            own = replace(whole, new_copy=new_copy, upstream_results=upstream_results)
+            form = named_inputs.format_of(job, name, sources[name])
+            inputs[name] = SideKernel(name, own, form, budget)
+        return RecordJoinKernel(whole, inputs, budget)
+
+    def _new_copy_for_input(self, mapper: str, counters: Counters) -> StartRole:
+        """Copy a join, with the method of this name as its mapper."""
+        job = copy_for_role(self.job)
+        job._mapreduce_counters = counters
+
+        def start(name: RoleName) -> Role:
+            role = _start_role(job, name)
+            return replace(role, call=_method(job, mapper) or _row_mapper(), reader=None)
+
+        return start
+
     def _describe(self, upstream_results: Mapping[str, str]) -> RecordJob:
         job = self.job
         combiner = hook(job, "combiner")
@@ -115,13 +162,12 @@ class RecordKind(JobKind):
     def _new_copy(self, passes_rows_on: bool, counters: Counters) -> StartRole:
         """Copy the job. With `passes_rows_on`, an upstream job's rows are the reducer's pairs."""
         from luigi_mapreduce.kernels.record.aggregates import Aggregator
-        from luigi_mapreduce.kernels.record.kernel import row_as_pair
 
         job = copy_for_role(self.job)
         job._mapreduce_counters = counters
         ours: dict[RoleName, Callable[..., Any]] = {}
         if passes_rows_on:
-            ours["mapper"] = lambda *row: [row if len(row) == 2 else row_as_pair(row)]
+            ours["mapper"] = _row_mapper()
         if self._aggregate:
             aggregator = Aggregator(self._aggregate)
             ours |= {"combiner": aggregator.combine, "reducer": aggregator.reduce}
@@ -134,6 +180,13 @@ class RecordKind(JobKind):
 
     def _has(self, name: str) -> bool:
         return _method(self.job, name) is not None
+
+
+def _row_mapper() -> Callable[..., Any]:
+    """Return a mapper that makes a row's first item the key, and the rest the value."""
+    from luigi_mapreduce.kernels.record.kernel import row_as_pair
+
+    return lambda *row: [row if len(row) == 2 else row_as_pair(row)]
 
 
 def _start_role(job: Any, name: RoleName) -> Role:
@@ -152,18 +205,6 @@ def _start_role(job: Any, name: RoleName) -> Role:
 def _method(job: Any, name: str) -> Callable[..., Any] | None:
     method = hook(job, name)
     return method if callable(method) else None
-
-
-def _names_used(job_class: type) -> Iterator[str]:
-    """Yield the attributes and globals that the methods of a job's own classes name."""
-    own = [each for each in job_class.__mro__ if each not in MapReduceTask.__mro__]
-    members = [member for each in own for member in vars(each).values()]
-    methods = [inspect.unwrap(each) for each in members if inspect.isfunction(each)]
-    waiting = [each.__code__ for each in methods if inspect.isfunction(each)]
-    while waiting:
-        code = waiting.pop()
-        yield from code.co_names
-        waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
 
 
 class MapReduceTask(JobTaskMethods, Job):

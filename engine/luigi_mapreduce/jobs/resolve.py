@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ from luigi.configuration import get_config
 from luigi.task import flatten
 
 from luigi_mapreduce.dag import invocation
-from luigi_mapreduce.dag.kind import common_options, hook, is_job, kind_of, marks_of
+from luigi_mapreduce.dag.kind import common_options, hook, input_names, is_job, kind_of, marks_of
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.write.result_types import declared_types
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs import backends, identity
+from luigi_mapreduce.jobs import backends, identity, named_inputs
 from luigi_mapreduce.jobs.targets import output_of, path_of, with_dates
 from luigi_mapreduce.plan import APPEND, ONLY_INPUT, OVERWRITE, JobSpec, ReadOptions, Sink, Source
 from luigi_mapreduce.storage import remote
@@ -30,15 +31,19 @@ SAMPLE_PARTITIONS = 2
 def spec_of(job: Any) -> JobSpec:
     """Return the JobSpec of a job in its pipeline."""
     tasks = input_tasks(job)
-    source = _source(job, tasks)
-    spec = standalone_spec(job, source, sink_of(job))
-    backend, backend_options = backends.choose(job, source.paths, result_path(job))
+    sources = _sources(job)
+    spec = standalone_spec(job, sources, sink_of(job))
+    paths = [path for source in sources.values() for path in source.paths]
+    if spec.is_join:
+        _refuse_hadoop(job, [*paths, result_path(job)])
+    backend, backend_options = backends.choose(job, paths, result_path(job))
     has_own_target = result_path(job) != default_result(job)
     return replace(
         spec,
         partitions=spec.partitions or (None if tasks or job.input_path else SAMPLE_PARTITIONS),
         side_files=(*spec.side_files, *map(path_of, flatten(job.input_local()))),
         keeps_typed_rows=marks_of(job).feeds_typed_rows,
+        feeds_join=marks_of(job).feeds_join,
         is_in_pipeline=bool(tasks) or has_own_target or not identity.is_root(job),
         force=is_forced(job),
         # What another job no longer writes has not expired.
@@ -49,14 +54,17 @@ def spec_of(job: Any) -> JobSpec:
     )
 
 
-def standalone_spec(job: Any, source: Source, sink: Sink) -> JobSpec:
+def standalone_spec(job: Any, sources: Mapping[str, Source], sink: Sink) -> JobSpec:
     """Return the JobSpec of a job apart from any pipeline or cluster."""
     _check_hooks(job)
+    if is_join(job):
+        named_inputs.check_formats(job)
+        kind_of(job).check_join()
     declared_types(hook(job, "columns", ()))
     side_files = [_path_and_name(entry) for entry in job.extra_files()]
     return JobSpec(
         name=job.task_family,
-        inputs={ONLY_INPUT: source},
+        inputs=sources,
         side_files=tuple(path for path, _ in side_files),
         links=tuple((path, name) for path, name in side_files if name),
         sink=sink,
@@ -70,6 +78,17 @@ def standalone_spec(job: Any, source: Source, sink: Sink) -> JobSpec:
         force=job.force is True,
         accepts_lost_input=job.force is True,
     )
+
+
+def is_join(job: Any) -> bool:
+    """Return True if the job's `input_format` is a dict of named inputs."""
+    return isinstance(hook(job, "input_format"), Mapping)
+
+
+def wants_typed_rows(job: Any, name: str) -> bool:
+    """Return True if one of the job's inputs takes an upstream job's rows with their types."""
+    kind = kind_of(job)
+    return kind.wants_typed_rows() if name == ONLY_INPUT else kind.wants_typed_input(name)
 
 
 def read_options(job: Any) -> ReadOptions:
@@ -90,20 +109,33 @@ def input_tasks(job: Any) -> list[Any]:
 
     `--input` takes their place, unless the job passes it on to them.
     """
+    return [task for tasks in _tasks_by_input(job).values() for task in tasks]
+
+
+def _tasks_by_input(job: Any) -> dict[str, list[Any]]:
     if earlier := kind_of(job).earlier_step():
-        return [earlier]
+        return {ONLY_INPUT: [earlier]}
     has_input_option = job.input_path and "input_path" in common_options(type(job))
-    if has_input_option and not passes_on(job, "input_path"):
-        return []
-    return flatten(job.requires_hadoop())  # type: ignore[no-any-return]
+    is_replaced = has_input_option and not passes_on(job, "input_path")
+    if not is_join(job):
+        return {ONLY_INPUT: [] if is_replaced else flatten(job.requires_hadoop())}
+    replaced = named_inputs.given_paths(job) if is_replaced else {}
+    required = named_inputs.required_tasks(job)
+    return {name: [] if name in replaced else required.get(name, []) for name in input_names(job)}
 
 
 def upstream_tasks(job: Any) -> list[luigi.Task]:
     """Return all the tasks that a job requires, and tell them what it needs of them."""
-    tasks = input_tasks(job)
-    if _takes_typed_rows(job, tasks):
-        for task in tasks:
+    try:
+        by_input = _tasks_by_input(job)
+    except named_inputs.WrongInputs:  # The job says so when it runs, and not Luigi in a traceback.
+        return []
+    tasks = []
+    for name, own in by_input.items():
+        tasks += own
+        for task in own if _takes_typed_rows(job, name, own) else ():
             marks_of(task).feeds_typed_rows = True
+            marks_of(task).feeds_join |= is_join(job) or marks_of(job).feeds_join
     upstream: list[luigi.Task] = flatten([tasks or job.requires_hadoop(), job.requires_local()])
     jobs: list[Any] = list(filter(is_job, upstream))
     for task in jobs:
@@ -202,10 +234,24 @@ def _work_location(job: Any, sink: Sink) -> str:
     return f"{absolute(remote.normal(given)).rstrip('/')}/_{job.task_family}-{owner}.run"
 
 
-def _source(job: Any, tasks: list[Any]) -> Source:
-    is_typed = _takes_typed_rows(job, tasks)
+def _refuse_hadoop(job: Any, paths: list[str]) -> None:
+    if job.backend == "hadoop" or any(backends.is_on_cluster(job, path) for path in paths):
+        raise RunError(
+            f"{job.task_family} is a join of named inputs, which does not run on Hadoop. "
+            "Give --backend local, with inputs and an output that are not on HDFS."
+        )
+
+
+def _sources(job: Any) -> dict[str, Source]:
+    if is_join(job):
+        named_inputs.check_formats(job)
+    return {name: _source(job, name, tasks) for name, tasks in _tasks_by_input(job).items()}
+
+
+def _source(job: Any, input_name: str, tasks: list[Any]) -> Source:
+    is_typed = _takes_typed_rows(job, input_name, tasks)
     results = {_typed_rows(task): absolute(result_path(task)) for task in tasks if is_typed}
-    paths = list(results) or _input_paths(job, tasks)
+    paths = list(results) or _input_paths(job, input_name, tasks)
     # The dates that append to a table all stand for that table.
     tables = [result_path(t) for t in tasks if is_job(t) and hook(t, "write_mode") == APPEND]
     if tables:
@@ -224,9 +270,15 @@ def _source(job: Any, tasks: list[Any]) -> Source:
     return Source(tuple(paths), ReadOptions(**own), results)
 
 
-def _input_paths(job: Any, tasks: list[Any]) -> list[str]:
+def _input_paths(job: Any, name: str, tasks: list[Any]) -> list[str]:
     if tasks:
         return [path for task in tasks for path in _results(task)]
+    if name != ONLY_INPUT:
+        if paths := named_inputs.given_paths(job).get(name):
+            return paths
+        raise RunError(
+            f"No input for {name!r}. Give --input {name}=PATH, or name it in requires()."
+        )
     if given := job.input_path or hook(job, "sample"):
         return list(map(str, flatten(given)))
     raise RunError("No input. Give it --input, or a requires() method.")
@@ -238,8 +290,8 @@ def _results(task: Any) -> list[str]:
     return list(map(path_of, flatten(task.output())))
 
 
-def _takes_typed_rows(job: Any, tasks: list[Any]) -> bool:
-    return bool(tasks) and all(map(is_job, tasks)) and kind_of(job).wants_typed_rows()
+def _takes_typed_rows(job: Any, name: str, tasks: list[Any]) -> bool:
+    return bool(tasks) and all(map(is_job, tasks)) and wants_typed_rows(job, name)
 
 
 def _typed_rows(job: Any) -> str:

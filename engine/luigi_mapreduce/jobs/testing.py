@@ -1,21 +1,32 @@
-"""Running a job on a few lines, for a test of one's own."""
+"""Running a job on a few records, for a test of one's own."""
 
+import io
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import polars as pl
+
 from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.dag.attempt import Attempt
+from luigi_mapreduce.dag.kind import input_names
 from luigi_mapreduce.dag.publish import publish
-from luigi_mapreduce.formats.write.rows import typed_rows
-from luigi_mapreduce.jobs import resolve
+from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.formats.base import JsonLines
+from luigi_mapreduce.formats.table.table import Table
+from luigi_mapreduce.formats.write import rows as result_rows
+from luigi_mapreduce.jobs import named_inputs, resolve
 from luigi_mapreduce.jobs.job import Job
-from luigi_mapreduce.plan import JobSpec, Sink, Source
+from luigi_mapreduce.plan import ONLY_INPUT, JobSpec, Sink, Source
 from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.storage.output import Output
+
+Records = Iterable[Any] | pl.DataFrame | pl.LazyFrame
+"""Lines, tuples, dicts or a frame."""
 
 
 @dataclass(frozen=True)
@@ -28,26 +39,86 @@ class RunJobResult:
     """The content of result.tsv."""
 
 
-def run_job(
-    job: Job | type[Job], lines: Iterable[str] | Mapping[str, Iterable[str] | bytes]
-) -> RunJobResult:
-    """Run the five stages in this process, on lines or on `{file name: lines or bytes}`.
+def run_job(job: Job | type[Job], lines: Records | Mapping[str, Any]) -> RunJobResult:
+    """Run the five stages in this process.
 
-    A failure raises RunError.
+    The input is lines, tuples, dicts, a frame, or `{file name: lines or bytes}`. A join takes a
+    dict with one of those for each input. A failure raises RunError, and the mapper's own
+    exception is its `__cause__`.
     """
     job = job() if isinstance(job, type) else job
-    files = lines if isinstance(lines, Mapping) else {"input.txt": lines}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for name, content in files.items():
-            _write_lines(folder / "in" / name, content)
+        sources = {
+            name: _stored(job, name, content, folder / "in" / name)
+            for name, content in _by_input(job, lines).items()
+        }
         sink = Sink(folder / "out", folder / "out" / "result.tsv")
-        source = Source((str(folder / "in"),), resolve.read_options(job))
-        counters = _run(job, resolve.standalone_spec(job, source, sink))
-        stored = Output.of(sink).typed_rows.read_bytes().splitlines()
-        rows = [row for line in stored for row in typed_rows(frames.from_line(line))]
+        counters = _run(job, resolve.standalone_spec(job, sources, sink))
+        stored = map(frames.from_line, Output.of(sink).typed_rows.read_bytes().splitlines())
+        rows = [row for frame in stored for row in result_rows.typed_rows(frame)]
         text = sink.result.read_bytes().decode(errors="surrogateescape")
         return RunJobResult(rows, counters, text)
+
+
+def _by_input(job: Job, given: Any) -> dict[str, Any]:
+    if not resolve.is_join(job):
+        return {ONLY_INPUT: given}
+    named_inputs.check_formats(job)
+    names = input_names(job)
+    if not isinstance(given, Mapping) or given.keys() != set(names):
+        raise RunError(f"Give {job.task_family} a dict with the keys {', '.join(names)}.")
+    return {name: given[name] for name in names}
+
+
+def _stored(job: Job, name: str, content: Any, folder: Path) -> Source:
+    """Write one input's files, in the form in which the job would meet it in a pipeline."""
+    if isinstance(content, Mapping):
+        files = content
+    elif isinstance(content, str | bytes):
+        files = {"input.txt": content}
+    else:
+        is_frame = isinstance(content, pl.DataFrame | pl.LazyFrame)
+        records = content.lazy().collect() if is_frame else list(content)
+        is_text = not is_frame and all(isinstance(each, str) for each in records)
+        # A join's empty list may stand for rows, whose mapper could take no line.
+        is_empty_side = name != ONLY_INPUT and is_text and not records
+        if (is_empty_side or not is_text) and resolve.wants_typed_rows(job, name):
+            path = folder / "rows"
+            _write_lines(path, b"" if is_text else frames.to_line(_as_upstream_rows(records)))
+            return Source((str(path),), upstream_results={str(path): str(path)})
+        form = job.input_format if name == ONLY_INPUT else job.input_format[name]
+        files = {"input.txt": records} if is_text else _as_file(records, form)
+    for file, lines in files.items():
+        _write_lines(folder / file, lines)
+    return Source((str(folder),), resolve.read_options(job))
+
+
+def _has_columns(records: list[Any] | pl.DataFrame) -> bool:
+    return isinstance(records, pl.DataFrame) or isinstance(records[0], Mapping)
+
+
+def _as_upstream_rows(records: list[Any] | pl.DataFrame) -> pl.DataFrame:
+    """Return dicts or a frame as a frame job's rows, and tuples as a record job's."""
+    if _has_columns(records):
+        return pl.DataFrame(records, infer_schema_length=None)
+    schema = dict.fromkeys([result_rows.TEXT, result_rows.ROW, result_rows.SHAPE], pl.Binary)
+    written = pl.DataFrame(list(map(result_rows.written, records)), schema, orient="row")
+    return written.cast({result_rows.TEXT: pl.String})
+
+
+def _as_file(records: list[Any] | pl.DataFrame, form: Any) -> dict[str, bytes]:
+    """Return the name and the bytes of a file that gives these records to a format."""
+    is_frame = isinstance(records, pl.DataFrame)
+    if isinstance(form, Table) and _has_columns(records):
+        file = io.BytesIO()
+        _as_upstream_rows(records).write_parquet(file)
+        return {"input.parquet": file.getvalue()}
+    if isinstance(records, pl.DataFrame) and isinstance(form, JsonLines):
+        return {"input.jsonl": records.write_ndjson().encode()}
+    if not is_frame and (isinstance(form, JsonLines) or _has_columns(records)):
+        return {"input.jsonl": msgspec.json.Encoder().encode_lines(records)}
+    return {"input.tsv": result_rows.text_of(_as_upstream_rows(records))}
 
 
 def _write_lines(path: Path, lines: Iterable[str] | bytes) -> None:

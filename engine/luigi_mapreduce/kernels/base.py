@@ -1,7 +1,7 @@
 """What the stages need of a job, whichever way it is written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
 
 import polars as pl
@@ -57,6 +57,10 @@ class Kernel(ABC):
     groups_by_hash = False
     """Whether `reduce` takes unsorted pairs, and may be called for a few buckets at a time."""
     default_partitions: int | None = None
+    needs_columns = False
+    """Whether an input with no records is still mapped, as an empty block, for its columns."""
+    named_inputs: Mapping[str, "Kernel"] = {}
+    """In a join, the kernel that maps each input. `reduce` needs their pairs in this order."""
 
     def __init__(self, form: Format, budget: Budget) -> None:
         self.form, self.budget = form, budget

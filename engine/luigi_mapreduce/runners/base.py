@@ -34,6 +34,8 @@ class Fingerprints(NamedTuple):
     map: str
     reduce: str
     merge: str
+    named_maps: Mapping[str, str] = {}
+    """In a join, the hash of what bears on the maps of each input."""
 
 
 class Bundler(Protocol):
@@ -56,8 +58,8 @@ class RunContext:
     kernel: Kernel
     output_options: OutputOptions
     fingerprints: Fingerprints
-    inputs: list[InputFile]
-    """The input files that this machine lists and reads."""
+    inputs: Mapping[str, list[InputFile]]
+    """The files of each input that this machine lists and reads."""
     cluster_inputs: Mapping[str, str]
     """The version of each input file that only the backend can read."""
     sees_full_paths: bool = True
@@ -88,6 +90,10 @@ class Runner(ABC):
     @abstractmethod
     def result(self) -> JobResult:
         """Return what the finished tasks made, for Merge."""
+
+    def notes(self) -> list[str]:
+        """Return lines for the summary, on how each input of a join was read."""
+        return []
 
 
 class Backend(ABC):

@@ -6,16 +6,17 @@ from functools import cached_property, partial
 
 from luigi_mapreduce import counters as names
 from luigi_mapreduce.cache.work import Writer
-from luigi_mapreduce.counters import summed
+from luigi_mapreduce.counters import Counters, summed
 from luigi_mapreduce.dtypes import TypeConflict
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.base import Backend, RunContext, Runner
-from luigi_mapreduce.runners.split_input import SplitInput
+from luigi_mapreduce.runners.split_input import SplitInput, SplitInputs
 from luigi_mapreduce.stages import batch, merge, parts, reduce, shuffle
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
+from luigi_mapreduce.storage.record import InputRecord
 
 
 class LocalBackend(Backend):
@@ -34,15 +35,15 @@ class LocalRunner(Runner):
         self.context = context
         self.kernel = context.kernel
         self.store = context.store
-        self.input = SplitInput(spec, context)
+        self.inputs = SplitInputs(spec, context)
 
     def stages(self) -> Iterator[list[Task]]:
         """Yield Split, then the maps, then the shuffles together with their reduces."""
         shuffle.check_partitions(self.kernel, self.spec.partitions)
-        yield [self.input.task]
+        yield self.inputs.tasks
         yield self.map_tasks
         limit = self.spec.max_bad_records
-        mapping.check_bad_record_limit(self.input.reader, self._numbered_map_outputs, limit)
+        mapping.check_bad_record_limit(self.inputs, self._numbered_map_outputs, limit)
         share = sum(map(self.store.size, self.map_outputs)) // len(self.shuffles)
         shuffles = [Task("shuffle", *each, share) for each in enumerate(self.shuffles)]
         reduces = [Task("reduce", *each, share) for each in enumerate(self.reduces)]
@@ -55,11 +56,11 @@ class LocalRunner(Runner):
     def execute(self, task: Task, advance: Advance = ignore_progress) -> None:
         """Run one task. A batch first maps those of its splits that are not done."""
         if task.stage == "split":
-            self.input.execute(advance)
+            next(each for each in self.inputs.each if each.task == task).execute(advance)
             return
         started = time.time()
         # These names depend on the current folder, which a job with linked side files changes.
-        _ = self.input.map_targets
+        _ = self.inputs.map_targets
         batched = self._batched_maps(task)
         try:
             for number, each in enumerate(batched):
@@ -68,40 +69,51 @@ class LocalRunner(Runner):
                     self._commit(each, advance_part, time.time())
             self._commit(task, advance, started)
         except TypeConflict as error:  # Only the splits know which files have which types.
-            raise RunError(f"{error}{self.input.splits.drift.describe(error.column)}") from None
+            drift = "".join(each.splits.drift.describe(error.column) for each in self.inputs.each)
+            raise RunError(f"{error}{drift}") from None
 
     def result(self) -> merge.JobResult:
         """Return the partitions' rows, with the counters and reads of every task."""
         store = self.store
-        files = self.input.splits.files
+        files = [file for each in self.inputs.each for file in each.splits.files]
         tasks = [task for stage in self.stages() for task in stage]
         entries = [store.entry(name) for task in tasks for name in self._outputs(task)]
         counters = summed(entry.counters for entry in entries)
         counters[names.BYTES_READ] = sum(file.stamp.size for file in files)
         counters[names.MAP_TASKS] = len(self.batches)
         counters[names.REDUCE_TASKS] = len(self.reduces)
-        readings = ((file.path, file.stamp.size, file.reading) for file in files)
         return merge.JobResult(
             counters,
-            merge.describe_inputs(self.kernel, readings),
+            [record for each in self.inputs.each for record in _described(each)],
             [merge.task_record(store, task.stage, task.number, task.target) for task in tasks],
-            mapping.rejected_records(self.input.reader, self._numbered_map_outputs),
+            mapping.rejected_records(self.inputs, self._numbered_map_outputs),
             [partial(store.frames, name) for name in self.reduces],
             [key for name in self.reduces for key in store.entry(name).hot_keys],
             layouts=[file.reading.layout for file in files],
             reads=[entry.reads for entry in entries],
-            targets={*self.input.map_targets, *(task.target for task in tasks)},
+            targets={*self.inputs.map_targets, *(task.target for task in tasks)},
             size=sum(map(store.size, self.reduces)),
             parts=parts.stored(store, self.reduces) if self._part_options else None,
         )
 
+    def notes(self) -> list[str]:
+        """Return what the format of each input of a join has to say of that input."""
+        notes: list[str] = []
+        for source in self.inputs.each if self.spec.is_join else ():
+            form = source.kernel.form
+            lines = form.notes(file.reading.layout for file in source.splits.files)
+            lines += form.counter_notes(self._map_counters(source))
+            notes += (f"{source.name}: {line}" for line in lines)
+        return notes
+
     @cached_property
     def batches(self) -> list[range]:
         """Return the splits of each map task. For most jobs that is one split."""
-        splits = self.input.splits
-        numbers = range(len(splits.splits))
+        numbers = range(len(self.inputs.splits))
         if not (self.kernel.is_vectorised and self.kernel.has_combiner):
             return [range(number, number + 1) for number in numbers]
+        (source,) = self.inputs.each  # A join has no combiner.
+        splits = source.splits
         contents = ["".join(chunk.digest for _, chunk in splits.chunks(each)) for each in numbers]
         return list(batch.batches(contents))
 
@@ -110,9 +122,9 @@ class LocalRunner(Runner):
         """Return the tasks of the Map stage."""
         tasks = []
         for number, splits in enumerate(self.batches):
-            targets = self.input.map_targets[splits.start : splits.stop]
+            targets = self.inputs.map_targets[splits.start : splits.stop]
             target = targets[0] if len(targets) == 1 else "map-" + digest(targets)
-            size = sum(map(self.input.splits.size, splits))
+            size = sum(map(self.inputs.size, splits))
             tasks.append(Task("map", number, target, size))
         return tasks
 
@@ -125,7 +137,7 @@ class LocalRunner(Runner):
     def partitions(self) -> list[range]:
         """Return the hash buckets of each partition."""
         size = sum(map(self.store.size, self.map_outputs))
-        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.input.buckets)
+        return shuffle.partitions(self.kernel, size, self.spec.partitions, self.inputs.buckets)
 
     @cached_property
     def shuffles(self) -> list[str]:
@@ -160,7 +172,7 @@ class LocalRunner(Runner):
         match task.stage:
             case "map" if self._batched_maps(task):
                 targets = [each.target for each in self._batched_maps(task)]
-                batch.combine(kernel, store, targets, self.input.buckets, writer)
+                batch.combine(kernel, store, targets, self.inputs.buckets, writer)
             case "map":
                 self._map(self.batches[number].start, writer, advance)
             case "batched map":
@@ -174,8 +186,13 @@ class LocalRunner(Runner):
                 reduce.reduce(kernel, partition, self._part_options, writer, advance)
 
     def _map(self, split: int, writer: Writer, advance: Advance) -> None:
-        reader, limit = self.input.reader, self.spec.max_bad_records
-        mapping.map_split(self.kernel, reader, split, self.input.buckets, limit, writer, advance)
+        source, number = self.inputs.splits[split]
+        buckets, limit = self.inputs.buckets, self.spec.max_bad_records
+        mapping.map_split(source.kernel, source.reader, number, buckets, limit, writer, advance)
+
+    def _map_counters(self, source: SplitInput) -> Counters:
+        targets = source.map_targets_for(self.inputs.buckets)
+        return summed(self.store.entry(name).counters for name in targets)
 
     @cached_property
     def _numbered_map_outputs(self) -> list[tuple[int, str]]:
@@ -196,8 +213,13 @@ class LocalRunner(Runner):
         """Return the maps that a task does first, if it is a batch of several."""
         if task.stage != "map" or len(self.batches[task.number]) == 1:
             return []
-        targets = self.input.map_targets
+        targets = self.inputs.map_targets
         return [Task("batched map", each, targets[each], 0) for each in self.batches[task.number]]
+
+
+def _described(source: SplitInput) -> list[InputRecord]:
+    readings = ((file.path, file.stamp.size, file.reading) for file in source.splits.files)
+    return merge.describe_inputs(source.kernel, readings)
 
 
 def _advance_part(advance: Advance, number: int, count: int, share: float) -> None:

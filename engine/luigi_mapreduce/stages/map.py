@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice, repeat
+from typing import Protocol
 
 import msgspec
 import polars as pl
@@ -10,7 +11,7 @@ import polars as pl
 from luigi_mapreduce import frames
 from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.counters import REJECTED, summed
-from luigi_mapreduce.errors import RecordError, RunError, excerpt
+from luigi_mapreduce.errors import Place, RecordError, RunError, excerpt
 from luigi_mapreduce.formats.block import (
     SHOWN_REJECTIONS,
     Block,
@@ -25,6 +26,15 @@ from luigi_mapreduce.storage.record import RejectedRecord
 
 # Beside the buckets: the rejected records, and an empty frame for each schema that the pairs have.
 REJECTIONS, SCHEMAS = -1, -2
+
+
+class Locator(Protocol):
+    """Knows the splits of some maps, and where those are stored."""
+
+    store: Store
+
+    def locate(self, split: int, place: Place) -> tuple[str, int]:
+        """Return a record's file and line."""
 
 
 class MapFailed(Exception):
@@ -61,7 +71,7 @@ def map_split(
                 writer.add(frames.encode(pairs), bucket if pairs.height else SCHEMAS)
     except MapFailed as error:
         records = map(partial(_located, reader, split), error.records)
-        raise failure(error.method, records, bad_record_limit) from error
+        raise failure(error.method, records, bad_record_limit) from error.__cause__
 
 
 def map_blocks(
@@ -88,7 +98,7 @@ def map_blocks(
     except RecordError as error:
         raise MapFailed(
             error.method, [Rejection(error.place, error.detail, error.text[:1000])]
-        ) from error
+        ) from error.__cause__
     except TooManyRejected:
         raise MapFailed("", context.examples) from None
     if context.rejections:
@@ -132,20 +142,20 @@ def rejections_in(
             yield first + split, rejections
 
 
-def rejected_records(reader: SplitReader, maps: list[tuple[int, str]]) -> Iterator[RejectedRecord]:
+def rejected_records(reader: Locator, maps: list[tuple[int, str]]) -> Iterator[RejectedRecord]:
     """Those of all the maps, in input order."""
     for split, rejections in rejections_in(reader.store, maps):
         yield from map(partial(_located, reader, split), rejections)
 
 
 def check_bad_record_limit(
-    reader: SplitReader, maps: list[tuple[int, str]], bad_record_limit: int
+    reader: Locator, maps: list[tuple[int, str]], bad_record_limit: int
 ) -> None:
     """Raise RunError if all the maps together have rejected more records than the limit."""
     if summed(reader.store.entry(name).counters for _, name in maps)[REJECTED] > bad_record_limit:
         raise failure("", rejected_records(reader, maps), bad_record_limit)
 
 
-def _located(reader: SplitReader, split: int, rejection: Rejection) -> RejectedRecord:
+def _located(reader: Locator, split: int, rejection: Rejection) -> RejectedRecord:
     file, line = reader.locate(split, rejection.place)
     return RejectedRecord(file, str(line), rejection.reason, rejection.text)

@@ -7,7 +7,7 @@ import polars as pl
 
 from luigi_mapreduce import frames, sorting
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
-from luigi_mapreduce.formats.write.rows import for_next_job, text_of
+from luigi_mapreduce.formats.write.rows import TEXT, for_next_job, text_of
 from luigi_mapreduce.kernels.base import Kernel
 
 
@@ -65,7 +65,13 @@ def write_lines(
     Either file may be left out. Returns the bytes of the text.
     """
     size = 0
-    for rows in filter(len, parts):
+    no_rows = None
+    has_rows = False
+    for rows in parts:
+        if rows.is_empty():
+            no_rows = rows
+            continue
+        has_rows = True
         if text:
             lines = text_of(rows)
             text.write(lines)
@@ -73,4 +79,7 @@ def write_lines(
         if typed:
             typed.write(frames.to_line(for_next_job(rows)))
         count_rows(rows.height)
+    # A join needs the columns of a frame job's result, even if it has no rows.
+    if typed and not has_rows and no_rows is not None and TEXT not in no_rows.columns:
+        typed.write(frames.to_line(no_rows))
     return size

@@ -106,7 +106,8 @@ class SplitReader:
         positions = self.plan.parts(split) if self.kernel.knows_positions else []
         chunks = self.plan.chunks(split)
         seen = ((chunk.digest, *self._seen_of(file, sees_full_paths)) for file, chunk in chunks)
-        return [*seen, *positions]
+        empty = [(file.types, *self._seen_of(file, sees_full_paths)) for file in self._empty_files]
+        return [*seen, *positions, *empty]
 
     def blocks(self, split: int) -> Iterator[Block]:
         """Yield a split's records. Small chunks that are read alike are joined into one block."""
@@ -118,6 +119,8 @@ class SplitReader:
             block.part = parts[block.file]
             return block
 
+        for file in self._empty_files:
+            yield self._splitter.empty_block(file, self._folders(file))
         for first, chunks in self._runs(split):
             file = chunks[0][0]
             folders, limit = self._folders(file), self.kernel.budget.block
@@ -160,6 +163,15 @@ class SplitReader:
     def where(self, split: int, place: Place) -> str:
         """A record's place as `file:line`."""
         return "{}:{}".format(*self.locate(split, place))
+
+    @cached_property
+    def _empty_files(self) -> list[PlannedFile]:
+        """Return the file that gives its columns, if the kernel needs them and no record does."""
+        files = self.plan.files if self.kernel.needs_columns else []
+        if any(file.is_text or chunk.lines for file in files for chunk in file.chunks):
+            return []
+        # A table with no header, and none of its columns named, has no fields.
+        return [file for file in files if not file.reading.layout or file.reading.layout.fields][:1]
 
     def _folders(self, file: PlannedFile) -> tuple[FolderColumn, ...]:
         return (

@@ -11,11 +11,11 @@ def dry_run(runner: LocalRunner) -> list[str]:
     """Return a line for each stage, as far as the stored work shows what it would do."""
     outlook = dict.fromkeys(STAGES, "would run for each partition whose input changes")
     outlook["merge"] = "would run"
-    if runner.is_done(runner.input.task):
-        outlook["split"] = "would be reused"
-    else:
-        outlook["split"] = "would run"
-        runner.input.plan_without_writing()
+    outlook["split"] = "would be reused"
+    for source in runner.inputs.each:
+        if not runner.is_done(source.task):
+            outlook["split"] = "would run"
+            source.plan_without_writing()
     for tasks in islice(runner.stages(), 1, None):
         for stage in {task.stage for task in tasks}:
             done = [runner.is_done(task) for task in tasks if task.stage == stage]

@@ -1,11 +1,12 @@
 """A few records, or one key, followed through the stages with the job's own code."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import itemgetter
 
 import polars as pl
 
+from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.base import TypedRows
@@ -15,7 +16,7 @@ from luigi_mapreduce.formats.write.rows import text_of
 from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.stages.reduce import result_rows
-from luigi_mapreduce.stages.shuffle import in_order
+from luigi_mapreduce.stages.shuffle import in_order, schemas_of
 from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.views.terminal import count, size
 
@@ -27,16 +28,17 @@ class Trace:
 
     def __init__(self, runner: LocalRunner, key: str | None) -> None:
         self.runner, self.kernel, self.store = runner, runner.kernel, runner.store
-        self.reader = runner.input.reader
+        self.inputs = runner.inputs
         self.key = key
         self.keys = [] if key is None else [key]
-        self.splits = range(len(runner.input.splits.splits))
+        self.splits = range(len(self.inputs.splits))
 
     def lines(self) -> Iterator[str]:
         """Yield what --trace or --trace-key prints."""
         total = count(len(self.splits), "split")
         if self.key is None:
-            splits, limit = list(self.splits[:SPLITS]), RECORDS_A_SPLIT
+            firsts = sorted(self.splits, key=lambda split: self.inputs.splits[split][1])
+            splits, limit = sorted(firsts[:SPLITS]), RECORDS_A_SPLIT
             yield f"Trace of the first records, in {len(splits)} of {total}"
         elif splits := list(self._holders(self.key)):
             limit = max(RECORDS_A_SPLIT, RECORDS_A_KEY // len(splits))
@@ -63,19 +65,21 @@ class Trace:
         return (split for split in self.splits if any(map(len, self._pairs(split, key))))
 
     def _split(self, split: int, limit: int, most_keys: int = KEYS) -> Iterator[str]:
-        plan = self.runner.input.splits
-        files = dict.fromkeys(shown(file.path) for file, _ in plan.chunks(split))
-        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(plan.size(split))})"
+        source, number = self.inputs.splits[split]
+        plan = source.splits
+        files = dict.fromkeys(shown(file.path) for file, _ in plan.chunks(number))
+        yield f"\nSplit {split + 1}: {_some(files, 2) or 'no records'} ({size(plan.size(number))})"
         records = self._records(split)
         seen: list[str] = []
         for block, line, pairs in islice(records, limit):
             text = (
                 "a row from upstream"
-                if isinstance(self.kernel.form, TypedRows)
+                if isinstance(source.kernel.form, TypedRows)
                 else excerpt(block.text(line), 80)
             )
             mapped = _some(f"({key}, {value})" for key, value in pairs) or "nothing"
-            yield f"  map      {self.reader.where(split, block.place(line))}  {text}  ->  {mapped}"
+            place = source.reader.where(number, block.place(line))
+            yield f"  map      {place}  {text}  ->  {mapped}"
             seen += [key for key, _ in pairs]
         if self.key is not None and next(records, None):
             yield "  map      … and more records"
@@ -85,9 +89,10 @@ class Trace:
 
     def _records(self, split: int) -> Iterator[tuple[Block, int, list[tuple[str, str]]]]:
         """Yield each record with all its pairs. A format may make several rows of one line."""
-        for block in self.reader.blocks(split):
-            rows = self.kernel.trace(block.screen(MapContext()), self.key)
-            if isinstance(self.kernel.form, Table):
+        source, number = self.inputs.splits[split]
+        for block in source.reader.blocks(number):
+            rows = source.kernel.trace(block.screen(MapContext()), self.key)
+            if isinstance(source.kernel.form, Table):
                 for line, same in groupby(rows, key=itemgetter(0)):
                     yield block, line, [pair for _, pairs in same for pair in pairs]
             else:
@@ -109,26 +114,36 @@ class Trace:
             number = held.index(True) + 1
             yield f"  shuffle  partition {number} of {len(self.runner.partitions)}"
         yield f"  values   {self._values(gathered())}"
-        rows = result_rows(
-            self.kernel, in_order(self.kernel, gathered(), Counters()), ReduceContext()
-        )
+        pairs = in_order(self.kernel, chain(self._columns_of_inputs(), gathered()), Counters())
+        rows = result_rows(self.kernel, pairs, ReduceContext())
         texts = (text_of(frame.head(ITEMS + 1)).decode(errors="backslashreplace") for frame in rows)
         lines = (line for text in texts for line in text.split("\n")[:-1])
         yield f"  reduce   {_some(line[:200].replace(chr(9), '  ') for line in lines) or 'no row'}"
 
+    def _columns_of_inputs(self) -> Iterator[pl.DataFrame]:
+        """Yield empty frames, since a join's reducer also gets the inputs that lack a key."""
+        if self.kernel.named_inputs and self._is_stored:
+            yield from map(frames.decode, schemas_of(self.store, self.inputs.map_targets))
+        elif self.kernel.named_inputs and self.kernel.types_vary:
+            for split in self.splits:
+                yield from (pairs.clear() for pairs in self._mapped_again(split))
+
+    def _mapped_again(self, split: int) -> Iterator[pl.DataFrame]:
+        source, number = self.inputs.splits[split]
+        blocks = (block.screen(MapContext()) for block in source.reader.blocks(number))
+        return source.kernel.map(blocks, MapContext())
+
     @property
     def _is_stored(self) -> bool:
-        return all(map(self.store.holds, self.runner.input.map_targets))
+        return all(map(self.store.holds, self.inputs.map_targets))
 
     def _pairs(self, split: int, key: str, buckets: range | None = None) -> Iterator[pl.DataFrame]:
         """What a split hands on for a key. After a run on Hadoop, that takes mapping it again."""
         if self._is_stored:
-            buckets = buckets or range(self.runner.input.buckets)
-            mapped = self.store.frames(self.runner.input.map_targets[split], buckets)
+            buckets = buckets or range(self.inputs.buckets)
+            mapped = self.store.frames(self.inputs.map_targets[split], buckets)
         else:
-            mapped = self.kernel.map(
-                (block.screen(MapContext()) for block in self.reader.blocks(split)), MapContext()
-            )
+            mapped = self._mapped_again(split)
         return filter(
             len,
             (

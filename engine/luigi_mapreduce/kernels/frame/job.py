@@ -8,6 +8,8 @@ import polars as pl
 from luigi_mapreduce.kernels.aggregate import Aggregate
 
 Query = Callable[[pl.LazyFrame], pl.LazyFrame]
+JoinQuery = Callable[..., pl.LazyFrame]
+"""Takes a frame for each input."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +18,7 @@ class FrameJob:
 
     key: tuple[str, ...]
     mapper: Query | None
+    mapper_name: str = "mapper"
     combiner: Query | Aggregate | None
     reducer: Query | Aggregate | None
     finish: Query | None

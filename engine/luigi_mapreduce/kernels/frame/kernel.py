@@ -10,7 +10,7 @@ from luigi_mapreduce import counters as names
 from luigi_mapreduce import dtypes, frames
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.errors import RecordError, RunError, explain
-from luigi_mapreduce.formats.base import Format
+from luigi_mapreduce.formats.base import Format, TypedRows
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext
 from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
 from luigi_mapreduce.formats.write import tsv
@@ -215,6 +215,8 @@ class FrameKernel(Kernel):
 
     def _rows(self, block: Block, context: MapContext) -> pl.DataFrame:
         rows = self.form.rows(block, context)
+        if self.needs_columns and isinstance(self.form, TypedRows) and not rows.width:
+            rows = self.form.no_rows(block)
         if rows.width and (fault := self.job.fault()) is not None:
             reasons = self._lazy(rows, block).select(fault).collect().to_series()
             for line, reason in zip(
@@ -271,7 +273,7 @@ class FrameKernel(Kernel):
                 raise
             line = rows[LINE_INDEX].item()
             raise RecordError(
-                block.place(line), block.text(line), "mapper", explain(error)
+                block.place(line), block.text(line), self.job.mapper_name, explain(error)
             ) from error
 
     def _count(self, pairs: pl.DataFrame) -> int:

@@ -14,6 +14,8 @@ from luigi_mapreduce.kernels.frame.aggregation import Aggregation
 from luigi_mapreduce.kernels.frame.job import FrameJob, Query
 from luigi_mapreduce.kernels.frame.repeatable import Engine, engine_for, repeatable
 
+CHECKED_ROWS = 1000
+
 
 class Queries:
     """A job's steps. Where an Aggregate does the combining, the pairs travel as its states."""
@@ -21,6 +23,7 @@ class Queries:
     def __init__(self, job: FrameJob) -> None:
         self.key = job.key
         self._mapper, self._finish, self._counted = job.mapper, job.finish, job.counted
+        self._mapper_name = job.mapper_name
         self.aggregation: Aggregation | None = None
         self.combiner: Query | None = None
         self.reducer: Query | None = None
@@ -41,7 +44,7 @@ class Queries:
         """Return the mapper's pairs."""
         with repeatable("in-memory"):
             if not self.aggregation:
-                return self._widened(self._run_on_any_rows("mapper", self._mapper, rows))
+                return self._widened(self._run_on_any_rows(self._mapper_name, self._mapper, rows))
             pairs = _built("mapper", self._mapper, rows)
             if self._counted is None:  # It may use any column.
                 pairs = self.aggregation.needed(pairs)
@@ -73,6 +76,24 @@ class Queries:
                 return pairs.collect()
             return overflow.checked("reducer", self._run_reducer, pairs, self.key)
 
+    def reduce_stream(
+        self, pairs: pl.LazyFrame, folder: str | None, reducer: Query | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """Yield rows that may not fit in memory. `reducer` is another form of the job's own."""
+
+        def first_rows(some: pl.LazyFrame) -> pl.DataFrame:
+            return _built("reducer", self.reducer, some).head(CHECKED_ROWS).collect()
+
+        with repeatable("streaming"):
+            values = [name for name in pairs.collect_schema() if name not in self.key]
+            if overflow.could_wrap(pairs, values):
+                overflow.checked("reducer", first_rows, pairs, self.key)
+            query = _built("reducer", reducer or self.reducer, pairs)
+            no_rows = self._tidied("reducer", pl.DataFrame(schema=query.collect_schema()))
+            rows = frames.Spill(query.collect_batches(), folder)
+        yield no_rows
+        yield from (self._tidied("reducer", part) for part in rows)
+
     def finish(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return what is written of a result that fits in memory."""
         with repeatable("in-memory"):
@@ -85,7 +106,7 @@ class Queries:
             query = self._finish_query(lazy)
             if overflow.could_wrap(lazy, lazy.collect_schema().names()):
                 # A sum that has wrapped shows in the first rows, whether as a total or a share.
-                overflow.checked("finish", lambda some: self._run_finish(some, 1000), lazy, ())
+                overflow.checked("finish", partial(self._run_finish, limit=CHECKED_ROWS), lazy, ())
             finished = frames.Spill(query.collect_batches(), folder)
         yield pl.DataFrame(schema=query.collect_schema())
         yield from finished

@@ -54,6 +54,19 @@ def repeatable(engine: Engine) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def holding_smaller_side() -> Iterator[None]:
+    """Let the joins that are built within hold their smaller side, and stream the other.
+
+    A join that keeps its left side's order holds all of its right. Use this on one thread only,
+    where the rows then come in the order of the side that streams.
+    """
+    with ExitStack() as undo:
+        for defaults in JOIN_DEFAULTS:
+            undo.enter_context(_default(defaults, ORDER_OPTION, "none"))
+        yield
+
+
 def engine_for(query: pl.LazyFrame) -> Engine:
     """Return the streaming engine, which is quicker, unless the query gives floats.
 

@@ -22,6 +22,8 @@ TRIED_FROM = 16 * KB
 SAMPLED_KEYS = 2000
 SAMPLED_BYTES = MB // 2
 
+KeyText = Callable[[pl.DataFrame], pl.Series]
+
 
 class WholeGroups:
     """One task's calls of the reducer. What it made of earlier keys sets how many it gets next."""
@@ -30,7 +32,7 @@ class WholeGroups:
         self,
         queries: Queries,
         budget: Budget,
-        key_text: Callable[[pl.DataFrame], pl.Series],
+        key_text: KeyText,
         needs_check: bool,
     ) -> None:
         self._queries, self._key, self._budget = queries, list(queries.key), budget
@@ -53,7 +55,7 @@ class WholeGroups:
             keys = self._keys_of(whole)
             self._try_reducer(whole, keys)
             if frames.size(whole) * (self._growth or 1) <= self._budget.mapped:
-                yield self._reduce(whole, keys, load)
+                yield from self._reduce(whole, keys, load)
                 return
             held.append(whole)
             del whole
@@ -74,14 +76,24 @@ class WholeGroups:
         if pl.Null not in rows.dtypes:
             yield rows.clear()
 
-    def _reduce(self, pairs: pl.DataFrame, keys: pl.DataFrame, load: ReduceContext) -> pl.DataFrame:
+    def _reduce(
+        self, pairs: pl.DataFrame, keys: pl.DataFrame, load: ReduceContext
+    ) -> Iterator[pl.DataFrame]:
         load.counters[REDUCE_GROUPS] += keys.height
         hot = keys.top_k(HOT_KEYS, by=["size", "first"], reverse=[False, True])
         hot = hot.sort("first")
         load.weigh(zip(self._key_text(pairs[hot["first"]]), hot["size"], strict=True))
-        rows = self._queries.reduce(pairs.lazy())
-        self._growth = frames.size(rows) / max(1, frames.size(pairs))
-        return rows
+        made = 0
+        for rows in self._rows_of(pairs):
+            made += frames.size(rows)
+            yield rows
+        self._growth = made / max(1, frames.size(pairs))
+
+    def _rows_of(self, pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        return [self._queries.reduce(pairs.lazy())]
+
+    def _rows_of_hot_key(self, pairs: frames.Spill) -> Iterable[pl.DataFrame]:
+        return [self._queries.reduce(pairs.lazy(), "streaming")]
 
     def _keys_of(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Return each key's `hash`, the `size` of its group, and the index of its `first` pair."""
@@ -146,7 +158,7 @@ class WholeGroups:
                 spill = frames.Spill(one_key, self._budget.spill_folder)
                 load.counters.update({REDUCE_GROUPS: 1, SPILLED: spill.rows})
                 load.weigh([(self._key_text(held.head(1)).item(), spill.rows)])
-                yield self._queries.reduce(spill.lazy(), "streaming")
+                yield from self._rows_of_hot_key(spill)
                 held = rest[0] if rest else None
                 continue
             end = ends[-2] if len(ends) > 1 else 0  # The last key may go on.
@@ -167,7 +179,7 @@ class WholeGroups:
             wanted = min(pairs.height, start + 1 + int(at_once / row_size))
             end = ends[ends.search_sorted(wanted, "left")]
             step = pairs[start:end]
-            yield self._reduce(step, self._keys_of(step), load)
+            yield from self._reduce(step, self._keys_of(step), load)
             start = end
 
     def _one_key(

@@ -61,7 +61,7 @@ def sample(pairs: core.Collector, budget: Budget) -> pl.DataFrame:
     picked = []
     for key, run in dict(pairs.sample(SAMPLED_KEYS, 1) + pairs.sample(SAMPLED_KEYS, 3)).items():
         values = list(islice(core.Values([run]), SAMPLED_VALUES**2))
-        some = next(_cut(values[:: len(values) // SAMPLED_VALUES + 1], budget.run))
+        some = next(cut(values[:: len(values) // SAMPLED_VALUES + 1], budget.run))
         picked.append((slot_of(key), key, some))
     return pl.DataFrame(sorted(picked), SAMPLES, orient="row")
 
@@ -127,7 +127,7 @@ def sorted_values(runs: Iterable[bytes], budget: Budget, counters: Counters) -> 
         size += len(run)
         if size * UNPACKED > budget.objects:
             values = sorted(core.Values(held))
-            parts = (pl.DataFrame({"values": [part]}) for part in _cut(values, budget.run // 4))
+            parts = (pl.DataFrame({"values": [part]}) for part in cut(values, budget.run // 4))
             spills.append(frames.Spill(parts, budget.spill_folder))
             counters[names.SPILLED] += len(values)
             held, size, values = [], 0, []
@@ -149,7 +149,7 @@ def key_text(key: Any) -> str:
     return ",".join(map(tsv.field, tsv.spread(key))) if key is not None else "None"
 
 
-def _cut(values: Iterable[Any], size: int) -> Iterator[bytes]:
+def cut(values: Iterable[Any], size: int) -> Iterator[bytes]:
     """Values as runs of about `size` bytes."""
     run = bytearray()
     for value in values:
