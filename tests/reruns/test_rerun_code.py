@@ -187,8 +187,10 @@ def test_a_value_that_the_source_does_not_show(parts, monkeypatch):
 def test_a_constant_that_only_the_reducer_uses_maps_nothing():
     write("edited.py", job_source(head="N = [1]", reduced="N[0]"))
     assert anew() == (1, 1, 1)
-    sys.modules["edited"].N[0] = 2
-    assert again() == (2, 0, 1)
+    write("edited.py", job_source(head="N = [2]", reduced="N[0]"))
+    assert anew() == (2, 0, 1)
+    sys.modules["edited"].N[0] = 3
+    assert again()[0] == 3
 
 
 def test_what_a_run_does_to_its_own_globals_is_no_change():

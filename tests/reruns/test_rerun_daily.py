@@ -69,7 +69,7 @@ def test_the_default_is_yesterday_and_a_job_can_take_the_date():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"job": "Nothing"}, "give a job such as"),
+        ({"job": "NoSuchJob"}, "give a job such as"),
         ({"date": "5 January"}, "give a date such as"),
         ({"until": "2025-01-01"}, "is before --date"),
         ({"days": 2}, "not both"),
@@ -132,7 +132,7 @@ def test_a_result_that_cannot_be_redone_says_that_the_code_has_changed(capsys):
 
 
 def test_the_days_of_a_batch_append_and_removed_partitions_are_named(capsys):
-    class Words(MapReduceTask):
+    class DailyWords(MapReduceTask):
         columns = ("word", "count")
         partition_by = ("word",)
         write_mode = "append"
@@ -141,7 +141,7 @@ def test_the_days_of_a_batch_append_and_removed_partitions_are_named(capsys):
             yield line, 1
 
     def run(**options):
-        days = batch(job="Words", output_path="out", until="2026-01-05", options=options)
+        days = batch(job="DailyWords", output_path="out", until="2026-01-05", options=options)
         capsys.readouterr()
         assert build(days)
         return sorted(str(path) for path in Path("out/result").glob("*/*"))

@@ -25,7 +25,7 @@ STATELESS = frozenset(
         *("builtins", "os", "posix", "sys", "shutil", "pathlib", "tempfile", "subprocess", "time"),
         *("json", "pickle", "_pickle", "pprint", "logging", "warnings", "gc", "atexit", "signal"),
         *("multiprocessing", "threading", "asyncio", "heapq", "_heapq", "bisect", "_bisect"),
-        *("luigi", "luigi_mapreduce", "polars", "dotenv"),
+        *("luigi", "luigi_mapreduce", "polars", "dotenv", "importlib"),
     }
 )
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
