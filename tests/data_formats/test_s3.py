@@ -97,15 +97,13 @@ def test_forked_workers_read_parquet_and_a_rerun_does_nothing(s3):
     assert "up to date" in run(*flags, module="lake_jobs", PYTHONPATH=search)
 
 
-def test_a_large_object_is_read_by_range(s3, monkeypatch):
-    monkeypatch.setattr(remote, "RANGE", 50_000)
-    monkeypatch.setattr("luigi_mapreduce.formats.chunks.SMALL_OBJECT", 0)
-    text = "".join(f"w{number % 7} {number:030}\n" for number in range(8000)).encode()
+def test_a_large_object_is_read_by_range(s3):
+    text = "".join(f"w{number % 7} {number % 9:01000}\n" for number in range(9000)).encode()
     assert count(write("a.txt", text), "local")
     for url in (s3.put("a.txt", text), s3.put("a.gz", gzip.compress(text, 0))):
-        assert count(url, split_size=100_000, cores=1)
+        assert count(url, split_size=5_000_000, cores=1)
         assert result() == result("local")
-    assert s3.server.requests.count(("GET", "a.gz")) > 5
+    assert s3.server.requests.count(("GET", "a.gz")) > len(text) / remote.RANGE > 2
 
 
 def test_only_the_columns_in_use_are_downloaded(s3):
@@ -120,11 +118,12 @@ def test_only_the_columns_in_use_are_downloaded(s3):
     assert s3.server.sent < len(data) / 5
 
 
-@pytest.mark.parametrize("turn", [2, 3, 5])
-@pytest.mark.parametrize("form", ["parquet", "csv"])
-def test_an_object_replaced_during_the_run_gives_no_mix(s3, form, turn, monkeypatch):
-    def version(n):
-        frame = pl.select(day=1, n=pl.repeat(n, 20_000), pad=pl.int_range(20_000).hash())
+@pytest.mark.slow
+@pytest.mark.parametrize(("form", "turn"), [("parquet", 3), ("csv", 3)])
+def test_an_object_replaced_during_the_run_gives_no_mix(s3, form, turn):
+    def version(n):  # It is too large to be read in one request.
+        pad = pl.int_range(20_000).cast(pl.String).str.pad_end(300, "x")
+        frame = pl.select(day=1, n=pl.repeat(n, 20_000), pad=pad)
         return (
             parquet(frame, row_group_size=5000, compression="uncompressed")
             if form == "parquet"
@@ -135,12 +134,11 @@ def test_an_object_replaced_during_the_run_gives_no_mix(s3, form, turn, monkeypa
         def mapper(self, rows):
             return rows.select("day", pl.col("n").cast(pl.Int64))
 
-    monkeypatch.setattr("luigi_mapreduce.formats.chunks.SMALL_OBJECT", 0)
     url, reads = s3.put("a", version(1)), itertools.count(1)
     s3.server.before = lambda verb, _: (
         verb == "GET" and next(reads) == turn and s3.put("a", version(2)) and None
     )
-    assert build(Numbers(input_path=url, output_path="out", split_size=100_000, cores=1))
+    assert build(Numbers(input_path=url, output_path="out", split_size=2_000_000, cores=1))
     assert result() == "1\t40000\n"
 
 

@@ -270,7 +270,7 @@ def test_an_input_that_never_rests_fails(done, capsys):
     assert published() == earlier
 
 
-def test_a_growing_input_gives_what_was_there_at_the_start(before_each_read, capsys):
+def test_a_growing_input_gives_what_was_there_at_the_start(capsys):
     class Copy(luigi.Task):
         def requires(self):
             return summing()
@@ -281,8 +281,8 @@ def test_a_growing_input_gives_what_was_there_at_the_start(before_each_read, cap
         def run(self):
             shutil.copy(self.input().path, "copy")
 
-    log = Path(write("in", "k 1\n"))
-    before_each_read(lambda: log.write_text(log.read_text() + "k 1\n"))
+    write("in", "k 1\n")
+    write("do-k 1", "with open('in', 'a') as grown: grown.write('k 1\\n')")
     assert build(Copy())
     assert Path("copy").read_text() == "k\t1\n"
     assert "The input has changed since it was read" in capsys.readouterr().err
