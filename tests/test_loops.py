@@ -12,7 +12,7 @@ from page_rank import PageRank
 from tasks import FollowsInput, FrameTask, MapReduceTask, RunError
 
 
-class Days(MapReduceTask):
+class DaysOfJanuary(MapReduceTask):
     token = luigi.Parameter(default="")
     columns = ("text", "day", "number")
 
@@ -27,27 +27,27 @@ class Nothing(FrameTask):
         return lines.select(size=pl.first().str.len_bytes()).filter(pl.col("size") > 9)
 
 
-class Total(FollowsInput, luigi.Task):
+class TotalOfDays(FollowsInput, luigi.Task):
     token = luigi.Parameter(default="")
 
     def output(self):
         return luigi.LocalTarget("total")
 
     def run(self):
-        job = Days(input_path="in", token=self.token)
+        job = DaysOfJanuary(input_path="in", token=self.token)
         yield [job]
         write("total", str(job.read_result().collect()["number"].sum()))
 
 
 def test_a_result_is_read_with_its_types_or_refused():
-    job = Days(input_path=write("in", "07\n"), output_path="out")
+    job = DaysOfJanuary(input_path=write("in", "07\n"), output_path="out")
     with pytest.raises(RunError, match="has no result"):
         job.read_result()
     assert build(job)
     rows = job.read_result()
     write("out/result.tsv", "edited\n")
     assert rows.collect().to_dicts() == [{"text": "07", "day": date(2026, 1, 7), "number": 7}]
-    with pytest.raises(RunError, match="is not as Days left it"):
+    with pytest.raises(RunError, match="is not as DaysOfJanuary left it"):
         job.read_result()
 
 
@@ -59,20 +59,20 @@ def test_an_empty_result_keeps_its_columns():
 
 def test_a_yielded_job_is_followed_even_if_another_command_has_redone_it():
     write("in", "1\n")
-    assert build(Total()) and Total().complete()
+    assert build(TotalOfDays()) and TotalOfDays().complete()
     write("in", "2\n")
-    assert not Total().complete()
-    assert build(Days(input_path="in"))
-    assert build(Total())
+    assert not TotalOfDays().complete()
+    assert build(DaysOfJanuary(input_path="in"))
+    assert build(TotalOfDays())
     assert Path("total").read_text() == "2"
 
 
 def test_a_yielded_secret_is_not_recorded():
     write("in", "1\n")
-    assert build(Total(token="hunter2-hunter2"))
+    assert build(TotalOfDays(token="hunter2-hunter2"))
     (record,) = Path("out/_follows.run").iterdir()
     assert "hunter2" not in record.read_text()
-    assert not Total(token="hunter2-hunter2").complete()
+    assert not TotalOfDays(token="hunter2-hunter2").complete()
 
 
 def test_page_rank_stops_when_it_has_settled():

@@ -12,6 +12,9 @@ ONLY_INPUT = ""
 """The name of the input of a job that has just one."""
 APPEND, OVERWRITE = "append", "overwrite"
 
+BadRecordLimit = int | str
+"""A number of records, or a share of them such as `1%`."""
+
 
 class ReadOptions(NamedTuple):
     """What the user said of the input's form."""
@@ -89,7 +92,7 @@ class JobSpec:
     """The parameters that the result depends on. One that may be a secret stands as its hash."""
     split_size: int | None = None
     partitions: int | None = None
-    max_bad_records: int = 0
+    max_bad_records: BadRecordLimit = 0
     memory: int
     force: bool = False
     """Whether `--force` was given to this job, or to one that depends on it."""

@@ -26,6 +26,7 @@ from luigi_mapreduce.dag.job_inputs import Listing, list_inputs
 from luigi_mapreduce.dag.job_process import Call, LiveJob
 from luigi_mapreduce.dag.kind import hook, kind_of, marks_of
 from luigi_mapreduce.dag.prepare import Prepared
+from luigi_mapreduce.dag.result_check import check_of
 from luigi_mapreduce.dag.surroundings import Origin, Surroundings
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
@@ -135,6 +136,7 @@ class Attempt:
             hook(job, "notes", lambda _: []),
             spec.export,
             spec.keeps_typed_rows,
+            check_of(job),
         )
         budget = Budget(spec.memory, str(work))
         if spec.is_join:

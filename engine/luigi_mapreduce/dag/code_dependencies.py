@@ -40,7 +40,7 @@ BEFORE_STAGES = frozenset(
         "sample",
     }
 )
-OF_MERGE = frozenset({"finish", "chart", "notes", "partition_by"})
+OF_MERGE = frozenset({"finish", "check_result", "chart", "notes", "partition_by"})
 OF_REDUCE = frozenset({"reducer", "init_reducer", "final_reducer", "columns", "writer"})
 
 

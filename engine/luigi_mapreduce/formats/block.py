@@ -1,8 +1,10 @@
 """The block that a mapper works on, its schema, and what a map counts and rejects."""
 
 import codecs
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate, chain
 from typing import Literal, NamedTuple
@@ -11,11 +13,12 @@ import msgspec
 import polars as pl
 
 from luigi_mapreduce.budget import KB, MB
-from luigi_mapreduce.counters import INPUT, REJECTED, Counters
+from luigi_mapreduce.counters import INPUT, MAP_INPUT, REJECTED, Counters
 from luigi_mapreduce.errors import Place, RunError
 from luigi_mapreduce.formats.text.decoding import damage
 from luigi_mapreduce.formats.text.dialect import Dialect
 from luigi_mapreduce.formats.text.records import Records, count_line_ends, with_line_feeds
+from luigi_mapreduce.plan import BadRecordLimit
 
 LINE_INDEX = "_line index"
 LINES_AT_ONCE = 64 * KB
@@ -219,12 +222,13 @@ class MapContext:
     """What a map counts and rejects."""
 
     def __init__(
-        self, counters: Counters | None = None, bad_record_limit: float = float("inf")
+        self, counters: Counters | None = None, bad_record_limit: BadRecordLimit = "100%"
     ) -> None:
         self.counters = Counters() if counters is None else counters
         self.rejections: list[Rejection] = []
         self.examples: list[Rejection] = []
-        self._limit = bad_record_limit
+        # A share is of the whole input, so no single map can tell that it is exceeded.
+        self._limit = math.inf if isinstance(bad_record_limit, str) else bad_record_limit
 
     def reject(self, place: Place, reason: str, text: str) -> None:
         """Note a bad record. Raises TooManyRejected past the limit."""
@@ -246,7 +250,20 @@ class MapContext:
         return taken
 
 
-def too_many_rejected(examples: Sequence[str], bad_record_limit: int) -> RunError:
+def exceeds(counters: Counters, limit: BadRecordLimit) -> bool:
+    """Return True if a whole job has rejected too many. A share is of good and bad records alike.
+
+    >>> one_of_four = Counters({MAP_INPUT: 3, REJECTED: 1})
+    >>> exceeds(one_of_four, "25%"), exceeds(one_of_four, "24.9%")
+    (False, True)
+    """
+    bad = counters[REJECTED]
+    if isinstance(limit, str):
+        return 100 * bad > Fraction(limit.removesuffix("%")) * (counters[MAP_INPUT] + bad)
+    return bad > limit
+
+
+def too_many_rejected(examples: Sequence[str], bad_record_limit: BadRecordLimit) -> RunError:
     """Return the error that lists the first bad records."""
     if bad_record_limit:
         advice = (

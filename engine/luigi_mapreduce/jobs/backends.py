@@ -8,6 +8,7 @@ from luigi.configuration import get_config
 from luigi.task import flatten
 
 from luigi_mapreduce.dag.kind import kind_of
+from luigi_mapreduce.dag.result_check import check_of
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop, needs_hadoop, scheme_of
 
@@ -18,6 +19,7 @@ def choose(job: Any, inputs: Sequence[str], result: str) -> tuple[str, Mapping[s
     # A job whose own targets are on the cluster goes there unasked, as a JobTask did.
     was_typed = any(map(needs_hadoop, _typed_paths(job)))
     if job.backend == "hadoop" or (on_cluster and not job.backend and not was_typed):
+        _check_fits_cluster(job, result)
         return "hadoop", _hadoop_options(job, result)
     if on_cluster:
         raise RunError(f"{on_cluster[0]} is on Hadoop's file system. Add --backend hadoop.")
@@ -27,6 +29,15 @@ def choose(job: Any, inputs: Sequence[str], result: str) -> tuple[str, Mapping[s
 def is_on_cluster(job: Any, path: str) -> bool:
     """Return True if the job leaves this path to its backend to read or write."""
     return goes_to_hadoop(path) if job.backend == "hadoop" else needs_hadoop(path)
+
+
+def _check_fits_cluster(job: Any, result: str) -> None:
+    """Refuse a job that would be promised something which the cluster cannot give."""
+    if goes_to_hadoop(result) and check_of(job):
+        raise RunError(
+            f"{job.task_family}.check_result needs the rows here, but {result} is on the cluster. "
+            "Give the job a local output."
+        )
 
 
 def _typed_paths(job: Any) -> list[str]:

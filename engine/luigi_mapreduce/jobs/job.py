@@ -55,8 +55,8 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
         str, "", "A workbook's sheet, by name or position from 1; or several, separated by commas."
     )
     skip_rows = Option(whole_number(0), 0, "Lines to skip at the top of each file.")
-    max_bad_records = Option(
-        whole_number(0), 0, "Bad records to let through, and list in rejected.tsv."
+    max_bad_records = Option[int | str](
+        read.count_or_share, 0, "Bad records to let through and list, as in 10 or 1%%."
     )
 
     split_size = Option[int | None](

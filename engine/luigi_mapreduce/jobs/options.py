@@ -167,6 +167,15 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
     return read
 
 
+def count_or_share(text: str) -> int | str:
+    """Reads a whole number, or a percentage, which stays text."""
+    if text.isdecimal():
+        return int(text)
+    if re.fullmatch(r"(\d+\.?\d*|\.\d+)%", text, re.ASCII) and float(text[:-1]) <= 100:
+        return text
+    raise ValueError("give a whole number from 0 up, or a share such as 1%")
+
+
 def byte_size(least: int) -> Callable[[str], int]:
     """Reads a size such as 64MB."""
 

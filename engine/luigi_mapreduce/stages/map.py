@@ -10,7 +10,7 @@ import polars as pl
 
 from luigi_mapreduce import frames
 from luigi_mapreduce.cache.work import Store, Writer
-from luigi_mapreduce.counters import REJECTED, summed
+from luigi_mapreduce.counters import summed
 from luigi_mapreduce.errors import Place, RecordError, RunError, excerpt
 from luigi_mapreduce.formats.block import (
     SHOWN_REJECTIONS,
@@ -18,9 +18,11 @@ from luigi_mapreduce.formats.block import (
     MapContext,
     Rejection,
     TooManyRejected,
+    exceeds,
     too_many_rejected,
 )
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import BadRecordLimit
 from luigi_mapreduce.stages.splits import SplitReader
 from luigi_mapreduce.storage.record import RejectedRecord
 
@@ -49,7 +51,7 @@ def map_split(
     reader: SplitReader,
     split: int,
     buckets: int,
-    bad_record_limit: int,
+    bad_record_limit: BadRecordLimit,
     writer: Writer,
     advance: Callable[[float], None],
 ) -> None:
@@ -105,7 +107,9 @@ def map_blocks(
         reject(context.take_rejections())
 
 
-def failure(method: str, records: Iterable[RejectedRecord], bad_record_limit: int) -> RunError:
+def failure(
+    method: str, records: Iterable[RejectedRecord], bad_record_limit: BadRecordLimit
+) -> RunError:
     """What to tell of a MapFailed, once its records have a file and a line."""
     first = list(islice(records, SHOWN_REJECTIONS))
     if method:
@@ -149,10 +153,10 @@ def rejected_records(reader: Locator, maps: list[tuple[int, str]]) -> Iterator[R
 
 
 def check_bad_record_limit(
-    reader: Locator, maps: list[tuple[int, str]], bad_record_limit: int
+    reader: Locator, maps: list[tuple[int, str]], bad_record_limit: BadRecordLimit
 ) -> None:
     """Raise RunError if all the maps together have rejected more records than the limit."""
-    if summed(reader.store.entry(name).counters for _, name in maps)[REJECTED] > bad_record_limit:
+    if exceeds(summed(reader.store.entry(name).counters for _, name in maps), bad_record_limit):
         raise failure("", rejected_records(reader, maps), bad_record_limit)
 
 

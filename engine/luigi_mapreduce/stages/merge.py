@@ -96,6 +96,8 @@ class OutputOptions:
     notes: Callable[[Counters], list[str]]
     export: str | None
     keeps_typed_rows: bool
+    check: Callable[[pl.LazyFrame], None] | None = None
+    """Raises RunError if the result must not be published."""
 
 
 class AttemptMetadata(NamedTuple):
@@ -202,6 +204,8 @@ def _write_result(
     output, result = committer.output, ResultRows(kernel, work.partitions)
     record = _described(output.location, result, options.columns)
     table = cache(lambda: result.table(options.columns))
+    if options.check:
+        options.check(frames.lazy(table().frames))
     is_one_file = output.partitions != output.result
     is_text = is_one_file and output.result_type.form == "tsv"
 

@@ -15,7 +15,7 @@ from luigi_mapreduce.cache.reads import kind_of
 from luigi_mapreduce.cache.work import Writer
 from luigi_mapreduce.counters import summed
 from luigi_mapreduce.errors import InputChanged, Place, RunError
-from luigi_mapreduce.formats.block import SHOWN_REJECTIONS
+from luigi_mapreduce.formats.block import SHOWN_REJECTIONS, exceeds
 from luigi_mapreduce.formats.chunks import changed
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import JobSpec
@@ -111,7 +111,7 @@ class HadoopRunner(Runner):
         """Return what Merge needs of the finished job."""
         store, outcome, entry = self.store, self._outcome(), self.store.entry(self.target)
         counters = summed([entry.counters])
-        if counters[names.REJECTED] > self.spec.max_bad_records:
+        if exceeds(counters, self.spec.max_bad_records):
             raise mapping.failure("", self._rejected(), self.spec.max_bad_records)
         readings = chain.from_iterable(repeat(*run) for run in outcome.readings)
         inputs = [
@@ -255,7 +255,7 @@ class HadoopRunner(Runner):
             raise SubmitAgain
         if self._bundler.review(reports.reads):
             raise SubmitAgain
-        if reports.counters[names.REJECTED] > self.spec.max_bad_records:
+        if exceeds(reports.counters, self.spec.max_bad_records):
             raise mapping.failure("", reports.first_rejected, self.spec.max_bad_records)
         shapes = [report.shapes for report in reports.reduces]
         if self.cluster.output and not self.context.kernel.finishes_apart(shapes):

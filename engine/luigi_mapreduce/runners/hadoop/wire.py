@@ -70,7 +70,7 @@ class Spec(msgspec.Struct):
     read_options: ReadOptions
     split_size: int
     memory: int
-    max_bad_records: int
+    max_bad_records: int | str
     reducers: int
     destination: Destination | None
     side_files: dict[str, str]
