@@ -5,6 +5,7 @@ name and all that. The files lie in the job's `_work/`, or in the folder or URL 
 """
 
 import io
+import json
 import operator
 import os
 import re
@@ -30,6 +31,11 @@ from luigi_mapreduce.storage.stamps import Stamp
 OURS = re.compile(r"(text|split|map|shuffle|reduce|hadoop|draft)-[0-9a-f]{32}")
 IN_USE = "current.json"
 """Names the work files of the last result."""
+MEMO = "memo-1.sqlite"
+"""Holds the answers of a memoized mapper. The number is that of the file's format."""
+MEMO_FILES = (MEMO, f"{MEMO}-journal")
+LOCATION = "location.json"
+"""Names a `_work/`, and the place in `--work-dir` that has its files."""
 LENGTH_SIZE, CHECKSUM_SIZE = 8, 16
 UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
@@ -212,6 +218,12 @@ class Store:
         names = {path.name for path in present}
         return sorted(name for name in names if name.startswith(stage) and OURS.fullmatch(name))
 
+    def sizes(self) -> dict[str, int]:
+        """Return the bytes that each file with a name of ours takes."""
+        names = self.names()
+        stamps = self._files.stamps(self._home / name for name in names)
+        return dict.fromkeys(names, 0) | {path.name: each.size for path, each in stamps.items()}
+
     def remove(self, names: Iterable[str]) -> None:
         """Delete those of the files that are there."""
         names = set(names)
@@ -272,6 +284,23 @@ class Store:
                 checksum.update(chunk)
                 left -= len(chunk)
             return file.read() == checksum.digest()
+
+
+def note_location(folder: Path, location: str) -> None:
+    """Say in a `_work/` where its files are, unless they are there or the URL holds a secret."""
+    if location and remote.masked(location) == location:
+        (folder / LOCATION).write_text(json.dumps([os.path.realpath(folder), location]))
+    else:
+        (folder / LOCATION).unlink(missing_ok=True)
+
+
+def noted_location(folder: Path) -> str:
+    """Return what `note_location` was given. A copy of the folder does not own those files."""
+    with suppress(OSError, ValueError, TypeError):
+        owner, location = json.loads((folder / LOCATION).read_bytes())
+        if owner == os.path.realpath(folder):
+            return str(location)
+    return ""
 
 
 def _read_segments(file: IO[bytes], segments: list[Segment]) -> Iterator[bytes]:

@@ -37,6 +37,8 @@ class Notes:
     incomplete: set[object] = field(default_factory=set)
     """Holds only while no task can run: see `judging`."""
     is_judging: bool = False
+    is_read_only: bool = False
+    """Whether judging a job must leave even its caches as they are."""
     expired: set[str] = field(default_factory=set)
     writers: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each result, the jobs that would write it."""

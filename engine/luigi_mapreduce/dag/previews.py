@@ -10,7 +10,7 @@ from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.storage.listing import shown
-from luigi_mapreduce.views.terminal import say
+from luigi_mapreduce.views.terminal import aligned, say
 
 
 def dry_run(attempt: Attempt) -> None:
@@ -23,21 +23,34 @@ def dry_run(attempt: Attempt) -> None:
     if kept := lost_input.stands_with_less_input(spec, attempt.cache_key):
         say(*kept)
         return
-    found = check_clear(attempt)
+    at_stake = losses(attempt)
     say(f"{spec.name} would write {result}, because:")
-    say(*(f"  {reason}" for reason in attempt.reasons))
-    for line in gone_inputs(attempt):
-        say(line)
-    if partitions := sorted(attempt.output.replaced_partitions()):
-        whose = "this date's rows in " if attempt.output.appends else ""
-        names = ", ".join(partitions)
-        say(f"It would replace {whose}these partitions, and remove any that get no rows: {names}")
-    for path in found.edited:
-        say(f"{shown(attempt.output.url_of(path))} may have been edited, so a copy would be kept.")
+    say(*(f"  {reason}" for reason in attempt.reasons), *at_stake)
     if outlook := backend_of(spec).outlook:
         say(outlook)
     else:
-        say("Stages:", *attempt.call(partial(_outlook, attempt), "The dry run"))
+        say("Stages:", *aligned(list(_stages(attempt).items())))
+
+
+def losses(attempt: Attempt) -> list[str]:
+    """Return what a run would drop, replace or set aside. Raises RunError if it is barred."""
+    found = check_clear(attempt)
+    lines = gone_inputs(attempt)
+    if partitions := sorted(attempt.output.replaced_partitions()):
+        whose = "this date's rows in " if attempt.output.appends else ""
+        names = ", ".join(partitions)
+        lines.append(
+            f"It would replace {whose}these partitions, and remove any that get no rows: {names}"
+        )
+    for path in found.edited:
+        name = shown(attempt.output.url_of(path))
+        lines.append(f"{name} may have been edited, so a copy would be kept.")
+    return lines
+
+
+def maps_outlook(attempt: Attempt) -> str:
+    """Return how many maps would run, and how many would be reused."""
+    return backend_of(attempt.spec).outlook or f"Maps: {_stages(attempt)['map']}"
 
 
 def trace(attempt: Attempt) -> None:
@@ -49,7 +62,11 @@ def trace(attempt: Attempt) -> None:
     say("", *attempt.call(partial(_trace, attempt), "The trace"))
 
 
-def _outlook(attempt: Attempt, job: Any) -> list[str]:
+def _stages(attempt: Attempt) -> dict[str, str]:
+    return attempt.call(partial(_outlook, attempt), "The dry run")
+
+
+def _outlook(attempt: Attempt, job: Any) -> dict[str, str]:
     from luigi_mapreduce.views.dry_run import dry_run
 
     return dry_run(LocalRunner(attempt.spec, attempt.context(job)))

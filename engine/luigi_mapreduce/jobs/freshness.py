@@ -78,6 +78,13 @@ def rivals(job: Any, here: Invocation) -> list[str]:
     return [name for key, name in writers.items() if key != own]
 
 
+def refuse_rivals(job: Any, here: Invocation) -> None:
+    """Raise RunError if another task of this invocation would write the job's result."""
+    if others := rivals(job, here):
+        result = staleness.result_location(resolve.spec_of(job))
+        raise RunError(f"{others[0]} writes to {result} too. Give each task an output of its own.")
+
+
 def _question(job: Any) -> tuple[str, bool, bool]:
     """Return all that a verdict depends on. A later task may ask more of the same job."""
     return job.task_id, marks_of(job).feeds_typed_rows, resolve.is_forced(job)
@@ -112,7 +119,7 @@ def _has_fresh_result(job: Any, here: Invocation) -> bool:
         stands = not staleness.reasons_to_run(spec, key) or _say_kept(
             job, here, lost_input.stands_with_less_input(spec, key)
         )
-    if stands:
+    if stands and not here.notes.is_read_only:
         staleness.accept(spec)
         code_cache.save(job, here, Output.of(spec.sink).work)
     return stands

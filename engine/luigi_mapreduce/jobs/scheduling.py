@@ -3,6 +3,7 @@
 from contextlib import chdir
 from typing import Any
 
+from luigi_mapreduce.cache.work import note_location
 from luigi_mapreduce.dag import (
     code_cache,
     invocation,
@@ -19,7 +20,7 @@ from luigi_mapreduce.dag.job_process import ATTEMPTS
 from luigi_mapreduce.dag.kind import hook, marks_of
 from luigi_mapreduce.dag.stages import Merge
 from luigi_mapreduce.errors import JobFailed, RunError, explain
-from luigi_mapreduce.jobs import freshness, resolve
+from luigi_mapreduce.jobs import forecast, freshness, resolve
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.storage.output import Output
@@ -81,11 +82,10 @@ def _next_attempt(job: Any, here: Invocation) -> AttemptDirectory | None:
         if waiting:
             names = ", ".join(task.task_family for task in waiting)
             say(f"{job.task_family} would run after {names}.")
+            say(*forecast.first_causes(waiting, here))
             return None
     spec = resolve.spec_of(job)
-    if rivals := freshness.rivals(job, here):
-        result = staleness.result_location(spec)
-        raise RunError(f"{rivals[0]} writes to {result} too. Give each task an output of its own.")
+    freshness.refuse_rivals(job, here)
     if earlier := AttemptDirectory.all_in(Output.of(spec.sink).work, here.id):
         directory = _go_on_from(earlier[0], job, spec, here)
     else:
@@ -151,5 +151,6 @@ def _start(job: Any, spec: JobSpec, here: Invocation, number: int) -> AttemptDir
     attempt.replaces = replaces
     attempt.surroundings = settings.surroundings()
     output.create()
+    note_location(output.work, spec.work_dir)
     code_cache.save(job, here, output.work)
     return AttemptDirectory.create(attempt, number)

@@ -4,11 +4,10 @@ from itertools import islice
 
 from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.storage.record import STAGES
-from luigi_mapreduce.views.terminal import aligned
 
 
-def dry_run(runner: LocalRunner) -> list[str]:
-    """Return a line for each stage, as far as the stored work shows what it would do."""
+def dry_run(runner: LocalRunner) -> dict[str, str]:
+    """Return what each stage would do, as far as the stored work shows that."""
     outlook = dict.fromkeys(STAGES, "would run for each partition whose input changes")
     outlook["merge"] = "would run"
     outlook["split"] = "would be reused"
@@ -24,4 +23,4 @@ def dry_run(runner: LocalRunner) -> list[str]:
                 outlook[stage] += f", and reuse {sum(done)}"
         if not all(map(runner.is_done, tasks)):
             break
-    return aligned(list(outlook.items()))
+    return outlook

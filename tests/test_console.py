@@ -1,0 +1,83 @@
+"""`luigi-mapreduce plan` and `clean`."""
+
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+import luigi
+from harness import build, result, write
+
+from luigi_mapreduce.jobs.cleaning import CleanOptions, clean
+from luigi_mapreduce.jobs.forecast import show_plan
+from tasks import MapReduceTask
+
+
+class First(MapReduceTask):
+    def mapper(self, line):
+        yield line, 1
+
+
+class Second(First):
+    def requires(self):
+        return First(input_path="in", output_path="first")
+
+
+class Absent(luigi.ExternalTask):
+    def output(self):
+        return luigi.LocalTarget("absent.txt")
+
+
+class Everything(luigi.WrapperTask):
+    def requires(self):
+        return [Second(), Absent()]
+
+
+def files():
+    return {path: path.stat().st_mtime_ns for path in Path().rglob("*") if path.is_file()}
+
+
+def test_a_plan_names_the_first_cause_and_writes_nothing(capsys):
+    write("in/a.txt", "a\n")
+    assert build(Second())
+    write("in/late.txt", "z\n")
+    before = files()
+    capsys.readouterr()
+    assert not show_plan(Everything())
+    assert capsys.readouterr().out.splitlines() == [
+        "Everything would run after Second, Absent",
+        "|- Second would run after First",
+        "|  `- First(input_path=in, output_path=first) would write first/result.tsv, because:",
+        "|        in/late.txt is new",
+        "|        Maps: would run 1 of 2, and reuse 1",
+        "`- Absent is missing, and no task makes it",
+        "      absent.txt",
+    ]
+    assert build(Second(dry_run=True))
+    assert "in/late.txt is new" in capsys.readouterr().out
+    assert files() == before
+
+
+def test_clean_deletes_only_the_work_files_of_idle_jobs():
+    job = First(input_path=write("in", "a\n"), output_path="out", work_dir="scratch")
+    assert build(job)
+    stored = [path for path in Path("scratch").rglob("*-*") if path.is_file()]
+    kept = ["out/_work/mine.txt", "out/_work/memo-1.sqlite", f"other/_work/{stored[0].name}"]
+    for path in kept:
+        write(path, "data")
+    shutil.copytree("out", "copy")
+
+    assert clean(Path("copy"), CleanOptions())
+    assert clean(Path(), CleanOptions(dry_run=True))
+    assert clean(Path(), CleanOptions(older_than=3600))
+    with open("out/_work/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert clean(Path(), CleanOptions())
+    assert all(map(os.path.exists, stored))
+
+    assert clean(Path(), CleanOptions())
+    assert not any(map(os.path.exists, stored))
+    assert all(map(os.path.exists, kept))
+    assert job.complete() and result() == "a\t1\n"
+    assert clean(Path(), CleanOptions(memoized=True))
+    assert list(map(os.path.exists, kept)) == [True, False, True]
