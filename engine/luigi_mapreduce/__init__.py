@@ -33,6 +33,7 @@ from luigi_mapreduce.jobs.targets import UrlTarget, target_at
 from luigi_mapreduce.jobs.testing import run_job
 from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.frame.one_pass import SplitWords
+from luigi_mapreduce.kernels.record.costly import batched, memoized
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.version import __version__ as __version__
 
@@ -62,8 +63,10 @@ __all__ = [
     "Table",
     "Text",
     "UrlTarget",
+    "batched",
     "flag",
     "fold",
+    "memoized",
     "run_job",
     "target_at",
     "whole_number",

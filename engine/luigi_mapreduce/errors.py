@@ -46,6 +46,8 @@ class RecordError(Exception):
 
     def __init__(self, place: Place, text: str, method: str, detail: str) -> None:
         self.place, self.text, self.method, self.detail = place, text, method, detail
+        self.last_place = place
+        """Where a batch ends, if the job was given several records at once."""
 
 
 class BadRecord(Exception):

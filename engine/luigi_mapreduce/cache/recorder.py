@@ -7,8 +7,8 @@ kernel as such, so `install` wraps the few functions that they pass through.
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from importlib.machinery import PathFinder, SourceFileLoader
 from traceback import walk_stack
@@ -52,26 +52,38 @@ class Recording:
     _modules: list[Event] = field(default_factory=list)
     _variables: dict[str, str] = field(default_factory=dict)
     _listed_variables: set[str] = field(default_factory=set)
+    _project: str = ""
+    _log: list[Event] = field(default_factory=list)
 
     @contextmanager
     def running(self) -> Iterator[Reads]:
         """Fill `reads`, even if the task fails. Raises InputChanged if a file changed under it."""
         global _active
         install()
-        project = os.getcwd()
+        self._project = os.getcwd()
         self._variables = dict(os.environ)
         logged = events.logged_by_tracer if events.is_traced else audit_events.logged_by_audit_hook
-        log: list[Event] = []
         try:
-            with logged() as log:
+            with logged() as self._log:
                 _active = self
                 try:
                     yield self.reads
                 finally:
                     _active = None
         finally:
-            os.chdir(project)
-            self._finish(project, log)
+            os.chdir(self._project)
+            try:
+                self._finish(self._project, self._log)
+            finally:
+                reads.scratch_paths.clear()
+
+    def so_far(self) -> Reads:
+        """Return what `reads` would hold if the task ended now."""
+        with events.unrecorded(), chdir(self._project):
+            events.catch_up()
+            copy = replace(self, reads=dict(self.reads), sources=dict(self.sources))
+            copy._finish(self._project, list(self._log))
+        return copy.reads
 
     def note(
         self, kind: str, name: str, found: str | None = None, caller: FrameType | None = None
@@ -139,7 +151,6 @@ class Recording:
             if name not in _own_packages
         }
         ignored = [*self.ignored, *reads.scratch_paths]
-        reads.scratch_paths.clear()
         for name, locations in packages.items():
             self.reads |= _package_reads(name, tuple(locations))
             ignored += locations
@@ -169,6 +180,11 @@ def note(kind: str, name: str, caller: FrameType) -> None:
     """Record a read of something that is no file, if a recording is running."""
     if _active:
         _active.note(kind, name, caller=caller)
+
+
+def reads_so_far() -> Reads:
+    """Return what the running recording has found, if there is one."""
+    return _active.so_far() if _active else {}
 
 
 def leave_out_loaded_packages() -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from luigi_mapreduce import redaction
 from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.cache import memo as memos
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.dag import (
@@ -129,7 +130,6 @@ class Attempt:
         redaction.remember(self.secrets)
         marks_of(job).side_file_place = partial(_fetched, work)
         web.keep_downloads_in(work)
-        attempt_id = digest(self.invocation.id, self.started)[:12]
         output_options = OutputOptions(
             hook(job, "columns", ()),
             hook(job, "chart", lambda _: None),
@@ -151,7 +151,7 @@ class Attempt:
             fingerprints=self.fingerprints,
             inputs=self.listing.by_input,
             cluster_inputs=self.listing.cluster_inputs,
-            store=Store(work, attempt_id, not spec.force, reads.is_unchanged, spec.work_dir),
+            store=Store(work, self._id, not spec.force, reads.is_unchanged, spec.work_dir),
             recording=partial(self._recording, job),
             bundler=partial(self._bundler, job),
             announce=partial(_announce, job),
@@ -159,14 +159,37 @@ class Attempt:
 
     @contextmanager
     def _recording(self, job: Any, target: str) -> Iterator[reads.Reads]:
+        memo_options = self._memo_options(job)
         with linked(self.spec.links):
             if self.is_recorded:
                 recording = self.prepared.recording(job, target, self._engine_paths())
             else:
                 recording = self.prepared.with_variables()
-            with recording as found:
+            with recording as found, memos.serving(memo_options) as memo:
                 yield found
+        if memo.is_used:
+            whole = memos.without_vouched(memo.borrowed | found)
+            found.clear()
+            found |= whole
         self.listing.check_side_files()
+
+    def _memo_options(self, job: Any) -> memos.MemoOptions:
+        functions = self.prepared.memoized
+        side_files = list(self.listing.side_file_contents().values()) if functions else []
+        return memos.MemoOptions(
+            folder=self.output.work,
+            run_id=self._id,
+            reuse=not self.spec.force,
+            fingerprints={
+                name: digest(code, side_files, self.spec.links) for name, code in functions.items()
+            },
+            knows_files=self.prepared.uses_current_file,
+            reads_so_far=partial(self.prepared.reads_so_far, job),
+        )
+
+    @property
+    def _id(self) -> str:
+        return digest(self.invocation.id, self.started)[:12]
 
     def _engine_paths(self) -> tuple[str, ...]:
         """Return where the engine reads and writes within a task, which is no read of the job's."""

@@ -22,6 +22,7 @@ from luigi_mapreduce.cache.value_hash import (
 )
 from luigi_mapreduce.dag.kind import MARKS, RUN_OPTIONS, input_names, mapper_name
 from luigi_mapreduce.dag.luigi_compat import IDENTITY_ATTRIBUTES, REPORTERS
+from luigi_mapreduce.kernels.record.costly import Calls
 
 SELF = "self"
 """What stands in a slot, in place of a module, for an attribute of the job."""
@@ -184,6 +185,8 @@ class CodeDependencies:
         if isinstance(value, luigi.Parameter):
             left_out = ("_counter", "description")
             return type(value), *(pair for pair in vars(value).items() if pair[0] not in left_out)
+        if isinstance(value, Calls):
+            return value.bearing_on_result
         if isinstance(value, luigi.Task):
             return type(value), own_attributes(value)
         return None

@@ -65,6 +65,10 @@ class JobKind(ABC):
         """Return False if the mapper never learns the full path of its file."""
         return True
 
+    def record_mappers(self) -> list[str]:
+        """Return the names of the methods that are called on one record at a time."""
+        return []
+
     def earlier_step(self) -> luigi.Task | None:
         """Return the job whose result is the input, if this is a later step of one script."""
         return None

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from luigi_mapreduce.cache import audit_events, reads, top_level
+from luigi_mapreduce.cache import audit_events, reads, recorder, top_level
 from luigi_mapreduce.cache.modules import UserCode, product, user_modules
 from luigi_mapreduce.cache.reads import UNTRACKED, Reads
 from luigi_mapreduce.cache.recorder import Recording
 from luigi_mapreduce.cache.value_hash import Slot, hash_value, members
-from luigi_mapreduce.dag import loading, program, random_seeds
+from luigi_mapreduce.dag import loading, memoizing, program, random_seeds
 from luigi_mapreduce.dag.code_dependencies import EVERYTHING, SELF, CodeDependencies
 from luigi_mapreduce.dag.kind import common_options, hook, input_names, kind_of, mapper_name
 from luigi_mapreduce.dag.program import Imports
@@ -65,6 +65,8 @@ class Prepared:
     """A library whose reads would be missed where tracing is refused."""
     named_maps: dict[str, dict[str, str]]
     """In a join, the part of `map` that bears on each input."""
+    memoized: dict[str, str]
+    """A hash of all that each memoized function reaches, by its qualified name."""
     imports_token: str = ""
     load_reads: Reads = field(default_factory=dict)
     """All that these hashes were made from. While that is unchanged, so are they."""
@@ -92,10 +94,20 @@ class Prepared:
             with recording.running(), self.with_variables():
                 yield found
         finally:
-            found |= loading.loaded.reads | self._untracked()
-            if hook(job, "version") is not None:
-                for key in [key for key in found if reads.kind_of(key) in PINNED_KINDS]:
-                    del found[key]
+            self._complete(job, found)
+
+    def reads_so_far(self, job: Any) -> Reads:
+        """Return what `recording` would give if the task ended now."""
+        found = recorder.reads_so_far()
+        self._complete(job, found)
+        return found
+
+    def _complete(self, job: Any, found: Reads) -> None:
+        """Add to a task's reads those of loading the job, and drop what a `version` pins."""
+        found |= loading.loaded.reads | self._untracked()
+        if hook(job, "version") is not None:
+            for key in [key for key in found if reads.kind_of(key) in PINNED_KINDS]:
+                del found[key]
 
     @contextmanager
     def with_variables(self) -> Iterator[Reads]:
@@ -181,6 +193,7 @@ def prepare(
             name: common | _hashes_of_input(after, name, values, invocation_id)
             for name in input_names(job)
         },
+        memoized=_memoized_hashes(after, common, values, invocation_id),
         imports_token=loading.loaded.token,
         load_reads=_load_reads(job, names),
     )
@@ -286,6 +299,24 @@ def _hashes_of_input(
     own_format = hash_value(job.input_format[name], dependencies.code).digest
     slots |= dependencies.follow(["input_format"]) - ({FORMATS} if own_format else set())
     return _hashes(dependencies, slots, sent, invocation_id) | {"its format": own_format or ""}
+
+
+def _memoized_hashes(
+    dependencies: CodeDependencies,
+    common: dict[str, str],
+    sent: dict[Slot, bytes],
+    invocation_id: str,
+) -> dict[str, str]:
+    """Return a hash for each memoized function, which no combiner or other mapper is part of."""
+    job = dependencies.job
+    found: dict[str, str] = {}
+    for name in memoizing.memoized_methods(job):
+        slots = dependencies.follow([name, *memoizing.SETUP])
+        hashes = common | _hashes(dependencies, slots, sent, invocation_id)
+        bearing = [pair for pair in sorted(hashes.items()) if pair[0] not in memoizing.NO_BEARING]
+        function = getattr(job, name).__qualname__
+        found[function] = digest(found.get(function, ""), bearing)
+    return found
 
 
 def _hashes(

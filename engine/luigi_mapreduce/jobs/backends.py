@@ -8,6 +8,7 @@ from luigi.configuration import get_config
 from luigi.task import flatten
 
 from luigi_mapreduce.dag.kind import kind_of
+from luigi_mapreduce.dag.memoizing import memoized_methods
 from luigi_mapreduce.dag.result_check import check_of
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop, needs_hadoop, scheme_of
@@ -37,6 +38,11 @@ def _check_fits_cluster(job: Any, result: str) -> None:
         raise RunError(
             f"{job.task_family}.check_result needs the rows here, but {result} is on the cluster. "
             "Give the job a local output."
+        )
+    if memoized_methods(job):
+        raise RunError(
+            f"{job.task_family} has a @memoized mapper, whose answers Hadoop cannot keep. "
+            "Run it locally, or take the decorator off."
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag.kind import JobKind, copy_for_role, hook, mapper_name
+from luigi_mapreduce.dag.kind import JobKind, copy_for_role, hook, input_names, mapper_name
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs import named_inputs
@@ -16,6 +16,7 @@ from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.jobs.moving_in import JobTaskMethods, check_not_mrjob, has_own_writer
 from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.kernels.record.costly import calls_of
 from luigi_mapreduce.kernels.record.job import RecordJob, Role, RoleName, StartRole
 from luigi_mapreduce.plan import Source
 
@@ -69,6 +70,10 @@ class RecordKind(JobKind):
             return self._has_reducer
         return len(inspect.signature(self.job.mapper).parameters) > 1
 
+    def record_mappers(self) -> list[str]:
+        """Return the mapper or, in a join, that of each input."""
+        return list(map(mapper_name, input_names(self.job))) or ["mapper"]
+
     def outside_state(self, of_map: bool) -> dict[str, str]:
         """Return the Aggregate, if there is one, since the maps store its partial results."""
         return {"the Aggregate": repr(self._aggregate)} if self._aggregate else {}
@@ -121,7 +126,8 @@ class RecordKind(JobKind):
                     f"which yields (key, value) for a record of {name!r}."
                 )
             new_copy = partial(self._new_copy_for_input, mapper_name(name))
-            own = replace(whole, new_copy=new_copy, upstream_results=upstream_results)
+            calls = calls_of(_method(job, mapper_name(name)))
+            own = replace(whole, calls=calls, new_copy=new_copy, upstream_results=upstream_results)
             form = named_inputs.format_of(job, name, sources[name])
             inputs[name] = SideKernel(name, own, form, budget)
         return RecordJoinKernel(whole, inputs, budget)
@@ -151,6 +157,7 @@ class RecordKind(JobKind):
         return RecordJob(
             new_copy=partial(self._new_copy, passes_rows_on),
             has_reducer=self._has_reducer,
+            calls=calls_of(job.mapper),
             has_combiner=has_own_combiner or self._aggregate is not None,
             checks_combiner=can_be_checked and bool(job.check_combiner),
             sorts_values=bool(job.sort_values) and not self._aggregate,

@@ -3,13 +3,14 @@
 A process speaks to the tracer by asking for a path under /dev/null, which can never exist.
 """
 
+import io
 import marshal
 import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from typing import IO, NamedTuple
 
 MARKER = "/dev/null/luigi-mapreduce/"
 
@@ -17,6 +18,7 @@ is_traced = False
 """Whether a tracer follows this process. A fork inherits that."""
 
 _thread = threading.local()
+_open_logs: list[tuple[IO[bytes], list["Event"]]] = []
 
 
 class Status(NamedTuple):
@@ -66,13 +68,31 @@ def logged_by_tracer() -> Iterator[list[Event]]:
         log = tempfile.TemporaryFile()  # noqa: SIM115
     with log:
         _tell_tracer(f"begin/{log.fileno()}")
+        _open_logs.append((log, events))
         try:
             yield events
         finally:
             _tell_tracer("end")
-            while log.peek(1):
-                event = Event(*marshal.load(log))
-                events.append(event._replace(status=event.status and Status(*event.status)))
+            _read_on(*_open_logs.pop())
+
+
+def catch_up() -> None:
+    """Fill the list that `logged_by_tracer` has given with all that has happened so far."""
+    for log, events in _open_logs:
+        _read_on(log, events)
+
+
+def _read_on(log: IO[bytes], events: list[Event]) -> None:
+    """Read the whole events that are new. The tracer may be in the middle of another thread's."""
+    start = log.tell()
+    data = io.BytesIO(log.read())
+    used = 0
+    with suppress(EOFError):
+        while True:
+            event = Event(*marshal.load(data))
+            events.append(event._replace(status=event.status and Status(*event.status)))
+            used = data.tell()
+    log.seek(start + used)
 
 
 @contextmanager

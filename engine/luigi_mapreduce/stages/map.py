@@ -40,7 +40,7 @@ class Locator(Protocol):
 
 
 class MapFailed(Exception):
-    """`method` failed on the one record given or, where it is empty, too many records were bad."""
+    """`method` failed on a record, or a batch's first and last. With none, too many were bad."""
 
     def __init__(self, method: str, records: list[Rejection]) -> None:
         self.method, self.records = method, records
@@ -98,9 +98,9 @@ def map_blocks(
             if context.rejections:
                 reject(context.take_rejections())
     except RecordError as error:
-        raise MapFailed(
-            error.method, [Rejection(error.place, error.detail, error.text[:1000])]
-        ) from error.__cause__
+        places = dict.fromkeys([error.place, error.last_place])
+        records = [Rejection(place, error.detail, error.text[:1000]) for place in places]
+        raise MapFailed(error.method, records) from error.__cause__
     except TooManyRejected:
         raise MapFailed("", context.examples) from None
     if context.rejections:
@@ -113,10 +113,10 @@ def failure(
     """What to tell of a MapFailed, once its records have a file and a line."""
     first = list(islice(records, SHOWN_REJECTIONS))
     if method:
-        (record,) = first
+        record, last = first[0], first[-1]
+        lines = record.line if last.line == record.line else f"{record.line}-{last.line}"
         return RunError(
-            f"{method} failed on {record.file}:{record.line}: {excerpt(record.text)}\n"
-            f"{record.reason}"
+            f"{method} failed on {record.file}:{lines}: {excerpt(record.text)}\n{record.reason}"
         )
     return too_many_rejected(
         [f"{r.file}:{r.line}: {r.reason}: {excerpt(r.text)}" for r in first], bad_record_limit

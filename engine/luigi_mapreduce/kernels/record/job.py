@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any, Literal
 
 from luigi_mapreduce.counters import Counters
+from luigi_mapreduce.kernels.record.costly import Calls
 
 RoleName = Literal["mapper", "combiner", "reducer"]
 
@@ -33,6 +34,8 @@ class RecordJob:
     new_copy: Callable[[Counters], StartRole]
     """Makes a fresh copy of the job, so that what one role keeps on it reaches no other."""
     has_reducer: bool
+    calls: Calls | None = None
+    """What the mapper's decorators say, if it has any."""
     has_combiner: bool = False
     checks_combiner: bool = False
     sorts_values: bool = False

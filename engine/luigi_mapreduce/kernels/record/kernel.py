@@ -27,6 +27,7 @@ from luigi_mapreduce.kernels.base import Kernel, ReduceContext, wrong_combiner
 from luigi_mapreduce.kernels.combiner_check import agree
 from luigi_mapreduce.kernels.core.contract import CallFailed, as_pair
 from luigi_mapreduce.kernels.record import runs
+from luigi_mapreduce.kernels.record.costly import BatchFailed, CostlyMapper, Numbered, calls_of
 from luigi_mapreduce.kernels.record.job import RecordJob, Role, StartRole
 from luigi_mapreduce.kernels.record.projection import columns_read
 from luigi_mapreduce.kernels.record.runs import ORDER, key_text
@@ -58,7 +59,8 @@ class RecordKernel(Kernel):
     def split_size(self, input_size: int) -> int:
         """Return the default. An upstream job's packed rows hold more work in each byte."""
         density = PACKED_DENSITY if isinstance(self.form, TypedRows) else 1
-        return super().split_size(input_size * density) // density
+        usual = super().split_size(input_size * density) // density
+        return min(usual, self.job.calls.split_size(input_size)) if self.job.calls else usual
 
     def partition(self, pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
         """Divide pairs by the slot that the core gave each key."""
@@ -123,9 +125,10 @@ class RecordKernel(Kernel):
         """Call the mapper on each record."""
         mapper = self.job.new_copy(Counters())("mapper")
         spreads = self._spreads(mapper)
-        for line, record in self._records(mapper, block, MapContext()):
+        records, call = self._calls(mapper, block, MapContext())
+        for line, record in records:
             try:
-                yielded = mapper.call(*record) if spreads else mapper.call(record)
+                yielded = call(*record) if spreads else call(record)
                 shown = [
                     (key_text(each), excerpt(value, 80))
                     for each, value in map(self._as_pair, yielded or ())
@@ -142,11 +145,39 @@ class RecordKernel(Kernel):
         """Return True if a record's items are the mapper's arguments."""
         return mapper.reader is not None or isinstance(self.form, TypedRows)
 
+    def _calls(
+        self, mapper: Role, block: Block, context: MapContext
+    ) -> tuple[Iterator[tuple[int, Any]], Callable[..., Any]]:
+        """Return a block's records, and the function to call on each."""
+        records = self._records(mapper, block, context)
+        calls = calls_of(mapper.call)
+        if calls is None:
+            return records, mapper.call
+        costly = CostlyMapper(mapper.call, calls, self._spreads(mapper), self._file_of(block))
+        return self._answered(costly.records(records), block), costly.replay
+
+    def _answered(self, records: Iterator[Numbered], block: Block) -> Iterator[Numbered]:
+        """Pass a costly mapper's records on, and say where a batch lies if it fails."""
+        try:
+            yield from records
+        except BatchFailed as failure:
+            first, last = failure.batch[0], failure.batch[-1]
+            text = self._text(block, *first)
+            error = RecordError(block.place(first.line), text, "mapper", _detail(failure.__cause__))
+            error.last_place = block.place(last.line)
+            raise error from failure.__cause__
+
+    def _file_of(self, block: Block) -> str:
+        return self.job.upstream_results.get(block.file, block.file)
+
+    def _text(self, block: Block, line: int, record: Any) -> str:
+        return repr(record) if isinstance(self.form, TypedRows) else block.text(line)
+
     def _records(
         self, mapper: Role, block: Block, context: MapContext
     ) -> Iterator[tuple[int, Any]]:
         """Return a block's records, each after its line, and tell the mapper their file."""
-        mapper.enter_file(self.job.upstream_results.get(block.file, block.file))
+        mapper.enter_file(self._file_of(block))
         form = self.form
         if isinstance(form, TypedRows):
             numbered = enumerate(form.stored_frames(block))
@@ -163,16 +194,16 @@ class RecordKernel(Kernel):
         spreads = self._spreads(mapper)
         with _rare_collections():
             for block in blocks:
-                records = self._records(mapper, block, context)
+                records, call = self._calls(mapper, block, context)
                 while True:
                     try:
-                        if sink.feed(records, mapper.call, spreads):
+                        if sink.feed(records, call, spreads):
                             break
                     except CallFailed as failure:
                         self._reject(failure, block, context)
                     else:
                         yield
-                del block, records  # Or two blocks would be held while the next is read.
+                del block, records, call  # Or two blocks would be held while the next is read.
             context.counters[names.MAP_INPUT] += sink.calls
             yield from _call_final(sink, mapper, "final_mapper")
             yield
@@ -180,7 +211,7 @@ class RecordKernel(Kernel):
     def _reject(self, failure: CallFailed, block: Block, context: MapContext) -> None:
         """Reject the record that the mapper failed on, if that is what it asked for."""
         line, error = failure.tag, failure.__cause__
-        text = repr(failure.argument) if isinstance(self.form, TypedRows) else block.text(line)
+        text = self._text(block, line, failure.argument)
         if not isinstance(error, BadRecord):
             raise RecordError(block.place(line), text, "mapper", _detail(error)) from error
         if not failure.is_undone:
