@@ -1,16 +1,18 @@
-"""`luigi-mapreduce plan` and `clean`."""
+"""A pipeline at the console: `luigi-mapreduce plan` and `clean`, and what a backfill prints."""
 
 import fcntl
 import os
 import shutil
+from datetime import date
 from pathlib import Path
 
 import luigi
-from harness import build, result, write
+import pytest
+from harness import build, result, run, write
 
 from luigi_mapreduce.jobs.cleaning import CleanOptions, clean
 from luigi_mapreduce.jobs.forecast import show_plan
-from tasks import MapReduceTask
+from tasks import BadRecord, MapReduceTask
 
 
 class First(MapReduceTask):
@@ -81,3 +83,30 @@ def test_clean_deletes_only_the_work_files_of_idle_jobs():
     assert job.complete() and result() == "a\t1\n"
     assert clean(Path(), CleanOptions(memoized=True))
     assert list(map(os.path.exists, kept)) == [True, False, True]
+
+
+class OneDay(MapReduceTask):
+    date = luigi.DateParameter()
+
+    def mapper(self, line):
+        if line == "bad":
+            raise BadRecord("it is no '--force'")
+        yield line, 1
+
+
+class Backfill(luigi.WrapperTask):
+    def requires(self):
+        return [OneDay(date=date(2026, 1, day), input_path=f"in/{day}") for day in (1, 2)]
+
+
+@pytest.mark.slow
+def test_a_backfill_prints_a_line_for_each_job_and_advice_that_works():
+    write("in/1", "amy\n")
+    write("in/2", "amy\nbad\n")
+    said = run("Backfill", "--log-level", "ERROR", module="test_console", fails=True)
+    assert "no '--force'" in said and "--OneDay-max-bad-records N" in said
+    flags = ["--log-level", "ERROR", "--OneDay-max-bad-records", 1]
+    said = run("Backfill", *flags, module="test_console")
+    first, second = sorted(said.splitlines())
+    assert first.startswith("OneDay 2026-01-01 wrote 1 row to ") and "1 bad record in" in second
+    assert "amy" not in said

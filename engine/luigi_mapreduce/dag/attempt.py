@@ -66,6 +66,8 @@ class Attempt:
     secrets: frozenset[str] = frozenset()
     """The values that no message of a child's may show."""
     is_recorded: bool = True
+    is_one_of_many: bool = False
+    """Whether the job is part of a pipeline or a backfill, and so ends with just one line."""
 
     @classmethod
     def of(cls, job: Any, spec: JobSpec, here: Invocation) -> "Attempt":

@@ -63,6 +63,11 @@ def task_families() -> list[str]:
     return list(Register.task_names())
 
 
+def parameters_of(family: str) -> dict[str, Any]:
+    """Return the parameters of the task class that has this name."""
+    return dict(Register.get_task_cls(family).get_params())
+
+
 def is_task_process() -> bool:
     """Return True if Luigi started this process for one task, as with several workers."""
     return isinstance(multiprocessing.current_process(), TaskProcess)

@@ -50,11 +50,17 @@ def publish(
     context: RunContext,
     runner: Runner,
     advance: Advance = ignore_progress,
+    warnings: list[str] | None = None,
 ) -> RunRecord:
-    """Merge the partitions, and keep with the result all that its tasks read."""
+    """Merge the partitions, and keep with the result all that its tasks read.
+
+    `warnings` gets those of the record's notes that tell of data left out, removed or set aside.
+    """
     from luigi_mapreduce.views.report import render
 
     spec, store, kernel = attempt.spec, context.store, context.kernel
+    warnings = [] if warnings is None else warnings
+    warnings += [*attempt.listing.notes, *gone_inputs(attempt)]
     output = attempt.output
     result = runner.result()
     render_page = partial(render, worked_record=_worked_record(job, runner))
@@ -65,14 +71,15 @@ def publish(
         lines = [*kernel.form.counter_notes(counters), *context.output_options.notes(counters)]
         if removed := committer.removed_partitions():
             whose = "this date's rows from " if output.appends else ""
-            lines = [*lines, f"Removed {whose}these partitions: {', '.join(removed)}"]
+            lines.append(f"Removed {whose}these partitions: {', '.join(removed)}")
+            warnings.append(lines[-1])
         return lines
 
     options = replace(context.output_options, notes=closing_notes)
     may_be_needed = spec.is_in_pipeline or output.dates or result.size <= ALWAYS_TYPED_BYTES
     if may_be_needed and not result.remote_result:
         options = replace(options, keeps_typed_rows=True)
-    notes = [*attempt.listing.notes, *gone_inputs(attempt), *runner.notes()]
+    notes = [*warnings, *runner.notes()]
     if kernel.uses_core and not core.IS_COMPILED:
         notes.append(PLAIN_CORE)
     metadata = merge.AttemptMetadata(
@@ -94,6 +101,7 @@ def publish(
     for edited, copy in copies:
         was, now = (shown(output.url_of(path)) for path in (edited, copy))
         record.notes.append(f"{was} may have been edited, so it is kept as {now}")
+        warnings.append(record.notes[-1])
     return record
 
 

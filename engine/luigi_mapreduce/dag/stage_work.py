@@ -12,7 +12,7 @@ from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.runners.base import RunContext, Runner, count_cores
 from luigi_mapreduce.stages.task import Task
 from luigi_mapreduce.views.progress import Board
-from luigi_mapreduce.views.summary import summary
+from luigi_mapreduce.views.summary import brief_summary, summary
 from luigi_mapreduce.views.terminal import say
 
 WORTH_MORE_WORKERS = 8 * MB
@@ -64,9 +64,15 @@ class StageWork:
         size = sum(file.stamp.size for file in self._attempt.listing.inputs)
         merge = Task("merge", 0, "", size)
         self._board.begin([merge], [merge])
+        warnings: list[str] = []
         with self._board.task(merge) as advance:
-            record = publish(self._attempt, self._job, self._context, self._runner, advance)
-        lines = tuple(summary(record, self._attempt.output))
+            record = publish(
+                self._attempt, self._job, self._context, self._runner, advance, warnings
+            )
+        if self._attempt.is_one_of_many:
+            lines = tuple(brief_summary(record, self._attempt.output, warnings))
+        else:
+            lines = tuple(summary(record, self._attempt.output))
         self._directory.end(Outcome(warning(self._attempt), lines))
 
     def _plan(self, number: int) -> list[Task]:

@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from luigi_mapreduce.dag import invocation, luigi_compat
+from luigi_mapreduce.dag.advice import for_this_command
 from luigi_mapreduce.dag.attempt_directory import LOCK, AttemptDirectory, Outcome
 from luigi_mapreduce.errors import explain
 from luigi_mapreduce.views.progress import TICK, Board, Display, Visualiser, display_for_stderr
@@ -82,7 +83,8 @@ class Supervisor(threading.Thread):
             if outcome.complaint:
                 say(outcome.complaint, error=True)
         elif not outcome.input_changed:
-            say(f"{name} failed: {outcome.complaint}", error=True)
+            complaint = for_this_command(outcome.complaint, name, self._attempt.spec.options)
+            say(f"{name} failed: {complaint}", error=True)
 
 
 def supervise(directory: AttemptDirectory) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from luigi.task import flatten
 
-from luigi_mapreduce.dag import code_cache, invocation, job_process, lost_input, staleness
+from luigi_mapreduce.dag import advice, code_cache, invocation, job_process, lost_input, staleness
 from luigi_mapreduce.dag.invocation import Invocation
 from luigi_mapreduce.dag.job_inputs import Listing, list_inputs, list_remains
 from luigi_mapreduce.dag.kind import is_job, marks_of
@@ -85,6 +85,11 @@ def refuse_rivals(job: Any, here: Invocation) -> None:
         raise RunError(f"{others[0]} writes to {result} too. Give each task an output of its own.")
 
 
+def advised(job: Any, message: str) -> str:
+    """Return a message about a job, with its options named as this command takes them."""
+    return advice.for_this_command(message, job.task_family, identity.options(job))
+
+
 def _question(job: Any) -> tuple[str, bool, bool]:
     """Return all that a verdict depends on. A later task may ask more of the same job."""
     return job.task_id, marks_of(job).feeds_typed_rows, resolve.is_forced(job)
@@ -137,7 +142,7 @@ def _say_kept(job: Any, here: Invocation, lines: list[str]) -> bool:
     """Say once why a stale result stands. Return False if there are no lines to say so."""
     if lines and job.task_id not in here.notes.expired:
         here.notes.expired.add(job.task_id)
-        say(*lines)
+        say(advised(job, "\n".join(lines)))
     return bool(lines)
 
 

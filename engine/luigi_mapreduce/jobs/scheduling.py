@@ -8,6 +8,7 @@ from luigi_mapreduce.dag import (
     code_cache,
     invocation,
     lost_input,
+    luigi_compat,
     previews,
     settings,
     signals,
@@ -20,7 +21,7 @@ from luigi_mapreduce.dag.job_process import ATTEMPTS
 from luigi_mapreduce.dag.kind import hook, marks_of
 from luigi_mapreduce.dag.stages import Merge
 from luigi_mapreduce.errors import JobFailed, RunError, explain
-from luigi_mapreduce.jobs import forecast, freshness, resolve
+from luigi_mapreduce.jobs import forecast, freshness, identity, resolve
 from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.storage.listing import shown
 from luigi_mapreduce.storage.output import Output
@@ -41,8 +42,9 @@ def next_stages(job: Any) -> Merge | None:
     except JobFailed:
         raise
     except Exception as error:
-        say(f"{job.task_family} failed: {explain(error)}", error=True)
-        raise JobFailed(explain(error)) from None
+        complaint = freshness.advised(job, explain(error))
+        say(f"{job.task_family} failed: {complaint}", error=True)
+        raise JobFailed(complaint) from None
     if directory is None:
         return None
     return Merge(
@@ -115,7 +117,7 @@ def _go_on_from(
         Output.of(spec.sink).settle()
         return None
     if not outcome.input_changed:
-        raise JobFailed(outcome.complaint)
+        raise JobFailed(freshness.advised(job, outcome.complaint))
     if directory.number == ATTEMPTS:
         advice = f"That happened {ATTEMPTS} times: run again when it is written."
         raise RunError(f"{outcome.complaint} {advice}")
@@ -146,11 +148,19 @@ def _start(job: Any, spec: JobSpec, here: Invocation, number: int) -> AttemptDir
         return None
     if kept := lost_input.stands_with_less_input(spec, attempt.cache_key):
         staleness.accept(spec)
-        say(*kept)
+        say(freshness.advised(job, "\n".join(kept)))
         return None
     attempt.replaces = replaces
+    attempt.is_one_of_many = _is_one_of_many(job)
     attempt.surroundings = settings.surroundings()
     output.create()
     note_location(output.work, spec.work_dir)
     code_cache.save(job, here, output.work)
     return AttemptDirectory.create(attempt, number)
+
+
+def _is_one_of_many(job: Any) -> bool:
+    """Return True for a job that a command does not name itself, or for one day in a build."""
+    if luigi_compat.typed_arguments():
+        return not identity.is_root(job)
+    return bool(identity.dates(job))

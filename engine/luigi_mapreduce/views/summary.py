@@ -45,6 +45,26 @@ def summary(record: RunRecord, output: Output) -> Iterator[str]:
     yield f"Report: {shown(output.folder / REPORT)}"
 
 
+def brief_summary(record: RunRecord, output: Output, warnings: list[str]) -> Iterator[str]:
+    """One line with none of the data, for a log. Only a warning adds another."""
+    dates = [value for _, value in output.dates]
+    name = " ".join([record.job, *dates])
+    maps = record.stages["map"]
+    parts = [
+        f"{name} wrote {count(record.result.rows, 'row')} to {shown(record.result.path)} "
+        f"in {record.seconds:.1f} s",
+        f"ran {maps.ran:,} of {count(maps.ran + maps.reused, 'map')}",
+    ]
+    if record.application:
+        parts[-1] += f" on Hadoop ({record.application})"
+    if rejected := summed([record.counters])[names.REJECTED]:
+        parts.append(f"{count(rejected, 'bad record')} in {shown(output.folder / REJECTED)}")
+    if notes := len(record.notes) - len(warnings):
+        parts.append(f"{count(notes, 'note')} in {shown(output.folder / REPORT)}")
+    yield "; ".join(parts) + "."
+    yield from (f"{name}: {warning}" for warning in warnings)
+
+
 def _input_line(record: InputRecord) -> str:
     first = record.names[0].replace("\n", "\\n")
     files = first if record.files == 1 else f"{first} and {count(record.files - 1, 'more file')}"
