@@ -7,6 +7,7 @@ from operator import itemgetter
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.base import TypedRows
@@ -144,13 +145,10 @@ class Trace:
             mapped = self.store.frames(self.inputs.map_targets[split], buckets)
         else:
             mapped = self._mapped_again(split)
-        return filter(
-            len,
-            (
-                pairs.filter(self.kernel.key_text(pairs) == key)
-                for pairs in self.kernel.group_by_key(mapped)
-            ),
-        )
+        # A split's pairs are stored as many small frames, and each query has a fixed cost.
+        joined = map(frames.joined, frames.batched(mapped, self.kernel.budget.frame))
+        grouped = self.kernel.group_by_key(joined)
+        return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in grouped))
 
     def _values(self, pairs: Iterable[pl.DataFrame]) -> str:
         return _some(f"({value[:120]})" for frame in pairs for _, value in self.kernel.show(frame))
