@@ -258,6 +258,11 @@ def _credit_assistants(worker: Worker) -> None:
             default_exit_code("task_failed")
             reason = json.loads(scheduler.fetch_error(task.task_id)["error"] or '""')
             say(f"{task.task_family} failed on an assistant: {reason}", error=True)
+    # A task that was ever seen on another worker would exit as `already_running`.
+    done = {task.task_id for task, status, _ in worker._add_task_history if status == DONE}
+    for response in worker._get_work_response_history:
+        running = response["running_tasks"]
+        response["running_tasks"] = [task for task in running if task["task_id"] not in done]
 
 
 os.register_at_fork(after_in_child=_release_fork_lock)
