@@ -234,15 +234,17 @@ def test_a_rerun_removes_only_partitions_of_ours_and_leaves_the_unchanged():
     assert sorted(str(path.relative_to("lake")) for path in Path("lake").glob("*/*")) == [
         "word=mixed/mine.txt",
         "word=new/part-0.parquet",
-        "word=replaced/part-0.parquet",
         "word=same/part-0.parquet",
     ]
-    assert len(os.listdir("lake")) == 4
+    assert len(os.listdir("lake")) == 3
+    (kept,) = Path("_lake.run/_edited").rglob("part-0.parquet")
+    assert kept.read_text() == "mine"
     assert os.stat("lake/word=same/part-0.parquet").st_ctime_ns == before.st_ctime_ns
 
     os.remove("lake/word=new/part-0.parquet")
     assert partitioned("new", "same") and os.path.exists("lake/word=new/part-0.parquet")
-    assert not partitioned("replaced")
+    write("lake/word=theirs/part-0.parquet", "mine")
+    assert not partitioned("theirs")
 
 
 def test_partitions_that_a_kill_left_half_written_are_no_input(capsys):

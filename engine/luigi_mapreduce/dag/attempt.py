@@ -154,13 +154,14 @@ class Attempt:
             inputs=self.listing.by_input,
             cluster_inputs=self.listing.cluster_inputs,
             store=Store(work, self._id, not spec.force, reads.is_unchanged, spec.work_dir),
-            recording=partial(self._recording, job),
+            recording=partial(self._recording, job, {}),
             bundler=partial(self._bundler, job),
             announce=partial(_announce, job),
         )
 
     @contextmanager
-    def _recording(self, job: Any, target: str) -> Iterator[reads.Reads]:
+    def _recording(self, job: Any, earlier: reads.Reads, target: str) -> Iterator[reads.Reads]:
+        """Record one task. The job may have kept what it read for the `earlier` ones here."""
         memo_options = self._memo_options(job)
         with linked(self.spec.links):
             if self.is_recorded:
@@ -173,6 +174,8 @@ class Attempt:
             whole = memos.without_vouched(memo.borrowed | found)
             found.clear()
             found |= whole
+        found |= earlier
+        earlier |= found
         self.listing.check_side_files()
 
     def _memo_options(self, job: Any) -> memos.MemoOptions:

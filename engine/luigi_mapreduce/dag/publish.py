@@ -98,6 +98,7 @@ def publish(
         if result.remote_result:  # If this fails, the local record must not call the job done.
             backend_of(spec).write_manifest(msgspec.json.encode(manifest))
         copies = committer.commit(manifest, spec.accepts_lost_input)
+    store.remove(store.names("draft"))  # A task that was killed and tried again leaves one.
     for edited, copy in copies:
         was, now = (shown(output.url_of(path)) for path in (edited, copy))
         record.notes.append(f"{was} may have been edited, so it is kept as {now}")
