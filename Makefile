@@ -6,12 +6,15 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 # An install compiles the core, so it is redone when any of these changes.
 BUILD := pyproject.toml hatch_build.py build_core.py $(wildcard engine/luigi_mapreduce/kernels/core/*.p[xy][xi])
 
-.PHONY: run test quick lint sanitize bench compiled scheduler hadoop hadoop-stop
+.PHONY: run test test-all quick lint sanitize bench compiled scheduler hadoop hadoop-stop
 
 run: .venv/ready
 	$(BIN)/luigi --module tasks AverageScore --local-scheduler
 
 test: .venv/ready-dev compiled
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not thorough'
+
+test-all: .venv/ready-dev compiled
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 quick: .venv/ready-dev compiled

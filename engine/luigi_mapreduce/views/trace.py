@@ -146,8 +146,9 @@ class Trace:
         else:
             mapped = self._mapped_again(split)
         # A split's pairs are stored as many small frames, and each query has a fixed cost.
-        joined = map(frames.joined, frames.batched(mapped, self.kernel.budget.frame))
-        grouped = self.kernel.group_by_key(joined)
+        alike = (same for _, same in groupby(mapped, key=lambda frame: frame.schema))
+        held = (some for same in alike for some in frames.batched(same, self.kernel.budget.frame))
+        grouped = self.kernel.group_by_key(map(frames.joined, held))
         return filter(len, (pairs.filter(self.kernel.key_text(pairs) == key) for pairs in grouped))
 
     def _values(self, pairs: Iterable[pl.DataFrame]) -> str:
