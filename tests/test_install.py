@@ -53,6 +53,7 @@ def as_git_url():
     return f"git+{Path('clone').absolute().as_uri()}"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.slow
 @pytest.mark.parametrize("has_compiler", [True, False])
 def test_the_installed_command(has_compiler):

@@ -102,6 +102,7 @@ def test_a_job_equals_its_oracle(job, data, shape):
     assert run_job(kind(**options, **shape), text).text == expected
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.slow
 @pytest.mark.parametrize("job", CASES)
 @settings(max_examples=2)

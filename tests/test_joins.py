@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from collections import Counter
 from pathlib import Path
 from typing import ClassVar
@@ -178,11 +177,14 @@ def test_each_change_to_the_nightly_pipeline_redoes_only_its_own_tasks():
         """Check the table, and return the number of maps of each job that ran."""
         edited = code.replace("minutes=30", f"minutes={gap}").replace('") > 0', f'") > {least}')
         write("pipeline.py", edited)
-        said = run("ProductDay", "--date", "2026-01-05", "--source", "shop", module="pipeline")
+        earlier = {path: path.read_bytes() for path in Path("out").rglob("run.json")}
+        run("ProductDay", "--date", "2026-01-05", "--source", "shop", module="pipeline")
         table = pl.read_parquet("out/nightly/products.parquet/*/*.parquet")
         expected = duckdb.connect().sql(PRODUCT_DAY.format(gap=gap, least=least)).fetchall()
         assert table.drop("day", strict=False).rows() == expected
-        return [ran(Path(report).parent)["map"] for report in re.findall("Report: (.*)", said)]
+        records = sorted(Path("out").rglob("run.json"), key=lambda path: path.stat().st_mtime_ns)
+        redone = [path.parent for path in records if path.read_bytes() != earlier.get(path)]
+        return [ran(folder)["map"] for folder in redone]
 
     arrive("clicks/day=2026-01-05/a.jsonl", 60)
     arrive("events/day=2026-01-05/a.jsonl", 20)

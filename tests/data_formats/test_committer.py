@@ -113,6 +113,7 @@ def parts(files):
     return {name: content for name, (content, _) in files.items() if "/part-" in name}
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "overwrite"])
 def test_whichever_step_fails_a_reader_sees_one_table_or_no_marker(store, mode, monkeypatch):

@@ -23,6 +23,7 @@ TABLE = "select day, category, sum(cents), {} from {} group by all order by all"
 TOTAL = "select category, sum(cents), count(*), max(day) from sales group by all order by all"
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_seven_nights_on_machines_with_empty_disks(s3, tmp_path):
     chance = random.Random(1)

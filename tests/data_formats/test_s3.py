@@ -67,6 +67,7 @@ def test_any_key_is_read_and_a_neighbouring_prefix_is_not(s3):
         assert result() == text
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_of_a_thousand_objects_one_that_changed_maps_one_split(s3):
     # A listing has 1,000 names to a page. Hidden objects fill most of the first, and cost no GET.
@@ -118,6 +119,7 @@ def test_only_the_columns_in_use_are_downloaded(s3):
     assert s3.server.sent < len(data) / 5
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.slow
 @pytest.mark.parametrize(("form", "turn"), [("parquet", 3), ("csv", 3)])
 def test_an_object_replaced_during_the_run_gives_no_mix(s3, form, turn):
@@ -284,6 +286,7 @@ class Copied(FollowsInput, luigi.Task):
             copy.write(source.read())
 
 
+@pytest.mark.thorough
 def test_luigis_targets_carry_a_change_down_a_pipeline(s3):
     s3.put("in.txt", "tea\n")
     for word in ("thé", "Tee"):

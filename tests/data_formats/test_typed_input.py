@@ -110,6 +110,7 @@ def test_the_footer_is_read_as_arrow_reads_it(writer):
         ]
 
 
+@pytest.mark.thorough
 @given(
     st.lists(
         st.lists(st.tuples(st.sampled_from("abc"), st.integers(-9, 9)), max_size=40),

@@ -43,6 +43,7 @@ def column_of(values, declared=None, **options):
     return None
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("values", "dtype", "expected"),
     [

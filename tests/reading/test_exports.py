@@ -42,6 +42,7 @@ def exported(form):
     ]
 
 
+@pytest.mark.sampled(14)
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("job", "text", "options", "rows"),

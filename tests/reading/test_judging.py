@@ -246,6 +246,7 @@ def long_file(header, separator, width, rows):
     return [*filter(None, [header]), *lines], totals
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("rows", [900, 9000], ids=["seen whole", "seen in part"])
 @pytest.mark.parametrize(
     ("header", "separator", "width"),

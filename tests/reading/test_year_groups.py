@@ -226,6 +226,7 @@ def test_numbers_that_start_again_in_each_file_are_no_exams():
     assert len(run_job(AverageScore, {"语文.csv": rows, "数学.csv": rows}).rows) == 3
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("has_titles", [True, False])
 def test_a_large_file_has_its_footers_and_namesakes_found(monkeypatch, has_titles):
     monkeypatch.setattr(score_sheet, "SMALL_FILE", 70_000)

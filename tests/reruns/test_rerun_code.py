@@ -87,6 +87,7 @@ def test_a_reducer_that_is_also_the_combiner_counts_for_the_map():
         assert anew()[:2] == (factor * factor, 1)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("path", "parts"),
     [
@@ -162,6 +163,7 @@ def test_a_late_helper_edited_during_the_run_stores_nothing(capsys):
 READ = "int(open('setting').read())"
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "parts",
     [
@@ -255,6 +257,7 @@ def test_a_job_without_a_source_file():
         assert (result(), call_counts()) == (f"k\t{mapped}\n", expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_another_version_of_ours():
     Path("in").unlink()

@@ -106,6 +106,7 @@ def test_an_edit_that_keeps_size_and_mtime(done):
     assert ran()["reduce"] == 1
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "edit",
     [
@@ -174,6 +175,7 @@ DAMAGE = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.sampled(3)
 @DAMAGE
 @pytest.mark.parametrize(
     ("stage", "mapped"), [("split", 0), ("map", 4), ("shuffle", 0), ("reduce", 0)]
@@ -186,6 +188,7 @@ def test_a_damaged_work_file(done, damage, stage, mapped):
     assert ran() == dict.fromkeys(ran(), 0) | {stage: 1, "merge": 1}
 
 
+@pytest.mark.sampled(4)
 @DAMAGE
 @pytest.mark.parametrize(
     "name", ["result.tsv", "counters.json", "run.json", "_luigi-mapreduce.json"]

@@ -123,6 +123,7 @@ def luigid():
         yield server
 
 
+@pytest.mark.thorough
 def test_every_built_in_job_shows_its_five_stages(luigid):
     for job in ("AverageScore", "SameScore", "MissingCards", "WordCount"):
         finished(luigid.command("--module", "tasks", job))
@@ -177,6 +178,7 @@ def test_a_failure_shows_and_can_be_run_again_at_once(luigid):
     finished(luigid.summing())
 
 
+@pytest.mark.thorough
 def test_a_backfill_a_day_without_input_and_a_changed_day(luigid):
     days = [
         "--input",
@@ -206,6 +208,7 @@ def test_a_backfill_a_day_without_input_and_a_changed_day(luigid):
     assert result("out/2026-01-04") == "k\t9\n"
 
 
+@pytest.mark.thorough
 def test_builds_in_one_process_with_an_edit_between(luigid):
     script(f"""
 import luigi

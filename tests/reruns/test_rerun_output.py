@@ -130,6 +130,7 @@ def test_failed_runs_keep_only_their_own_work_and_that_of_the_last_result():
     assert call_counts()[0] == 1
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),

@@ -80,6 +80,7 @@ def scene():
     importlib.import_module("time").tzset()
 
 
+@pytest.mark.sampled(25)
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_is_seen(name, scene):
     case = dict(CHANGES[name])
@@ -93,6 +94,7 @@ def test_a_change_is_seen(name, scene):
     assert rerun() != before
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "is_script"),
@@ -157,6 +159,7 @@ def load(path): WORDS.append(read(path))
 """
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.slow
 @pytest.mark.parametrize("is_one_file", [True, False])
 def test_a_file_that_a_script_has_a_library_load_before_it_builds(is_one_file):

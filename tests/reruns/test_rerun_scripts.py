@@ -59,6 +59,7 @@ GUARDED, UNGUARDED = PIPELINE + "if __name__ == '__main__': main()", PIPELINE + 
 
 
 # Python itself cannot spawn Luigi's workers from a script without a guard.
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("text", "method", "workers"),
     [(GUARDED, "fork", 2), (UNGUARDED, "fork", 2), (GUARDED, "spawn", 2), (UNGUARDED, "spawn", 1)],
@@ -72,6 +73,7 @@ def test_a_script_that_has_used_polars(text, method, workers):
     assert call_counts()[0] == 3
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("workers", [1, 2])
 def test_two_builds_with_an_edit_between(workers):
     text = f"""

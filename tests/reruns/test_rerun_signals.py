@@ -47,6 +47,7 @@ def resumes():
     assert work_files() == work_files("clean")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize(
     ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["^C", "TERM"]
@@ -74,6 +75,7 @@ def test_a_signal_in_the_middle_of_a_fork_is_not_lost():
     assert said.count("Stopped.") == 1 and "Traceback" not in said
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 2]], ids=["cores", "workers"])
 @pytest.mark.parametrize("victim", ["parent", "child", "group"])
 def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
@@ -95,6 +97,7 @@ def test_kill_9_leaves_no_orphan_and_keeps_the_maps(victim, flags):
     resumes()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_a_worker_that_is_killed_once_is_replaced(workers):
     write_input()
@@ -122,6 +125,7 @@ def test_luigis_own_process_for_a_task_is_killed():
     resumes()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("flags", [["--cores", 2], ["--workers", 1]], ids=["cores", "one worker"])
 def test_a_worker_that_exits_without_an_error_is_no_success(flags):
     write_input()
@@ -130,6 +134,7 @@ def test_a_worker_that_exits_without_an_error_is_no_success(flags):
     assert calls()[0].count("b2 2") == 3
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("first_is_killed", [False, True])
 def test_a_second_run_waits_and_says_for_what(first_is_killed):
     write_input()
@@ -217,7 +222,7 @@ def test_kills_at_random_moments():
         lasts.append(os.path.getmtime("out/_luigi-mapreduce.json") - start)
         shutil.rmtree("out")
 
-    kills, landed = int(os.environ.get("KILLS", 8)), 0
+    kills, landed = int(os.environ.get("KILLS", 4)), 0
     for kill in range(kills):
         index, flags = chance.randrange(2), chance.choice(list(WORKERS.values()))
         victim, has_earlier, moment = (

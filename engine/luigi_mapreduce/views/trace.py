@@ -7,7 +7,6 @@ from operator import itemgetter
 import polars as pl
 
 from luigi_mapreduce import frames
-from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
 from luigi_mapreduce.formats.base import TypedRows
