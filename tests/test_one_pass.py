@@ -100,6 +100,7 @@ def test_word_counts_equal_the_general_paths(lines, lowercase):
 )
 def test_a_clean_file_never_meets_the_general_path(job, lines, expected, monkeypatch):
     monkeypatch.delattr(Queries, "map")
+    monkeypatch.setattr("luigi_mapreduce.dag.publish.LARGEST_WORKED_INPUT", 0)
     assert run_job(job, lines).text == expected
 
 

@@ -197,7 +197,7 @@ def test_a_mapper_cannot_end_the_users_own_process(capsys):
             os._exit(0)
 
     assert not build(Exits(input_path="in"))
-    assert "tried to end its process" in capsys.readouterr().err
+    assert "may have ended the process" in capsys.readouterr().err
 
 
 def test_a_mapper_can_set_its_status():
@@ -281,8 +281,8 @@ def test_input_may_be_given_twice():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("workers", "expected"), [(1, "(Pdb) 'a'"), (2, "give --workers 1")])
-def test_a_breakpoint_in_a_mapper(workers, expected):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_breakpoint_in_a_mapper(workers):
     write(
         "stops.py",
         "from tasks import *\nclass Stops(MapReduceTask):\n"
@@ -292,7 +292,7 @@ def test_a_breakpoint_in_a_mapper(workers, expected):
     done = subprocess.run(
         words, input="p line\nc\n", env=environment(), capture_output=True, text=True, timeout=300
     )
-    assert expected in done.stdout + done.stderr
+    assert "(Pdb) 'a'" in done.stdout
 
 
 @pytest.mark.slow

@@ -78,6 +78,7 @@ def test_any_file_is_read_in_place_as_a_local_run_reads_it(on_hadoop, wrap):
     assert "after byte" in Path("out/rejected.tsv").read_text()
 
 
+@pytest.mark.thorough
 def test_equal_paths_on_two_file_systems_are_two_files(on_hadoop):
     write("one/in/x", "a\n" * 10)
     write("two/in/x", "b\n" * 11)
@@ -103,6 +104,7 @@ def test_equal_paths_on_two_file_systems_are_two_files(on_hadoop):
     assert parts("two/counts") == "a\t10\nb\t11\nc\t1\nd\t1\n"
 
 
+@pytest.mark.thorough
 def test_many_small_files_share_a_mapper_and_cost_the_client_no_more_calls(on_hadoop, wrap):
     for number in range(listing.MOST_GLOBS + 100):
         write(f"one/in/{number % 3}/{number}", f"word{number % 5}\n")
@@ -124,6 +126,7 @@ def test_many_small_files_share_a_mapper_and_cost_the_client_no_more_calls(on_ha
     assert "is up to date" in run("WordCount", *flags)
 
 
+@pytest.mark.thorough
 def test_a_nightly_job_maps_only_the_new_day(on_hadoop):
     def night(*more):
         flags = ["--partitions", 2, "--max-bad-records", 1, *more]
@@ -184,6 +187,7 @@ def test_a_chain_of_typed_jobs_never_passes_through_the_client(on_hadoop):
     assert not list(Path("out").rglob("result.*"))
 
 
+@pytest.mark.thorough
 def test_rows_that_reducers_would_write_unlike_each_other_go_through_one(on_hadoop):
     flags = ["--input", write("in", "none\na\n"), "--partitions", 3]
     run(
@@ -199,6 +203,7 @@ def test_rows_that_reducers_would_write_unlike_each_other_go_through_one(on_hado
     assert sorted(parts("one/rows").splitlines()) == sorted(result("local").splitlines())
 
 
+@pytest.mark.thorough
 def test_a_failure_to_fetch_or_publish_keeps_the_old_result_and_the_finished_job(on_hadoop, wrap):
     # As release 0.2.0 left it on a cluster that compresses.
     old = {
@@ -307,6 +312,7 @@ def test_a_listing_that_fails_in_part_is_an_error(client, wrap):
         client.ls("viewfs://one/in")
 
 
+@pytest.mark.thorough
 def test_input_that_changes_under_the_job_is_not_published(on_hadoop, wrap):
     rows = [("amy", "80"), ("bob", "70")]
     path = Path(write("one/in", "amy 10\nbob 10\n")).absolute()
@@ -332,6 +338,7 @@ def age(days):
         os.utime(path, (time.time(), path.stat().st_mtime - days * DAY))
 
 
+@pytest.mark.thorough
 def test_jobs_that_start_together_each_get_a_whole_archive(client):
     with ThreadPoolExecutor() as pool:
         copies = list(pool.map(lambda _: staged(client, f"code-{1:032}")[0], range(3)))
@@ -351,6 +358,7 @@ def test_the_sweep_goes_by_files_since_an_object_stores_folders_have_no_time(cli
     assert not old.parent.exists() and live.exists()
 
 
+@pytest.mark.thorough
 def test_the_sweep_spares_what_a_job_is_using(client):
     used, unused = staged(client, f"code-{1:032}", f"code-{2:032}")
     write("one/staging/mine", "")

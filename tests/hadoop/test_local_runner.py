@@ -43,6 +43,7 @@ def test_any_key_and_value_survives_the_wire_in_input_order(on_hadoop):
     assert '"我的, own"' in Path("out/counters.json").read_text()
 
 
+@pytest.mark.thorough
 def test_counters_and_large_values_reach_a_client_that_is_silent_yet_fills_its_stderr(
     on_hadoop, wrap, monkeypatch
 ):
@@ -76,6 +77,7 @@ def test_bad_records_count_against_one_allowance_across_mappers(on_hadoop, quiet
     assert not Path("out/result.tsv").exists()
 
 
+@pytest.mark.thorough
 def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
     write(
         "in/a, [1].csv.xz",
@@ -87,6 +89,7 @@ def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
     assert Path("out/rejected.tsv").read_text() == Path("local/rejected.tsv").read_text() != ""
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("module", "job", "flags"),
     [

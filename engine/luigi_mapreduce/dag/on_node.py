@@ -91,7 +91,8 @@ class OnNode:
                 translated[key] = value
             elif path := self._on_client(kind, reads.in_project(name), links):
                 # A shipped copy has a time of its own, which only a job that asks for times minds.
-                if kind != "time" or os.path.isabs(path) or self.prepared.asks_file_times:
+                is_of_copy = kind == "time" and not os.path.isabs(path)
+                if self.prepared.asks_file_times or not is_of_copy:
                     translated[f"{kind}:{path}"] = value
         return translated
 

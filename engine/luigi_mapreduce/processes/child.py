@@ -113,6 +113,8 @@ class Child:
         code = self._exit_code()
         how = f"signal {-code}" if code < 0 else f"exit code {code}"
         advice = "If it ran out of memory, lower --memory or --workers."
+        if code == 0:
+            advice = "The job's code may have ended the process, as os._exit does."
         raise TransientError(f"A worker died ({how}). {advice}")
 
     def _has_ended(self) -> bool:
