@@ -18,7 +18,7 @@ test-all: .venv/ready-dev compiled
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 quick: .venv/ready-dev compiled
-	$(BIN)/pytest -n 2 -m 'not slow and not hadoop'
+	$(BIN)/pytest -n 2 -m 'not slow and not thorough' tests/reading tests/test_*jobs.py tests/test_chains.py
 
 lint: .venv/ready-dev
 	$(BIN)/ruff check .

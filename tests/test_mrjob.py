@@ -112,6 +112,7 @@ def write_crawl(path, pages):
             )
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", sorted({path.name for path in EXAMPLES.glob("mr_*.py")} - {*NOT_STREAMING, *APART})

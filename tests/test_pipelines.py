@@ -280,6 +280,7 @@ def test_input_may_be_given_twice():
     assert result("out/WordCount") == "a\t2\nb\t1\nz\t1\n"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_breakpoint_in_a_mapper(workers):

@@ -240,6 +240,7 @@ def test_a_scripts_content_is_part_of_the_fingerprint():
     assert ran()["map"] == 1
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     "naming",
     [
@@ -389,6 +390,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "workers"), [(signal.SIGKILL, 1), (signal.SIGKILL, 2), (signal.SIGTERM, 2)]

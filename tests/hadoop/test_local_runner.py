@@ -103,11 +103,13 @@ def test_a_job_gives_the_same_bytes(on_hadoop, module, job, flags):
     same_on_both(on_hadoop, job, *flags, module=module)
 
 
+@pytest.mark.thorough
 def test_an_empty_input_has_an_empty_result(on_hadoop):
     run("AverageScore", "--input", write("in", ""), "--output", "out", *on_hadoop)
     assert result() == ""
 
 
+@pytest.mark.thorough
 def test_a_bad_record_has_its_file_and_line(on_hadoop):
     write("in", "amy 80\nbob 70\ncy 6o\n")
     said = run("AverageScore", "--input", "in", "--split-size", 14, *on_hadoop, fails=True)
@@ -128,6 +130,7 @@ def test_a_python_of_another_version_is_named(on_hadoop):
     assert "Python mismatch" in said and "a node runs 3.4" in said
 
 
+@pytest.mark.thorough
 def test_a_missing_python_is_named(on_hadoop):
     assert "cannot run python-none" in run(
         "WordCount", *on_hadoop, "--node-python", "python-none", fails=True

@@ -79,6 +79,7 @@ def test_a_node_gets_an_mrjob_scripts_files_modules_and_whole_inputs(on_hadoop):
     assert json.loads(Path("out/counters.json").read_text())["Mine"] == {"Files": 2}
 
 
+@pytest.mark.thorough
 def test_a_job_task_with_hdfs_targets_needs_only_its_base_class_changed(on_hadoop):
     write("text/2026-01-01.txt", "a b\n")
     write("text/2026-01-02.txt", "b\n")
@@ -88,6 +89,7 @@ def test_a_job_task_with_hdfs_targets_needs_only_its_base_class_changed(on_hadoo
     assert "".join(path.read_text() for path in Path("counts").glob("*/part-*")) == "a\t1\nb\t2\n"
 
 
+@pytest.mark.thorough
 @pytest.mark.yarn
 def test_a_two_step_mrjob_job_runs_from_hdfs_to_hdfs(on_hadoop):
     script = shutil.copy(EXAMPLES / "mr_next_word_stats.py", ".")

@@ -126,6 +126,7 @@ def as_hadoop_writes_it(folder, case):
     return b"".join(line + separator * (separator not in line) + b"\n" for line in lines)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", CASES)
 def test_the_same_bytes_as_plain_hadoop_streaming(name, on_hadoop, local_runner_home, monkeypatch):
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
@@ -134,6 +135,7 @@ def test_the_same_bytes_as_plain_hadoop_streaming(name, on_hadoop, local_runner_
     assert as_hadoop_writes_it("out", case) == on_plain_hadoop(case, local_runner_home) != b""
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("codec", ["DefaultCodec", "SnappyCodec", "Lz4Codec"])
 def test_a_part_file_in_one_of_hadoops_codecs_is_unpacked(codec, on_hadoop, local_runner_home):
     lines = [f"{number}\t{'x' * (number % 50)}" for number in range(30_000)]
@@ -152,6 +154,7 @@ def test_a_part_file_in_one_of_hadoops_codecs_is_unpacked(codec, on_hadoop, loca
     assert not build(job)
 
 
+@pytest.mark.thorough
 def test_the_same_bytes_on_both_backends(on_hadoop):
     options = prepare(CASES["secondary sort"]._replace(data=SCORES + b"\xff\0\t3\n"))
     options["archives"] = shutil.make_archive("tools", "zip", base_dir="show.sh")

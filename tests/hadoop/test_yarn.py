@@ -104,6 +104,7 @@ def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, mon
     assert set(hadoop("fs", "-stat", "%u", "/averages/*", "luigi-mapreduce/*").split()) == {"amy"}
 
 
+@pytest.mark.thorough
 def test_a_failing_mapper_shows_its_traceback_and_record(on_hadoop):
     flags = ["--input", write("in", "1\n0\n"), *ONE_TRY, *on_hadoop]
     said = run("Fails", *flags, module="node_jobs", fails=True, **SEARCH)
@@ -111,6 +112,7 @@ def test_a_failing_mapper_shows_its_traceback_and_record(on_hadoop):
     assert "subprocess failed" not in said
 
 
+@pytest.mark.thorough
 def test_a_task_that_hangs_is_timed_out_and_one_that_is_slow_is_not(on_hadoop):
     limits = "mapreduce.task.timeout=12000 mapreduce.task.timeout.check-interval-ms=500"
     limits += " mapreduce.map.speculative=false"
@@ -138,6 +140,7 @@ def waiting(lines):
     return ["--input", write("in", lines), "--until", Path("go").absolute()]
 
 
+@pytest.mark.thorough
 def test_a_killed_client_picks_up_its_application_among_the_users_tags_and_through_an_error(
     on_hadoop, wrap
 ):
@@ -171,6 +174,7 @@ def test_ctrl_c_kills_the_application(on_hadoop):
     assert max(applications().items())[1] == ("root.default", "KILLED")
 
 
+@pytest.mark.thorough
 def test_a_node_that_dies_mid_job_changes_neither_bytes_nor_counters(on_hadoop, yarn_home):
     """Last, since the cluster is left with two nodes."""
     flags = [*waiting("a\nb\nc\na\n"), "--split-size", 4, "--partitions", 2]
