@@ -168,6 +168,7 @@ def kept_prefix():
     return json.loads(Path("out/_work/kept.json").read_bytes())["prefix"]
 
 
+@pytest.mark.thorough
 def test_a_chain_of_typed_jobs_never_passes_through_the_client(on_hadoop):
     for day, amounts in {"2026-01-01": [1.5, 2.0, 4.0], "2026-01-02": [3.0, 1.0, 1.0]}.items():
         path = Path(write(f"one/sales/day={day}/000000_0", ""))
