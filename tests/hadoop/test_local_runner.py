@@ -93,7 +93,7 @@ def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
 @pytest.mark.parametrize(
     ("module", "job", "flags"),
     [
-        ("join", "OrdersWithNames", ["--input", EXAMPLES / "data/shop", "--partitions", 2]),
+        ("join", "OrdersWithNamesInMapper", ["--input", EXAMPLES / "data/shop/orders.csv"]),
         ("tasks", "SameScore", ["--split-size", 400, "--partitions", 2]),
         ("tasks", "MissingCards", ["--show-cards"]),
         ("tasks", "WordCount", ["--input", EXAMPLES / "data/shop", "--words"]),
