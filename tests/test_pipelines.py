@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import luigi
@@ -198,6 +199,15 @@ def test_a_mapper_cannot_end_the_users_own_process(capsys):
 
     assert not build(Exits(input_path="in"))
     assert "may have ended the process" in capsys.readouterr().err
+
+
+def test_a_job_may_hold_a_lock():
+    class Guarded(Counting):
+        def init_local(self):
+            self.guard = threading.Lock()
+
+    assert build(Guarded(input_path="in", output_path="out"))
+    assert result() == "a\t2\nb\t1\n"
 
 
 def test_a_mapper_can_set_its_status():

@@ -47,6 +47,7 @@ def described(name):
     return found.parent
 
 
+@pytest.mark.thorough
 def test_any_file_is_read_in_place_as_a_local_run_reads_it(on_hadoop, wrap):
     rows = "".join(f"学生{number % 7},{number}\n" for number in range(40))
     write("one/in/成绩 [1], a.csv", f"期末\n姓名,分数\n{rows}坏,6o\n".encode("gb18030"))
@@ -244,6 +245,7 @@ def test_a_part_file_that_is_newer_than_the_record_is_not_replaced(client):
         RemoteResult(client, "viewfs://one/words").check(client.ls("viewfs://one/words")[0])
 
 
+@pytest.mark.thorough
 def test_a_result_that_was_moved_aside_comes_back_and_an_empty_folder_gives_way(client):
     place = RemoteResult(client, "viewfs://one/day=1")
     folder = Path("one", place.job_folder("attempt-1").rpartition("/")[2])
@@ -268,6 +270,7 @@ def test_a_file_that_is_replaced_within_its_minute_has_a_new_version(client):
     ]
 
 
+@pytest.mark.thorough
 def test_a_glob_selects_what_it_selects_on_a_disk(client):
     for name in ("d1/a.txt", "d2/a.txt", "d2/deep/b.txt", "d2/deep/c.log", "d3/_x/a.txt", "e/a"):
         write(f"one/in/{name}", "a")

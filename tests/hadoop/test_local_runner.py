@@ -61,6 +61,7 @@ def test_counters_and_large_values_reach_a_client_that_is_silent_yet_fills_its_s
     assert Path("out/rejected.tsv").read_text() == Path("local/rejected.tsv").read_text() != ""
 
 
+@pytest.mark.thorough
 def test_bad_records_count_against_one_allowance_across_mappers(on_hadoop, quiet_client):
     flags = [
         "--input",
@@ -89,7 +90,7 @@ def test_files_that_hadoop_cannot_read_and_rejected_records(on_hadoop):
     assert Path("out/rejected.tsv").read_text() == Path("local/rejected.tsv").read_text() != ""
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("module", "job", "flags"),
     [
@@ -116,6 +117,7 @@ def test_a_bad_record_has_its_file_and_line(on_hadoop):
     assert "in:3" in said and "'6o' is not a number" in said and "Traceback" not in said
 
 
+@pytest.mark.thorough
 def test_a_python_of_another_version_is_named(on_hadoop):
     pretender = "import runpy, sys; sys.version_info = (3, 4); del sys.argv[0]; "
     pretender += "runpy.run_path(sys.argv[0], None, '__main__')"

@@ -167,6 +167,7 @@ def test_a_killed_client_picks_up_its_application_among_the_users_tags_and_throu
     assert list(applications("-appTags", "mine").values()) == [("root.default", "SUCCEEDED")]
 
 
+@pytest.mark.thorough
 def test_ctrl_c_kills_the_application(on_hadoop):
     with mapping([*waiting("a\n"), *on_hadoop]) as client:
         client.send_signal(signal.SIGINT)

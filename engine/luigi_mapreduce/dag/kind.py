@@ -3,7 +3,6 @@
 These are no members of the job itself, where they would take names from the user's parameters.
 """
 
-import copy
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -165,12 +164,3 @@ def marks_of(task: Any) -> Marks:
         vars(task)[MARKS] = Marks()
     marks: Marks = vars(task)[MARKS]
     return marks
-
-
-def copy_for_role(job: Any) -> Any:
-    """Return a second copy of a job within one task. It shares only the large attributes."""
-    shared = {MARKS, *marks_of(job).large_attributes}
-    own = {name: value for name, value in vars(job).items() if name not in shared}
-    second = copy.copy(job)
-    vars(second).update(copy.deepcopy(own, {id(job): second}))
-    return second

@@ -1,5 +1,6 @@
 """A job packed so that any process can set it up again: a server, an assistant or a Hadoop node."""
 
+import copy
 import functools
 import io
 import operator
@@ -16,7 +17,7 @@ from typing import Any
 from luigi_mapreduce.budget import KB
 from luigi_mapreduce.cache.value_hash import Slot
 from luigi_mapreduce.dag.code_dependencies import SELF, CodeDependencies
-from luigi_mapreduce.dag.kind import marks_of
+from luigi_mapreduce.dag.kind import MARKS, marks_of
 from luigi_mapreduce.dag.luigi_compat import IDENTITY_ATTRIBUTES, REPORTERS
 from luigi_mapreduce.errors import RunError
 
@@ -100,6 +101,18 @@ def pickled_values(
             if slot in needed:
                 raise _cannot_send(".".join(slot), error) from None
     return pickles
+
+
+def copy_for_role(job: Any) -> Any:
+    """Return a second copy of a job within one task. It shares only the large attributes."""
+    shared = {MARKS, *marks_of(job).large_attributes}
+    own = {name: value for name, value in vars(job).items() if name not in shared}
+    second = copy.copy(job)
+    try:
+        vars(second).update(copy.deepcopy(own, {id(job): second}))
+    except TypeError:  # A lock has no copy, but can be made anew as it was for this process.
+        vars(second).update(_Unpickler(_dumps(own, job), second).load())
+    return second
 
 
 def class_by_value(dependencies: CodeDependencies) -> bytes:

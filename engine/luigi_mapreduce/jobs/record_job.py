@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
-from luigi_mapreduce.dag.kind import JobKind, copy_for_role, hook, input_names, mapper_name
+from luigi_mapreduce.dag.kind import JobKind, hook, input_names, mapper_name
+from luigi_mapreduce.dag.serialized_job import copy_for_role
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import TypedRows
 from luigi_mapreduce.jobs import named_inputs
