@@ -337,3 +337,16 @@ def test_reducers_write_the_same_partition_files_as_merge():
     written = files(ByWord)
     assert len(written) == 12 and written == files(ByWordInMerge)
     assert sorted(files(InOneFolder)["word=all"].split()) == [b"1"] * 9 + [b"200"] * 3 + [b"len"]
+
+
+def test_a_null_key_comes_first_even_after_integers_in_order():
+    class LateNull(FrameTask):
+        key = ("k",)
+
+        def mapper(self, lines):
+            return lines.select(k=pl.first().cast(pl.Int64, strict=False), n=pl.lit(1))
+
+        def reducer(self, pairs):
+            return pairs.group_by("k").agg(pl.sum("n"))
+
+    assert run_job(LateNull, ["1", "2", "none"]).rows == [(None, 1), (1, 1), (2, 1)]

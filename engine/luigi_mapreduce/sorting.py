@@ -76,7 +76,9 @@ def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """Sort a frame stably. Polars compares numbers or bytes several times as fast as texts."""
     keys = frame.select(by)
     types = keys.dtypes
-    if len(by) == 1 and types[0].is_integer() and keys.to_series().is_sorted():
+    first = keys.to_series()
+    # Polars takes a column for sorted with its nulls at either end.
+    if len(by) == 1 and types[0].is_integer() and not first.has_nulls() and first.is_sorted():
         return frame
     if types[0] not in TEXTS or frame.height < SMALL_FRAME:
         return frame.sort(by, maintain_order=True)
