@@ -52,6 +52,7 @@ def test_a_job_gives_the_local_bytes_in_little_memory_and_in_the_queue_that_is_n
     assert "unknown queue: none" in said and "\tat org.apache" not in said
 
 
+@pytest.mark.thorough
 def test_hdfs_to_hdfs_on_two_nights_while_a_file_is_being_written(on_hadoop, monkeypatch):
     # Containers run as the cluster's user, who must not come to own this one's files.
     hadoop("fs", "-mkdir", "/user/amy")
