@@ -253,7 +253,8 @@ def test_an_assistant_runs_some_of_the_maps(luigid):
 
 def test_an_assistant_with_another_variable_is_refused(luigid):
     write_input()
-    write("scaled.py", SCALED)
+    for folder in (".", "elsewhere"):  # The assistant may take the job itself.
+        write(f"{folder}/scaled.py", SCALED)
     holds = [write(f"hold-{letter}0 0", "") for letter in "abc"]
     words = ["--module", "scaled", "Scaled", "--input", "in", "--output", "out", "--workers", "1"]
     with started(luigid.command(*words), FACTOR="2") as process:
