@@ -6,6 +6,7 @@ from what it would find here, that file or variable is shipped and the job is su
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,9 +26,7 @@ from luigi_mapreduce.dag.prepare import Prepared
 from luigi_mapreduce.dag.serialized_job import class_by_value
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.plan import JobSpec
-from luigi_mapreduce.runners.bundle import JobBundle
-from luigi_mapreduce.runners.hadoop import wire
-from luigi_mapreduce.runners.hadoop.submit import archives
+from luigi_mapreduce.runners.bundle import SIDE_FILES, JobBundle, module_files, tree
 from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.views.terminal import say
 
@@ -52,7 +51,7 @@ class JobBundler:
     """The reads for which something is shipped."""
     _submissions: int = 0
 
-    def pack(self) -> JobBundle:
+    def pack(self, own_places: Iterable[str] = ()) -> JobBundle:
         """Return the job, with all that it is known to read and all that its last run read."""
         spec = self.spec
         earlier = Output.of(spec.sink).manifest()
@@ -60,13 +59,13 @@ class JobBundler:
         self._wanted.update(filter(_can_ship, known))
         undeclared = filter(os.path.exists, self._wanted_names(*FILE_KINDS))
         places = {
-            path: f"{wire.SIDE_FILES}/{number}/{Path(path).name}"
+            path: f"{SIDE_FILES}/{number}/{Path(path).name}"
             for number, path in enumerate(dict.fromkeys([*spec.side_files, *undeclared]))
         }
         files, libraries = self._modules()
-        origins = _origins_of_modules(files) | {wire.SIDE_FILES: ""}
+        origins = _origins_of_modules(files) | dict.fromkeys([*own_places, SIDE_FILES], "")
         for path, place in places.items():
-            files |= archives.tree(Path(self.job.side_file(path)), place)
+            files |= tree(Path(self.job.side_file(path)), place)
             origins[place] = "" if path in spec.side_files else path
         # A file may be opened by its given name, by its path, or where JobTask would have put it.
         links = list(spec.links)
@@ -84,7 +83,7 @@ class JobBundler:
             self._wanted_settings(),
         )
         job = cloudpickle.dumps(on_node.open)
-        return JobBundle(job, archives.code(files), archives.libraries(libraries), places)
+        return JobBundle(job, files, libraries, places)
 
     def review(self, found: Reads) -> bool:
         """Return True if the nodes lacked something, which `pack` now includes.
@@ -113,7 +112,7 @@ class JobBundler:
         for key in lacking:
             if key in self._wanted or not _can_ship(key) or self._submissions == SUBMISSIONS:
                 raise RunError(
-                    f"The job reads {reads.label(key)}, which is not the same on the Hadoop nodes "
+                    f"The job reads {reads.label(key)}, which is not the same on the cluster "
                     "as here. Return a file from extra_files() and open it as "
                     "self.side_file(path), or read it in init_local."
                 )
@@ -143,12 +142,12 @@ class JobBundler:
         code = UserCode(each for each in type(self.job).__mro__ if not is_library_class(each))
         modules, libraries = code.imported_by(self.prepared.modules)
         libraries |= {*self.prepared.libraries, *self._wanted_names(*LIBRARY_KINDS)}
-        files = archives.module_files(modules)
+        files = module_files(modules)
         for module in self.job.extra_modules():
             *packages, _ = module.__name__.split(".")
             if code.has_module(module.__name__):
                 source = Path(next(iter(getattr(module, "__path__", ())), module.__file__))
-                files |= archives.tree(source, "/".join([*packages, source.name]))
+                files |= tree(source, "/".join([*packages, source.name]))
             else:
                 libraries.add(module.__name__.partition(".")[0])
         return files, libraries
@@ -165,7 +164,7 @@ class JobBundler:
 
 def _origins_of_modules(files: dict[str, Path]) -> dict[str, str]:
     """Return the path here of each module and of its folder, by their places in the archive."""
-    origins = dict.fromkeys(archives.OWN_PLACES, "")
+    origins: dict[str, str] = {}
     for place, path in files.items():
         origins[place] = str(path)
         origins.setdefault(str(Path(place).parent), str(path.parent))

@@ -19,7 +19,7 @@ from luigi_mapreduce.dag import invocation, loading, settings
 from luigi_mapreduce.dag.kind import kind_of, marks_of
 from luigi_mapreduce.dag.prepare import Prepared
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.runners.hadoop import wire
+from luigi_mapreduce.runners.bundle import CODE, LIBRARIES, SIDE_FILES
 
 
 @dataclass
@@ -98,9 +98,9 @@ class OnNode:
 
     def _on_client(self, kind: str, path: str, links: Mapping[str, str]) -> str | None:
         """Return what the client calls a path, or None if it does not count."""
-        if _inside_archive(path, wire.LIBRARIES) is not None:
+        if _inside_archive(path, LIBRARIES) is not None:
             return None  # A package counts by its name.
-        place = _inside_archive(path, wire.CODE)
+        place = _inside_archive(path, CODE)
         if place is not None:
             return self._origin(kind, place)
         if Path(path).is_relative_to(os.getcwd()):
@@ -108,8 +108,8 @@ class OnNode:
         for link, target in links.items():
             if Path(path).is_relative_to(link):
                 return None if target in self.declared or kind == "link" else path
-        # The folders above the archives and the task's own are Hadoop's business.
-        for own in (wire.CODE, wire.LIBRARIES, os.curdir):
+        # The folders above the archives and the task's own are the cluster's business.
+        for own in (CODE, LIBRARIES, os.curdir):
             if os.path.isabs(path) and Path(own).resolve().is_relative_to(path):
                 return None
         return path
@@ -121,7 +121,7 @@ class OnNode:
         if top is None or not self.origins[top] or kind == "link":
             return None
         # A module's folder has only some of its files here, so a listing of it would differ.
-        if not top.startswith(wire.SIDE_FILES) and os.path.isdir(f"{wire.CODE}/{place}"):
+        if not top.startswith(SIDE_FILES) and os.path.isdir(f"{CODE}/{place}"):
             return None
         return os.path.normpath(os.path.join(self.origins[top], os.path.relpath(place, top)))
 

@@ -6,7 +6,7 @@ result is judged, and makes the Runner inside a process that has loaded the job.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -41,8 +41,11 @@ class Fingerprints(NamedTuple):
 class Bundler(Protocol):
     """Packs a job for machines that share no files with this one."""
 
-    def pack(self) -> JobBundle:
-        """Return the job, its modules and the files that it is known to read."""
+    def pack(self, own_places: Iterable[str] = ()) -> JobBundle:
+        """Return the job, its modules and the files that it is known to read.
+
+        `own_places` are those beside the bundle's files at which the runner puts its own.
+        """
 
     def review(self, found: Reads) -> bool:
         """Return True if a machine lacked something that it read, which `pack` now includes.

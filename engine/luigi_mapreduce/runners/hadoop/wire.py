@@ -15,13 +15,12 @@ from luigi_mapreduce.budget import KB
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.plan import ReadOptions
+from luigi_mapreduce.runners.bundle import CODE as CODE
+from luigi_mapreduce.runners.bundle import LIBRARIES as LIBRARIES
 from luigi_mapreduce.storage.listing import FolderColumn
 
 SPEC_FILE, JOB_FILE = "luigi-mapreduce.spec", "luigi-mapreduce.job"
-CODE, LIBRARIES = "luigi-mapreduce-code", "luigi-mapreduce-libraries"
 FAILURE_MARK = "luigi-mapreduce failure: "
-SIDE_FILES = "side-files"
-"""Their folder in the code archive."""
 # Java holds several copies of a line, and one for each run that it merges.
 LONGEST_LINE = 256 * KB
 MORE, LAST = b"+", b"."

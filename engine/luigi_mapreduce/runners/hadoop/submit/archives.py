@@ -13,6 +13,7 @@ from zipfile import ZipFile
 from packaging.requirements import Requirement
 
 from luigi_mapreduce.hashing import digest, file_digest
+from luigi_mapreduce.runners.bundle import tree
 from luigi_mapreduce.runners.hadoop.node import launch
 from luigi_mapreduce.runners.hadoop.node.launch import INNER_ZIP, describe_python
 
@@ -119,34 +120,11 @@ def _package_of(file: str) -> str:
     return file.partition("/")[0].removesuffix(".py")
 
 
-def module_files(modules: Mapping[str, str]) -> dict[str, Path]:
-    """Return the files of some modules, by their places in an archive."""
-    files = {}
-    for name, path in modules.items():
-        if name not in ("__main__", "__mp_main__"):
-            ending = "/__init__.py" if path.endswith("__init__.py") else ".py"
-            files[name.replace(".", "/") + ending] = Path(path)
-    return files
-
-
 def code(own: Mapping[str, Path]) -> Archive:
     """Return this product, with the job's `own` files at their places."""
     files = {**tree(PACKAGE, PACKAGE.name), **own, LAUNCHER: Path(launch.__file__)}
     content = {name: file_digest(str(path)) for name, path in files.items()}
     return Archive(f"code-{digest(describe_python(), content)}.zip", files)
-
-
-def tree(path: Path, name: str) -> dict[str, Path]:
-    """Return a file, or a folder's files, placed at `name`."""
-    if path.is_dir():
-        return {f"{name}/{each.relative_to(path)}": each for each in _sources(path)}
-    return {name: path}
-
-
-def _sources(folder: Path) -> Iterable[Path]:
-    return (
-        each for each in folder.rglob("*") if each.is_file() and "__pycache__" not in each.parts
-    )
 
 
 def _compile(source: Path, name: str, scratch: str) -> str | None:

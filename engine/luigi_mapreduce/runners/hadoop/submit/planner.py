@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -27,7 +27,7 @@ from luigi_mapreduce.runners.hadoop.client.result import mark_of
 from luigi_mapreduce.runners.hadoop.client.staging import Staging, Writer, staging_folder
 from luigi_mapreduce.runners.hadoop.cluster import Cluster
 from luigi_mapreduce.runners.hadoop.node.in_place import write_staged
-from luigi_mapreduce.runners.hadoop.submit import request
+from luigi_mapreduce.runners.hadoop.submit import archives, request
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept, group_files, mark_kept
 from luigi_mapreduce.runners.hadoop.wire import Destination, File, Group, Spec
 from luigi_mapreduce.runners.split_input import SplitInput
@@ -61,7 +61,7 @@ class Planner:
     files: list[ClusterFile]
     needs_one_reducer: bool = False
 
-    def prepare(self, pack: Callable[[], JobBundle], kept: Kept) -> PreparedJob:
+    def prepare(self, pack: Callable[[Iterable[str]], JobBundle], kept: Kept) -> PreparedJob:
         """Check the output's place, and upload what the nodes lack."""
         hadoop, result = self.cluster.hadoop, self.cluster.result
         hadoop.streaming_jar()  # Say that it is missing before anything is uploaded.
@@ -71,14 +71,15 @@ class Planner:
             listings = pool.submit(
                 hadoop.ls, literal(home), *([literal(result.path)] if result else [])
             )
-            bundle = pack()
+            bundle = pack(archives.OWN_PLACES)
+            code, libraries = archives.code(bundle.files), archives.libraries(bundle.libraries)
         if result:
             result.check(listings.result()[1])
         staging = Staging(hadoop, home, listings.result()[0])
         kept = self._still_of_use(kept, staging)
         reducers = self._reducers(len(kept.files))
         groups = self._groups(kept if reducers == len(kept.files) else Kept())
-        paths = staging.provide(self._uploads(bundle, groups))
+        paths = staging.provide(self._uploads([code, libraries], groups))
         staging.sweep()
         for group in groups:
             if group.kind == "staged" and not group.is_kept:
@@ -97,12 +98,9 @@ class Planner:
             f"{home}/kept-{token}" if self.context.kernel.has_combiner and self.files else "",
         )
         folder = result.job_folder(tag) if result else f"{home}/{tag}"
-        archives = {
-            wire.CODE: paths[bundle.code.name],
-            wire.LIBRARIES: paths[bundle.libraries.name],
-        }
+        shipped = {wire.CODE: paths[code.name], wire.LIBRARIES: paths[libraries.name]}
         words = request.arguments(
-            hadoop, spec, self.job.name, self.cluster.node_python, archives, folder
+            hadoop, spec, self.job.name, self.cluster.node_python, shipped, folder
         )
         first_input, settings = request.inputs(spec, paths[TICKET])
         files = {wire.SPEC_FILE: msgspec.msgpack.encode(spec), wire.JOB_FILE: bundle.job}
@@ -190,10 +188,8 @@ class Planner:
         )
         return f"input-{digest(__version__, read_as, self.local_input.reader.identity(split))}"
 
-    def _uploads(self, bundle: JobBundle, groups: list[Group]) -> dict[str, Writer]:
-        uploads: dict[str, Writer] = {
-            each.name: each.write for each in (bundle.code, bundle.libraries)
-        }
+    def _uploads(self, shipped: list[archives.Archive], groups: list[Group]) -> dict[str, Writer]:
+        uploads: dict[str, Writer] = {each.name: each.write for each in shipped}
         for group in groups:
             if group.kind == "staged" and not group.is_kept:
                 uploads[group.files[0].path] = partial(self._write_split, self.splits[group.name])
