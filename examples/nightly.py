@@ -53,7 +53,7 @@ class DailySales(Night, FrameTask):
     write_mode = "append"
 
     def requires(self) -> luigi.Task:
-        return self.clone(Events)  # type: ignore[no-any-return]
+        return self.clone(Events)
 
     def extra_files(self) -> list[str]:
         return [f"{self.source}/products.csv"]
@@ -110,7 +110,7 @@ class CleanClicks(Night, FrameTask):
     key = ("user",)
 
     def requires(self) -> luigi.Task:
-        return self.clone(Events, kind="clicks")  # type: ignore[no-any-return]
+        return self.clone(Events, kind="clicks")
 
     def output(self) -> luigi.Target:
         return target_at(f"{self.lake}/clicks/{self.date}.parquet")
@@ -128,7 +128,7 @@ class Visits(Night, FrameTask):
     key = ("user",)
 
     def requires(self) -> luigi.Task:
-        return self.clone(CleanClicks)  # type: ignore[no-any-return]
+        return self.clone(CleanClicks)
 
     def output(self) -> luigi.Target:
         return target_at(f"{self.lake}/visits/{self.date}.parquet")

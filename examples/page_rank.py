@@ -11,7 +11,7 @@ from typing import Any
 import luigi
 import polars as pl
 
-from tasks import FollowsInput, MapReduceTask
+from luigi_mapreduce import FollowsInput, MapReduceTask
 
 DAMPING = 0.85
 

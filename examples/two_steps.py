@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import luigi
 
-from tasks import MapReduceTask, WordCount
+from luigi_mapreduce import MapReduceTask
+from tasks import WordCount
 
 
 class CountOfCounts(MapReduceTask):

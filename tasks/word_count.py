@@ -27,7 +27,7 @@ class WordCount(FrameTask):
     sample = SAMPLES / "word-count"
     key = ("word",)
     columns = ("word", "count")
-    reducer = Aggregate(count=("count", "sum"))  # type: ignore[assignment]
+    reducer = Aggregate(count=("count", "sum"))
 
     @property
     def mapper(self) -> Query:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 Name = tuple[str, str]
 Counters = Counter[Name]
+"""A job's counters, as `notes` gets them: a `collections.Counter` keyed by `(group, name)`."""
 Grouped = dict[str, dict[str, int]]
 
 FRAMEWORK = "Map-Reduce Framework"

@@ -51,7 +51,7 @@ class RecordError(Exception):
 
 
 class BadRecord(Exception):
-    """Raise this in a mapper, with the reason, to reject the record in hand."""
+    """Raise this in a mapper, with the reason, to reject a record and all of its pairs."""
 
 
 def excerpt(value: object, limit: int = 200) -> str:

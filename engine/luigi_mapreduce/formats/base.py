@@ -112,7 +112,7 @@ class Format(ABC):
 
 
 class Lines(Format):
-    """Each line as text, without its line end. A frame has the column `line`."""
+    """Reads each line as text, without its line end. A frame job gets the column `line`."""
 
     def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """The column `line`."""
@@ -124,7 +124,11 @@ class Lines(Format):
 
 
 class JsonLines(Format):
-    """One JSON value a line. A frame job names its fields, with their Polars types."""
+    """Reads one JSON value from each line.
+
+    A record job's mapper gets the decoded value. A frame job names the fields that it wants, with
+    their Polars types, as in `JsonLines(user=pl.String, cents=pl.Int64)`.
+    """
 
     def __init__(self, **schema: Any) -> None:
         self.schema = schema

@@ -28,7 +28,10 @@ SHOWN_REJECTIONS = 10
 
 
 class Rule(msgspec.Struct, frozen=True):
-    """What becomes of a row if its cells at `positions`, joined by spaces, match `pattern`."""
+    """Says `keep`, `skip` or `stop` for a row whose cells at `positions` match a Polars pattern.
+
+    The cells are joined by spaces. A rule that stops the run gives its `reason`.
+    """
 
     action: Literal["keep", "skip", "stop"]
     positions: tuple[int, ...]
@@ -41,41 +44,47 @@ class Rule(msgspec.Struct, frozen=True):
 
 
 class Schema(msgspec.Struct, frozen=True):
-    """How one file is read: which column is what, and which rows are no records.
+    """How one file is read: which column is what, and which rows are not records.
 
     Positions count from 0. A negative one is a cell of the row's section.
     """
 
     dialect: Dialect
+    """What separates the cells."""
     header: tuple[str, ...]
+    """The headings."""
     width: int
-    # The positions of each of the job's columns. Several texts are joined with spaces, and several
-    # numbers give a row each.
+    """The most cells that a row may have."""
     fields: tuple[tuple[str, tuple[int, ...]], ...]
-    # A row may lack the cells after these.
+    """Each column's positions. Several texts are joined, and several numbers give a row each."""
     required: int = 0
-    # The rows above the header, which are skipped where they come again.
+    """The fewest cells that a row may have."""
     titles: tuple[tuple[str, ...], ...] = ()
-    # The text of other rows that are no records.
+    """The cells of the rows above the header, which are skipped where they come again."""
     skipped: tuple[str, ...] = ()
+    """The text of other rows that are not records."""
     is_sheet: bool = False
-    # How many records lie above the data, the header included.
     top: int = 0
-    # Further columns, each with a text for each of the number's positions, such as its heading.
+    """How many records lie above the data, the header included."""
     labels: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    # The first line of each part of the data, from 0, and cells that hold for all of its rows.
+    """Further columns, each with a text for each of the number's positions, such as its heading."""
     sections: tuple[tuple[int, tuple[str, ...]], ...] = ()
-    # Some positions, each with the highest number that is no bad record.
+    """The first line of each part of the data, from 0, and cells that hold for all of its rows.
+
+    A file with several sections is not cut into splits.
+    """
     maxima: tuple[tuple[int, str], ...] = ()
-    # The first rule that a row matches decides.
+    """Some positions, each with the highest number that it may hold."""
     rules: tuple[Rule, ...] = ()
-    # Whether the schema is to be settled once the file's last rows have been seen.
+    """Rules for rows, of which the first that matches decides."""
     wants_end: bool = False
-    # What a workbook's first row calls the result's columns.
+    """Whether to call `lay_out` again, with the file's last 8 KB."""
     headings: tuple[tuple[str, str], ...] = ()
-    # What the summary says of the file, and texts that it lists if two differ only by case.
+    """What the first row of `result.xlsx` calls the result's columns."""
     notes: tuple[str, ...] = ()
+    """What the summary says about the file."""
     spellings: tuple[str, ...] = ()
+    """Texts that the summary points out if two of them differ only by case or width."""
 
     @property
     def is_indivisible(self) -> bool:

@@ -32,7 +32,7 @@ def _date(text: str) -> datetime.date:
 
 
 class DailyBatch(KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, luigi.WrapperTask):
-    """Runs the days that are missing or stale. A day that fails does not stop the others."""
+    """Runs a job for each day whose result is missing or stale. A failed day stops no other."""
 
     job = Option(str, "", "The job's name. Its own options may follow.")
     input_path = Paths("Also --input. Each day's input, with {date} or, say, {date:%%Y/%%m/%%d}.")

@@ -25,7 +25,7 @@ RECORDS = Path("out", "_follows.run")
 
 
 class FollowsInput:
-    """Put before `luigi.Task` among a task's bases, it reruns the task when an input has changed.
+    """A mixin that reruns an ordinary task when an input has changed. Put it before `luigi.Task`.
 
     Luigi takes any existing output as done, so a change upstream would stop at such a task. Local
     files are compared by their times. A store has another clock, so with a URL on either side the

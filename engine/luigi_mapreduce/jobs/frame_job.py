@@ -116,23 +116,32 @@ class FrameKind(JobKind):
         return None if getattr(step, "__func__", None) is getattr(FrameTask, name) else step
 
 
-class FrameTask(Job):
-    """A frame job: its steps each take a LazyFrame, and return one with the `key` columns.
+def _pass_rows_on(self: Job, rows: pl.LazyFrame, /, *others: Any, **named: Any) -> pl.LazyFrame:
+    return rows
 
-    The reducer or the combiner may also be an Aggregate.
+
+class FrameTask(Job):
+    """The base of a frame job, whose steps take a Polars LazyFrame and return one.
+
+    A join has a `map_NAME(rows)` for each input, and its reducer takes a frame for each input.
     """
 
     key: ClassVar[Sequence[str]] = ()
     """The columns that pairs are grouped by, and that the result is sorted by."""
     counted: ClassVar[pl.Expr | None] = None
-    """Which pairs the counters count. The others only bring their key to the reducer."""
+    """An expression that selects the pairs to count in the counters. By default all count."""
     file_column: ClassVar[str] = ""
     """If set, the mapper's rows have a column of this name with the path of their file."""
 
+    # These are attributes, so that a job may set each to a method or to an Aggregate or the like.
+    mapper: ClassVar[Any] = _pass_rows_on
+    """`mapper(rows)` turns any run of input rows into pairs, which have the `key` columns."""
     combiner: ClassVar[Any] = None
-    """Optional: fewer pairs, in the same columns. It may run any number of times."""
+    """`combiner(pairs)` returns fewer pairs in the same columns. It may run any number of times."""
+    reducer: ClassVar[Any] = _pass_rows_on
+    """`reducer(pairs)` turns all the pairs of some keys into rows. It may be an `Aggregate`."""
     finish: ClassVar[Any] = None
-    """Optional: takes the whole sorted result, and returns what is written."""
+    """`finish(result)` takes the whole sorted result, and returns what is written."""
     check_reducer = True
     """Whether to check, on a sample, that the reducer's rows do not depend on the other keys."""
 
@@ -140,13 +149,5 @@ class FrameTask(Job):
     _job_kind = FrameKind
 
     def fault(self) -> pl.Expr | None:
-        """For an input row, why it is a bad record; null for a good one."""
+        """Return an expression that says why an input row is bad, and is null for a good one."""
         return None
-
-    def mapper(self, rows: pl.LazyFrame, /) -> pl.LazyFrame:
-        """From any run of input rows to pairs."""
-        return rows
-
-    def reducer(self, pairs: pl.LazyFrame, /, *others: Any, **_: Any) -> pl.LazyFrame:
-        """From all the pairs of some keys to their result rows. A join takes each input's."""
-        return pairs

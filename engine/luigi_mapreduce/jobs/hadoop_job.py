@@ -21,10 +21,10 @@ class _RecordJobByDefault(Register):
 
 
 class HadoopJobTask(Job, metaclass=_RecordJobByDefault):
-    """Sends a job's own mapper, combiner and reducer through Hadoop Streaming.
+    """The base of a job that runs through Hadoop Streaming, unless it gets `--backend local`.
 
-    Put it before any job, as in `class Nightly(HadoopJobTask, MyJob)`. On its own it is the
-    base of a record job.
+    On its own it is the base of a record job, as MapReduceTask is. It may also stand before any
+    job, as in `class Nightly(HadoopJobTask, MyJob)`.
     """
 
     _is_base = True

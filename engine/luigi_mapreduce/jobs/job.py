@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 import luigi
 import polars as pl
@@ -27,6 +27,8 @@ from luigi_mapreduce.jobs.targets import target_at
 from luigi_mapreduce.storage.chart import Chart
 from luigi_mapreduce.storage.output import EXPORTS
 
+Task = TypeVar("Task", bound=luigi.Task)
+
 ROOT_ONLY = {
     "output_path": "",
     "format": "",
@@ -39,7 +41,16 @@ ROOT_ONLY = {
 
 
 class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, luigi.Task):
-    """The base of MapReduceTask, FrameTask and StreamingJob."""
+    """The members that every kind of job has. Extend MapReduceTask or FrameTask, not this class.
+
+    A job is a Luigi task, so it may have parameters, which become its flags, and `requires()`,
+    whose outputs become its input. It may also define two members that have no default:
+
+    - `check_result(result)` gets the new rows as a LazyFrame before they are published. If it
+      raises or returns False, the job fails and the old result stays.
+    - `version` keeps the result of a job whose reads cannot all be checked, such as one that
+      opens a connection. Change the value to run the job again.
+    """
 
     input_path = Paths("Also --input. A file, a folder, a glob or a URL. Give it again for more.")
     output_path = Option(
@@ -60,13 +71,17 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     )
 
     split_size = Option[int | None](
-        byte_size(1), None, "Input for each map task, in bytes or as in 64MB."
+        byte_size(1), None, "Input for each map task, as in 64MB. Default: by the input's size."
     )
-    partitions = Option[int | None](whole_number(1), None, "The number of reduce tasks.")
+    partitions = Option[int | None](
+        whole_number(1), None, "The number of reduce tasks. Default: by the map output's size."
+    )
     cores = Option[int | None](
         whole_number(1), None, "The most cores that this job may use at once."
     )
-    memory = Option(byte_size(KB), GB, "The budget of each process, as in 512MB.")
+    memory = Option(
+        byte_size(KB), GB, "The memory budget of each process, in bytes or as in 512MB."
+    )
     work_dir = Option(
         os.path.expanduser,
         "",
@@ -74,7 +89,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     )
     batch_date = Option(str, "", "The day that the input is of. DailyBatch sets it.")
 
-    force = flag("Redo everything, once.")
+    force = flag("Redo this job and the jobs that it requires, once in each command.")
     dry_run = flag("Say what would run and why, and write nothing.")
     trace = flag("Follow the first records through the stages.")
     trace_key = Option(str, "", "Follow one key through the stages.")
@@ -87,7 +102,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     node_python = Option(str, "", "Python on the Hadoop nodes. Default: python3.X of this version.")
 
     input_format: ClassVar[Any] = Lines()
-    """What a record is: Lines(), Table(...) or JsonLines(...)."""
+    """How the input is read: `Lines()`, `Table(...)` or `JsonLines(...)`. A dict makes a join."""
     columns: ClassVar[Columns] = ()
     """Names for the result's columns, or a dict of their names and types."""
     partition_by: ClassVar[Sequence[str]] = ()
@@ -97,7 +112,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     check_combiner = True
     """Whether to check on a sample that the combiner leaves the answer as it is."""
     sample: ClassVar[Path | None] = None
-    """What to read when no input is given."""
+    """The path to read when no input is given."""
 
     _is_base: ClassVar[bool] = True
     _job_kind: ClassVar[type[JobKind]] = JobKind  # type: ignore[type-abstract]
@@ -116,45 +131,52 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
         return []
 
     def requires_hadoop(self) -> Any:
-        """The tasks whose output is the input."""
+        """Return the tasks whose output is the input. By default they are those of `requires()`."""
         return self.requires()
 
     def requires_local(self) -> Any:
-        """The tasks whose output is a side file."""
+        """Return the tasks whose output is a side file, such as a small table to look up."""
         return []
 
     def jobconfs(self) -> list[str]:
-        """Hadoop properties, each as `name=value`."""
+        """Return Hadoop properties, each as `name=value`."""
         return []
 
     def chart(self, result: pl.LazyFrame) -> Chart | None:
-        """What the report draws of the reducers' rows."""
+        """Return a Chart of the reducers' rows for the report, or None."""
         return None
 
     def notes(self, counters: Counters) -> list[str]:
-        """Lines for the summary and the report."""
+        """Return lines to add to the summary and the report."""
         return []
 
     def output(self) -> Any:
-        """The result: `result.tsv` in the output folder, unless a job has a target of its own."""
+        """Return the result's target: `result.tsv` in the output folder, unless you override it."""
         return target_at(resolve.default_result(self))
 
     # What a job may call.
 
     def side_file(self, path: str | os.PathLike[str]) -> str:
-        """Where one of `extra_files()` is, here or on a Hadoop node."""
+        """Return the local path of one of `extra_files()`, on whichever machine runs the task."""
         return marks_of(self).side_file_place(os.fspath(path))
 
     def input_local(self) -> Any:
-        """The targets of `requires_local()`."""
+        """Return the targets of `requires_local()`."""
         return luigi.task.getpaths(self.requires_local())
 
     def read_result(self) -> pl.LazyFrame:
-        """The rows that the job last published, with their types."""
+        """Return the rows that the job last published, with their types. This runs nothing."""
         return results.read_result(self)
 
+    @overload
+    def clone(self, cls: None = None, **changes: Any) -> Self: ...
+    @overload
+    def clone(self, cls: type[Task], **changes: Any) -> Task: ...
     def clone(self, cls: Any = None, **changes: Any) -> Any:
-        """Return a task with this one's options, less its output and its way of showing that."""
+        """Return a task of the class `cls` that has this one's parameters and options.
+
+        The output, the format, `--dry-run` and the traces are not passed on to another job.
+        """
         if (cls or type(self)) is not type(self) or changes.keys() - {*common_options(type(self))}:
             given = dict((cls or self).get_params())
             changes = {name: each for name, each in ROOT_ONLY.items() if name in given} | changes

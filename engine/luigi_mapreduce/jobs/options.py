@@ -26,7 +26,14 @@ UNITS = {"": 1, "k": KB, "m": MB, "g": GB}
 
 
 class Option(luigi.Parameter[Any], Generic[T]):
-    """`read` turns what was typed into the value, or raises ValueError with what it expects."""
+    """A Luigi parameter that answers a bad value with one line, and no traceback.
+
+    `read` turns the typed text into the value, or raises ValueError with what it expects. A
+    `secret` option is hidden from the scheduler.
+
+    >>> Option(whole_number(1), 10, "How many rows to keep.").parse("3")
+    3
+    """
 
     def __init__(
         self, read: Callable[[str], T], default: T, description: str, secret: bool = False
@@ -150,12 +157,12 @@ def _help(description: str) -> str:
 
 
 def flag(description: str) -> luigi.BoolParameter:
-    """An option that is off unless it is given."""
+    """Return an option that is off unless it is given."""
     return luigi.BoolParameter(default=False, description=_help(description), positional=False)
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
-    """Reads a whole number in a range."""
+    """Return a `read` function for an Option, which takes a whole number in a range."""
 
     def read(text: str) -> int:
         if not text.isdecimal() or int(text) < least or (most is not None and int(text) > most):

@@ -216,20 +216,29 @@ def _method(job: Any, name: str) -> Callable[..., Any] | None:
 
 
 class MapReduceTask(JobTaskMethods, Job):
-    """A record job. Its methods have the names and shapes of `luigi.contrib.hadoop.JobTask`'s.
+    """The base of a record job, whose steps are Python generators that take a record at a time.
 
-    Define `mapper(line)`, and any of `combiner(key, values)`, `reducer(key, values)` and the
-    `init_` and `final_` hooks. Each but the `init_` hooks yields `(key, value)`. The reducer may
-    instead be declared, as in `reducer = Aggregate("sum")`.
+    Its methods have the names and arguments of those of `luigi.contrib.hadoop.JobTask`. A join
+    has a `map_NAME(record)` for each input, and its reducer takes the key and each input's values.
     """
 
     mapper: ClassVar[Any] = lambda self, line: [(None, line)]
-    reader: ClassVar[Any] = None
+    """`mapper(record)` yields `(key, value)` pairs. With no reducer, it yields the result's rows.
+
+    A mapper of several arguments gets the fields of each row of the job that this one requires.
+    """
     combiner: ClassVar[Any] = None
+    """`combiner(key, values)` yields pairs that take the place of some of a key's values."""
     reducer: ClassVar[Any] = None
+    """`reducer(key, values)` yields the rows of one key. It may instead be an `Aggregate`."""
+    reader: ClassVar[Any] = None
+    """`reader(lines)` yields a tuple of the mapper's arguments for each record, as in JobTask."""
     final_mapper: ClassVar[Any] = None
+    """`final_mapper()` runs at the end of each map task, and may yield pairs."""
     final_combiner: ClassVar[Any] = None
+    """`final_combiner()` runs after each batch of pairs is combined, and may yield pairs."""
     final_reducer: ClassVar[Any] = None
+    """`final_reducer()` runs at the end of each reduce task, and may yield rows."""
 
     sort_values = False
     """Give the combiner and the reducer each key's values sorted, and not in input order."""
@@ -243,21 +252,21 @@ class MapReduceTask(JobTaskMethods, Job):
     _mapreduce_counters: Counters
 
     def init_hadoop(self) -> None:
-        """Runs before each of the other `init_` hooks."""
+        """Run before each of the other `init_` hooks."""
 
     def init_mapper(self) -> None:
-        """Runs at the start of each map task."""
+        """Run at the start of each map task, on that task's own copy of the job."""
 
     def init_combiner(self) -> None:
-        """Runs before each batch of pairs is combined."""
+        """Run before each batch of pairs is combined."""
 
     def init_reducer(self) -> None:
-        """Runs at the start of each reduce task."""
+        """Run at the start of each reduce task, on that task's own copy of the job."""
 
     def incr_counter(
         self, group: str, name: str | int, count: int | None = None, threshold: int = 0
     ) -> None:
-        """Add to a counter: `incr_counter(group, name, count)`, or `incr_counter(name, count)`."""
+        """Add to a counter in `counters.json`. The group may be left out, as in JobTask."""
         if count is None and isinstance(name, int):
             self._mapreduce_counters[self.task_family, str(group)] += name
         else:

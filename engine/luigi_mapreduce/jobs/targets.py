@@ -20,7 +20,7 @@ from luigi_mapreduce.storage.layout import DATES, PARTITIONS
 
 
 class UrlTarget(luigi.Target):
-    """An object, or a folder of objects, at any fsspec URL."""
+    """A Luigi target for an object, or a folder of objects, at any fsspec URL."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -29,7 +29,7 @@ class UrlTarget(luigi.Target):
         return f"UrlTarget({remote.masked(self.path)!r})"
 
     def exists(self) -> bool:
-        """Whether there is an object at the URL or below it."""
+        """Return True if there is an object at the URL or below it."""
         path = remote.normal(self.path)
         return bool(remote.listing(path)) if remote.is_url(path) else os.path.exists(path)
 
@@ -59,7 +59,7 @@ def hdfs_target(path: str) -> luigi.Target:
 
 
 def target_at(path: str) -> luigi.Target:
-    """The target for a local path or a URL."""
+    """Return the Luigi target for a local path or a URL."""
     if is_hdfs(path):
         return hdfs_target(path)
     return UrlTarget(path) if remote.is_url(path) else luigi.LocalTarget(path)

@@ -40,11 +40,11 @@ class RunJobResult:
 
 
 def run_job(job: Job | type[Job], lines: Records | Mapping[str, Any]) -> RunJobResult:
-    """Run the five stages in this process.
+    """Run a job on a few records in this process, and return its `rows`, `counters` and `text`.
 
     The input is lines, tuples, dicts, a frame, or `{file name: lines or bytes}`. A join takes a
-    dict with one of those for each input. A failure raises RunError, and the mapper's own
-    exception is its `__cause__`.
+    dict with one of those for each input. The job's `requires()` and `output()` are not used. A
+    failure raises RunError, and the mapper's own exception is its `__cause__`.
     """
     job = job() if isinstance(job, type) else job
     with tempfile.TemporaryDirectory() as scratch:

@@ -8,9 +8,10 @@ MOST_ITEMS, LONGEST_LABEL = 100, 200
 
 
 class Chart(msgspec.Struct):
-    """Either `bars`, each a label and a number, or a `grid`.
+    """A chart for the report, which has either `bars` or a `grid`.
 
-    A row of a grid is a label and its cells, each of which is set or is a gap.
+    A bar is a label and a number. A row of a grid is a label and its cells, and a cell is a label
+    and whether it is set.
     """
 
     title: str

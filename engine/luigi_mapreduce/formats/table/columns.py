@@ -38,7 +38,11 @@ THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 @lru_cache(maxsize=4096)
 def fold(text: str) -> str:
-    """A heading or a mark without the differences of case, width and spacing that people type."""
+    """Return a heading without its case, width and spacing, which is how headings are compared.
+
+    >>> fold("Student ID") == fold("student_id")
+    True
+    """
     return re.sub(r"[\s_\-.:#*\ufeff\u200b]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
@@ -51,18 +55,24 @@ class Column:
 
 @dataclass(frozen=True)
 class Text(Column):
-    """Text as typed, with accents composed and no spaces round it. `#N/A` or nothing is a fault."""
+    """A Table's column of text, with accents composed and the spaces round it removed.
+
+    It is found under its own name, or one of `headings`. An empty cell, or an error such as `#N/A`,
+    makes a bad record.
+    """
 
     tidy: Callable[[pl.Series], pl.Series] | None = None
-    """Applied to the cells, in blocks that are not plain ASCII."""
+    """A function that cleans the cells. It is applied only to blocks that are not plain ASCII."""
 
 
 @dataclass(frozen=True)
 class Number(Column):
-    """An exact decimal. A cell among `absent` gives no row, and one among `words` that number."""
+    """A Table's column of exact decimals, found under its own name or one of `headings`."""
 
     absent: frozenset[str] = frozenset()
+    """Cells, in lower case, that mean no value. Their rows are skipped."""
     words: Mapping[str, int] = field(default_factory=dict)
+    """Words, in lower case, that stand for numbers, as in `{"k": 13}`."""
     units: tuple[str, ...] = ()
     """What may follow the number. With `%`, a workbook's cell that shows 85% is 85."""
 

@@ -31,18 +31,22 @@ Fields = dict[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Head:
-    """Whole records in UTF-8, the dialects that they may be in, and the columns that are wanted."""
+    """The start of a file, which `Table.lay_out` gets. A typed file comes as text with tabs."""
 
     name: str
+    """The file's name."""
     columns: Columns
     data: bytes
+    """The whole records in the first 64 KB, in UTF-8."""
     is_whole: bool
+    """Whether `data` is the whole file."""
     dialects: Sequence[Dialect]
     is_sheet: bool = False
     first_line: int = 1
     sheets: Sheets = ()
+    """The first line and the name of each sheet of a workbook."""
     earlier: Schema | None = None
-    """Set if `data` is the end of a file whose schema `wants_end`."""
+    """The schema that said `wants_end`, if `data` is the end of the file."""
     peek: Callable[[int], bytes] | None = None
 
     def extended(self, size: int) -> "Head":
@@ -53,11 +57,15 @@ class Head:
         return replace(self, data=data, is_whole=len(data) < size)
 
     def rows(self, dialect: Dialect, limit: int | None = None) -> list[Row]:
-        """Return every row, or the first few."""
+        """Return each Row that is not blank, up to `limit` of them."""
         return read_rows(self.data, dialect, self.first_line, limit)
 
     def sample(self, find_header: FindHeader, has_value: HasValue) -> Sample:
-        """Return the first rows, in the dialect that fits them best."""
+        """Return the first 50 rows as `dialect`, `above`, `header` and `body`, in the best dialect.
+
+        `find_header` gives the header's index among rows of cells, and `has_value` says whether a
+        row has a value.
+        """
         samples = {
             dialect: sample_of(self.rows(dialect, SAMPLE_ROWS), dialect, find_header, has_value)
             for dialect in self.dialects

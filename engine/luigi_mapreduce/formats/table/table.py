@@ -39,12 +39,15 @@ SHOWN_SPELLINGS = 12
 
 
 class Table(Format):
-    """Delimited text, a workbook or a typed file. With no columns named, a header names them all.
+    """Reads CSV or other delimited text, a workbook, or a typed file such as Parquet.
 
-    A subclass that knows more of its files overrides `lay_out`. The other methods are the engine's.
+    `Table()` gives every column under its heading. The cells of text files and workbooks are text.
+    `Table(user=Text(), amount=Number())` finds and checks just those columns. A subclass that
+    knows more about its files overrides `lay_out`.
     """
 
     dialects: Sequence[Dialect] = DIALECTS
+    """The dialects to try, in order."""
     patterns: Mapping[str, str] = MappingProxyType({})
     """Long patterns that rules give by name, since a schema is stored for every file."""
 

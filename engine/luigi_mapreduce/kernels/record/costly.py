@@ -56,7 +56,7 @@ def batched(size: int) -> Callable[[Function], Function]:
 
 
 def memoized(mapper: Function) -> Function:
-    """Keep what a record job's mapper yields for each record, and never ask for that again.
+    """Store what a record job's mapper yields for each record, so that a record is mapped once.
 
     With `@batched`, the mapper yields one result for each record, in order, or None for no result.
     """
