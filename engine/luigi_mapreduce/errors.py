@@ -3,13 +3,15 @@
 import errno
 import os
 import socket
+import sys
 import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from luigi_mapreduce.redaction import redact
 
-ENGINE = os.path.dirname(__file__)
+# As frames have it, which differs from `__file__` where the package is loaded from a zip.
+ENGINE = os.path.dirname(sys._getframe().f_code.co_filename)
 NOT_THE_JOB = (ENGINE, os.path.dirname(os.__file__), "<frozen")
 PASSING = (errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 

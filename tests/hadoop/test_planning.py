@@ -41,7 +41,7 @@ def test_100_000_files_put_one_path_on_the_command_line(size, mappers):
     files = [ClusterFile(f"hdfs:///logs/{number:06}", size, "") for number in range(100_000)]
     spec = wire.Spec(
         group_files(files, "", 2**27, True, []),
-        ReadOptions(),
+        {"": ReadOptions()},
         2**27,
         2**30,
         0,
@@ -86,9 +86,7 @@ def test_groups_hold_each_file_once_and_are_kept_only_if_unchanged_and_in_order(
     new = group_files(now, "", 10, True, kept)
     mark_kept(new, kept)
 
-    assert [file.path for group in new for file in group.files] == [
-        file.path for file in now if file.size
-    ]
+    assert [file.path for group in new for file in group.files] == [file.path for file in now]
     assert all(group.size <= 10 or len(group.files) == 1 for group in new)
     reused = [file.path for group in new if group.is_kept for file in group.files]
     assert reused == [file.path for file in before if file in now and file.path in reused]

@@ -141,13 +141,8 @@ class Attempt:
             check_of(job),
         )
         budget = Budget(spec.memory, str(work))
-        if spec.is_join:
-            kernel = kind_of(job).join_kernel(spec.inputs, budget)
-        else:
-            kernel = kind_of(job).kernel(spec.source.upstream_results, budget)
-            kernel.needs_columns = spec.feeds_join and kernel.types_vary
         return RunContext(
-            kernel=kernel,
+            kernel=kind_of(job).kernel_for(spec.inputs, spec.feeds_join, budget),
             sees_full_paths=kind_of(job).sees_full_paths(self.prepared.uses_current_file),
             output_options=output_options,
             fingerprints=self.fingerprints,

@@ -75,7 +75,8 @@ class JobBundler:
         on_node = OnNode(
             _with_fallback(self.prepared, self.job),
             invocation.current(),
-            dict(spec.source.upstream_results),
+            {name: replace(source, paths=()) for name, source in spec.inputs.items()},
+            spec.feeds_join,
             links,
             spec.side_files,
             origins,

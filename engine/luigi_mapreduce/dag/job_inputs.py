@@ -27,8 +27,8 @@ class Listing:
 
     by_input: dict[str, list[InputFile]]
     """The files of each input that this machine lists."""
-    cluster_inputs: dict[str, str]
-    """The version of each input file that only the backend can read."""
+    cluster_inputs: dict[str, dict[str, str]]
+    """For each input, the version of each file that only the backend can read."""
     side_files: dict[str, list[InputFile]]
     """The files of each side file or folder."""
     notes: list[str]
@@ -41,7 +41,9 @@ class Listing:
 
     def cache_key(self, spec: JobSpec, code: dict[str, str]) -> CacheKey:
         """Return all that the result is known to depend on, given the hashes of the job's code."""
-        versions = versions_of([*self.inputs, *self._all_side_files]) | self.cluster_inputs
+        versions = versions_of([*self.inputs, *self._all_side_files])
+        for on_cluster in self.cluster_inputs.values():
+            versions |= on_cluster
         side_files = sorted(versions_of(self._all_side_files).keys() - versions_of(self.inputs))
         # A change to an option is reported as that, and not as a change to the code.
         class_name = spec.name.rpartition(".")[2]
@@ -74,7 +76,8 @@ class Listing:
 
 def list_inputs(spec: JobSpec) -> Listing:
     """List the job's files as they are now. Raises NoInput if an input path matches nothing."""
-    cluster_inputs = backend_of(spec).list_inputs()
+    backend = backend_of(spec)
+    cluster_inputs = {name: backend.list_inputs(source) for name, source in spec.inputs.items()}
     inputs: dict[str, list[InputFile]] = {}
     notes: list[str] = []
     for name, source in spec.inputs.items():

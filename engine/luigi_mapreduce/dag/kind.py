@@ -15,7 +15,7 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.plan import Source
+from luigi_mapreduce.plan import ONLY_INPUT, Source
 from luigi_mapreduce.redaction import redact_option
 
 MARKS = "_mapreduce_marks"
@@ -32,9 +32,17 @@ class JobKind(ABC):
     def __init__(self, job: Any) -> None:
         self.job = job
 
+    def kernel_for(self, sources: Mapping[str, Source], feeds_join: bool, budget: Budget) -> Kernel:
+        """Return the job as the stages see it, given the `inputs` and `feeds_join` of its spec."""
+        if ONLY_INPUT not in sources:
+            return self.join_kernel(sources, budget)
+        kernel = self.kernel(sources[ONLY_INPUT].upstream_results, budget)
+        kernel.needs_columns = feeds_join and kernel.types_vary
+        return kernel
+
     @abstractmethod
     def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
-        """Return the job as the stages see it. `upstream_results` is that of its Source."""
+        """Return a job with one input as the stages see it, given that Source's results."""
 
     def join_kernel(self, sources: Mapping[str, Source], budget: Budget) -> Kernel:
         """Return a job with named inputs as the stages see it."""

@@ -19,6 +19,7 @@ from luigi_mapreduce.dag import invocation, loading, settings
 from luigi_mapreduce.dag.kind import kind_of, marks_of
 from luigi_mapreduce.dag.prepare import Prepared
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.plan import Source
 from luigi_mapreduce.runners.bundle import CODE, LIBRARIES, SIDE_FILES
 
 
@@ -28,7 +29,9 @@ class OnNode:
 
     prepared: Prepared
     invocation: invocation.Invocation | None
-    upstream_results: dict[str, str]
+    sources: dict[str, Source]
+    """The job's inputs, less their paths, which may hold secrets."""
+    feeds_join: bool
     links: list[tuple[str, str]]
     """Each shipped file, with a name by which the job's code may open it."""
     declared: tuple[str, ...]
@@ -39,7 +42,9 @@ class OnNode:
     settings: settings.Settings
 
     @contextmanager
-    def open(self, budget: Budget, side_files: Mapping[str, str]) -> Iterator[tuple[Kernel, Reads]]:
+    def open(
+        self, task: str, budget: Budget, side_files: Mapping[str, str]
+    ) -> Iterator[tuple[Kernel, Reads]]:
         """Give a task's kernel, and a dict that is filled at the end with what the job read."""
         links = self._make_links(side_files)
         os.environ.update(self.variables | dict(os.environ))
@@ -55,10 +60,10 @@ class OnNode:
             with loading.recording_load(imports):
                 job = self.prepared.load()
             marks_of(job).side_file_place = partial(_place, side_files)
-            kernel = kind_of(job).kernel(self.upstream_results, budget)
+            kernel = kind_of(job).kernel_for(self.sources, self.feeds_join, budget)
             with (
                 invocation.acting_for(self.invocation),
-                self.prepared.recording(job, _task_name(), (tempfile.gettempdir(),)) as found,
+                self.prepared.recording(job, task, (tempfile.gettempdir(),)) as found,
             ):
                 yield kernel, translated
         finally:
@@ -148,10 +153,6 @@ def _inside_archive(path: str, archive: str) -> str | None:
         if Path(os.path.abspath(path)).is_relative_to(top):
             return os.path.relpath(path, top)
     return None
-
-
-def _task_name() -> str:
-    return "_".join(os.environ.get("mapreduce_task_id", "").split("_")[-2:])  # noqa: SIM112
 
 
 def _place(side_files: Mapping[str, str], path: str) -> str:

@@ -55,7 +55,7 @@ def maps_outlook(attempt: Attempt) -> str:
 
 def trace(attempt: Attempt) -> None:
     """Follow a few records, or one key, through a finished run."""
-    if attempt.listing.cluster_inputs:
+    if any(attempt.listing.cluster_inputs.values()):
         raise RunError(
             "--trace reads the input here, so it needs a local --input. The result is written."
         )

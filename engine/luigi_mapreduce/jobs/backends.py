@@ -20,7 +20,7 @@ def choose(job: Any, inputs: Sequence[str], result: str) -> tuple[str, Mapping[s
     # A job whose own targets are on the cluster goes there unasked, as a JobTask did.
     was_typed = any(map(needs_hadoop, _typed_paths(job)))
     if job.backend == "hadoop" or (on_cluster and not job.backend and not was_typed):
-        _check_fits_cluster(job, result)
+        _check_fits_cluster(job, inputs, result)
         return "hadoop", _hadoop_options(job, result)
     if on_cluster:
         raise RunError(f"{on_cluster[0]} is on Hadoop's file system. Add --backend hadoop.")
@@ -32,7 +32,7 @@ def is_on_cluster(job: Any, path: str) -> bool:
     return goes_to_hadoop(path) if job.backend == "hadoop" else needs_hadoop(path)
 
 
-def _check_fits_cluster(job: Any, result: str) -> None:
+def _check_fits_cluster(job: Any, inputs: Sequence[str], result: str) -> None:
     """Refuse a job that would be promised something which the cluster cannot give."""
     if goes_to_hadoop(result) and check_of(job):
         raise RunError(
@@ -40,9 +40,13 @@ def _check_fits_cluster(job: Any, result: str) -> None:
             "Give the job a local output."
         )
     if memoized_methods(job):
+        advice = "Give --backend local"
+        if on_cluster := list(filter(needs_hadoop, [*inputs, result])):
+            advice += f", and a local path for {on_cluster[0]} (`hadoop fs -get` and `-put` copy)"
         raise RunError(
             f"{job.task_family} has a @memoized mapper, whose answers Hadoop cannot keep. "
-            "Run it locally, or take the decorator off."
+            f"{advice}. Or take @memoized off and pay for the records in every run: "
+            "a @batched mapper must then yield nothing where it yields None."
         )
 
 

@@ -34,8 +34,6 @@ def spec_of(job: Any) -> JobSpec:
     sources = _sources(job)
     spec = standalone_spec(job, sources, sink_of(job))
     paths = [path for source in sources.values() for path in source.paths]
-    if spec.is_join:
-        _refuse_hadoop(job, [*paths, result_path(job)])
     backend, backend_options = backends.choose(job, paths, result_path(job))
     has_own_target = result_path(job) != default_result(job)
     return replace(
@@ -233,14 +231,6 @@ def _work_location(job: Any, sink: Sink) -> str:
     output = Output.of(sink)
     owner = digest(os.fsencode(output.url_of(output.folder)))[:16]
     return f"{absolute(remote.normal(given)).rstrip('/')}/_{job.task_family}-{owner}.run"
-
-
-def _refuse_hadoop(job: Any, paths: list[str]) -> None:
-    if job.backend == "hadoop" or any(backends.is_on_cluster(job, path) for path in paths):
-        raise RunError(
-            f"{job.task_family} is a join of named inputs, which does not run on Hadoop. "
-            "Give --backend local, with inputs and an output that are not on HDFS."
-        )
 
 
 def _sources(job: Any) -> dict[str, Source]:

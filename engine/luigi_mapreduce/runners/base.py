@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from luigi_mapreduce.cache.reads import Reads
 from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.kernels.base import Kernel
-from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.plan import JobSpec, Source
 from luigi_mapreduce.runners.bundle import JobBundle
 from luigi_mapreduce.stages.merge import JobResult, OutputOptions
 from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
@@ -63,8 +63,8 @@ class RunContext:
     fingerprints: Fingerprints
     inputs: Mapping[str, list[InputFile]]
     """The files of each input that this machine lists and reads."""
-    cluster_inputs: Mapping[str, str]
-    """The version of each input file that only the backend can read."""
+    cluster_inputs: Mapping[str, Mapping[str, str]]
+    """For each input, the version of each file that only the backend can read."""
     sees_full_paths: bool = True
     """Whether a mapper that knows its file may see where the project lies, and not just names."""
     store: Store
@@ -118,8 +118,8 @@ class Backend(ABC):
         """Return True if the backend lists and reads this input path by itself."""
         return False
 
-    def list_inputs(self) -> dict[str, str]:
-        """Return the version of each file under the paths that are read in place."""
+    def list_inputs(self, source: Source) -> dict[str, str]:
+        """Return the version of each file under an input's paths, if they are read in place."""
         return {}
 
     @property

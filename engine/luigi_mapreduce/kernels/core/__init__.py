@@ -5,7 +5,7 @@
 
 import importlib
 import zlib
-from pathlib import Path
+from importlib import resources
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -16,11 +16,8 @@ def _compiled() -> ModuleType | None:
         module = importlib.import_module(f"{__name__}.compiled")
     except ImportError:
         return None
-    sources = b"".join(
-        path.read_bytes()
-        for path in sorted(Path(__file__).parent.iterdir())
-        if path.suffix in (".pyx", ".pxi")
-    )
+    files = sorted(resources.files(__name__).iterdir(), key=lambda file: file.name)
+    sources = b"".join(file.read_bytes() for file in files if file.name.endswith((".pyx", ".pxi")))
     return module if zlib.crc32(sources) == module.SOURCES else None
 
 

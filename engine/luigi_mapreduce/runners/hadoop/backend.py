@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from luigi_mapreduce.plan import Source
 from luigi_mapreduce.runners.base import Backend, RunContext, Runner
 from luigi_mapreduce.runners.hadoop.client.commands import Hadoop
 from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop
@@ -22,11 +23,7 @@ class HadoopBackend(Backend):
         """Return the job's place on the cluster."""
         options: Any = self.spec.backend_options
         hadoop = Hadoop(options["command"], options["streaming_jar"], options["properties"])
-        paths = [path for source in self.spec.inputs.values() for path in source.paths]
-        inputs = [path.rstrip("/") for path in paths if goes_to_hadoop(path)]
-        return Cluster(
-            hadoop, inputs, options["result"], options["node_python"], options["staging"]
-        )
+        return Cluster(hadoop, options["result"], options["node_python"], options["staging"])
 
     def runner(self, context: RunContext) -> Runner:
         """Return a runner that maps, shuffles and reduces in one Hadoop job."""
@@ -38,11 +35,12 @@ class HadoopBackend(Backend):
         """Return True for a path on any of the cluster's file systems."""
         return goes_to_hadoop(path)
 
-    def list_inputs(self) -> dict[str, str]:
-        """List the input on the cluster, which takes two JVMs."""
-        if not self.cluster.inputs:
+    def list_inputs(self, source: Source) -> dict[str, str]:
+        """List an input's files on the cluster, which takes two JVMs."""
+        paths = [path.rstrip("/") for path in source.paths if goes_to_hadoop(path)]
+        if not paths:
             return {}
-        return {file.path: file.version for file in self.cluster.list_inputs()}
+        return {file.path: file.version for file in self.cluster.list_inputs(paths)}
 
     @property
     def result_location(self) -> str | None:

@@ -13,7 +13,6 @@ class Cluster:
     """Paths are as the user gave them. `output` is None if the result comes to this machine."""
 
     hadoop: Hadoop
-    inputs: list[str]
     output: str | None
     node_python: str
     staging: str
@@ -23,9 +22,9 @@ class Cluster:
         """Return the result, if it stays on the cluster."""
         return RemoteResult(self.hadoop, self.hadoop.resolve(self.output)) if self.output else None
 
-    def list_inputs(self) -> list[ClusterFile]:
-        """Return the input's files with their versions, which takes two JVMs."""
-        inputs = [self.hadoop.resolve(path) for path in self.inputs]
+    def list_inputs(self, paths: list[str]) -> list[ClusterFile]:
+        """Return an input's files with their versions, which takes two JVMs."""
+        inputs = [self.hadoop.resolve(path) for path in paths]
         return list_files(self.hadoop, inputs, self.result.path if self.result else None)
 
     def output_version(self) -> str:

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, repeat
 from pathlib import Path
 
 import msgspec
@@ -24,11 +23,12 @@ from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile, changed_f
 from luigi_mapreduce.runners.hadoop.cluster import Cluster
 from luigi_mapreduce.runners.hadoop.submit.application import ApplicationFailed
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept
+from luigi_mapreduce.runners.hadoop.submit.inputs import JobInput
 from luigi_mapreduce.runners.hadoop.submit.planner import Planner
 from luigi_mapreduce.runners.hadoop.submit.reports import ApplicationResult, Reports
 from luigi_mapreduce.runners.hadoop.submit.submission import Note, Submission
 from luigi_mapreduce.runners.hadoop.wire import Frame, MapReport, ReduceReport, Remark, Remarks
-from luigi_mapreduce.runners.split_input import SplitInput
+from luigi_mapreduce.runners.split_input import SplitInputs
 from luigi_mapreduce.stages import map as mapping
 from luigi_mapreduce.stages import merge
 from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
@@ -62,8 +62,9 @@ class HadoopRunner(Runner):
         self.context = context
         self.store = context.store
         self.cluster = cluster
-        self.input = SplitInput(spec, context)
-        self.files = [ClusterFile.of(*each) for each in context.cluster_inputs.items()]
+        self.local = SplitInputs(spec, context)
+        properties = cluster.hadoop.properties
+        self.inputs = [JobInput(spec, context, each, properties) for each in self.local.each]
         self._watcher = _Watcher(context.announce)
 
     @cached_property
@@ -71,19 +72,17 @@ class HadoopRunner(Runner):
         """Return the Hadoop job's target."""
         spec, context = self.spec, self.context
         code = (context.fingerprints.map, context.fingerprints.reduce)
-        properties = self.cluster.hadoop.properties
-        shape = (spec.source.read_options, spec.split_size, spec.partitions, properties)
+        inputs = [(each.fingerprint, each.local.map_targets, each.files) for each in self.inputs]
         finish = None
         if self.cluster.output:  # A result that stays on the cluster is finished there.
             written_as = (spec.export, spec.keeps_typed_rows)
             finish = (self.cluster.output, context.fingerprints.merge, written_as)
-        return "hadoop-" + digest(code, self.input.map_targets, self.files, shape, finish)
+        return "hadoop-" + digest(code, inputs, spec.partitions, finish)
 
     def stages(self) -> Iterator[list[Task]]:
         """Yield Split, and then the Hadoop job."""
-        yield [self.input.task]
-        size = self.input.size + sum(file.size for file in self.files)
-        yield [Task("hadoop", 0, self.target, size)]
+        yield self.local.tasks
+        yield [Task("hadoop", 0, self.target, sum(each.size for each in self.inputs))]
 
     def is_done(self, task: Task) -> bool:
         """Return True if the target is whole, and a result on the cluster is as the job left it."""
@@ -97,7 +96,7 @@ class HadoopRunner(Runner):
     def execute(self, task: Task, advance: Advance = ignore_progress) -> None:
         """Pick up the job that an earlier run left, or else submit one."""
         if task.stage == "split":
-            return self.input.execute(advance)
+            return next(each for each in self.local.each if each.task == task).execute(advance)
         self._watcher.share = advance
         self.store.remove([self.target])
         with suppress(SubmitAgain):
@@ -113,19 +112,17 @@ class HadoopRunner(Runner):
         counters = summed([entry.counters])
         if exceeds(counters, self.spec.max_bad_records):
             raise mapping.failure("", self._rejected(), self.spec.max_bad_records)
-        readings = chain.from_iterable(repeat(*run) for run in outcome.readings)
-        inputs = [
-            *((file.path, file.stamp.size, file.reading) for file in self.input.splits.files),
-            *(
-                (file.path, file.size, next(readings, None) if file.size else None)
-                for file in self.files
-            ),
-        ]
-        counters[names.BYTES_READ] = sum(size for _, size, _ in inputs)
-        tasks = [merge.task_record(store, task.stage, 0, task.target) for (task,) in self.stages()]
+        files, described = [], []
+        for each in self.inputs:
+            own = each.files_as_read(outcome.inputs[each.name].readings)
+            described += merge.describe_inputs(each.kernel, own)
+            files += own
+        counters[names.BYTES_READ] = sum(size for _, size, _ in files)
+        planned = [task for stage in self.stages() for task in stage]
+        tasks = [merge.task_record(store, task.stage, task.number, task.target) for task in planned]
         reduces = StageCount(outcome.partitions, 0)
         stages = {"map": outcome.maps, "shuffle": reduces, "reduce": reduces}
-        if tasks[1].reused:
+        if tasks[-1].reused:
             stages = {
                 stage: StageCount(0, count.ran + count.reused) for stage, count in stages.items()
             }
@@ -134,7 +131,7 @@ class HadoopRunner(Runner):
             on_cluster = ResultRecord(self.cluster.output, counters[names.REDUCE_OUTPUT])
         return merge.JobResult(
             counters,
-            merge.describe_inputs(self.context.kernel, inputs),
+            described,
             tasks,
             self._rejected(),
             [partial(store.frames, self.target, [number]) for number in range(outcome.partitions)],
@@ -143,11 +140,22 @@ class HadoopRunner(Runner):
             stages,
             on_cluster,
             outcome.output_version,
-            [reading.layout for _, _, reading in inputs if reading],
-            reads=[store.entry(self.input.task.target).reads, entry.reads],
-            targets={self.input.task.target, self.target},
+            [reading.layout for _, _, reading in files if reading],
+            reads=[store.entry(task.target).reads for task in planned],
+            targets={task.target for task in planned},
             size=store.size(self.target),
         )
+
+    def notes(self) -> list[str]:
+        """Return what the format of each input of a join has to say of that input."""
+        notes: list[str] = []
+        for each in self.inputs if self.spec.is_join else ():
+            mapped = self._outcome().inputs[each.name]
+            files = each.files_as_read(mapped.readings)
+            lines = each.kernel.form.notes(reading.layout for _, _, reading in files if reading)
+            lines += each.kernel.form.counter_notes(summed([mapped.counters]))
+            notes += (f"{each.name}: {line}" for line in lines)
+        return notes
 
     @cached_property
     def _bundler(self) -> Bundler:
@@ -192,10 +200,12 @@ class HadoopRunner(Runner):
         version = ""
         with self.store.writing(self.target) as writer, ThreadPoolExecutor() as pool:
             # Each of these starts a JVM.
-            changes = pool.submit(changed_files, self.cluster.hadoop, self.files)
+            listed = [each.files for each in self.inputs]
+            changes = pool.map(partial(changed_files, self.cluster.hadoop), listed)
             cluster_counters = pool.submit(submission.application.counters)
             survey = pool.submit(result.survey, submission.note.tag) if result else None
-            reports, overtaken = self._fetch(submission, writer), changes.result()
+            reports = self._fetch(submission, writer)
+            overtaken = [file for files in changes for file in files]
             try:
                 self._check(reports, overtaken, is_resumed)
             except (RunError, SubmitAgain):
@@ -266,9 +276,9 @@ class HadoopRunner(Runner):
         if remark.file:
             place = f"{remark.line + 1}" + (f" after byte {remark.part}" if remark.part else "")
             return RejectedRecord(remark.file, place, remark.reason, remark.text)
-        file, line = self.input.reader.locate(
-            self._planner.splits[remark.group], Place(remark.part, remark.line)
-        )
+        source = next(each for each in self.inputs if remark.group in each.splits)
+        split = source.splits[remark.group]
+        file, line = source.local.reader.locate(split, Place(remark.part, remark.line))
         return RejectedRecord(file, str(line), remark.reason, remark.text)
 
     def _rejected(self) -> Iterator[RejectedRecord]:
@@ -282,7 +292,7 @@ class HadoopRunner(Runner):
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(self.spec, self.context, self.input, self.cluster, self.files)
+        return Planner(self.spec, self.context, self.inputs, self.cluster)
 
     @cached_property
     def _output_version(self) -> str:

@@ -14,12 +14,14 @@ import msgspec
 from luigi_mapreduce.budget import KB
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.formats.source import Reading
-from luigi_mapreduce.plan import ReadOptions
+from luigi_mapreduce.plan import ONLY_INPUT, ReadOptions
 from luigi_mapreduce.runners.bundle import CODE as CODE
 from luigi_mapreduce.runners.bundle import LIBRARIES as LIBRARIES
 from luigi_mapreduce.storage.listing import FolderColumn
 
 SPEC_FILE, JOB_FILE = "luigi-mapreduce.spec", "luigi-mapreduce.job"
+LAUNCHER = "luigi-mapreduce.py"
+"""The name of node/launch.py in the code archive."""
 FAILURE_MARK = "luigi-mapreduce failure: "
 # Java holds several copies of a line, and one for each run that it merges.
 LONGEST_LINE = 256 * KB
@@ -45,6 +47,9 @@ class Group(msgspec.Struct):
     kind: Literal["whole", "staged", "cut"]
     files: list[File]
     size: int
+    input: str = ONLY_INPUT
+    # What a local run calls a staged split's task, which draws its random numbers by that.
+    local_target: str = ""
     is_kept: bool = False
 
 
@@ -66,7 +71,8 @@ class Spec(msgspec.Struct):
 
     # In input order.
     groups: list[Group]
-    read_options: ReadOptions
+    # For each input, by its name.
+    read_options: dict[str, ReadOptions]
     split_size: int
     memory: int
     max_bad_records: int | str

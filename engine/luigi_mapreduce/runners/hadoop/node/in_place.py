@@ -54,7 +54,8 @@ class GroupReader:
         self._files = files
         self._kernel = kernel
         block_size = kernel.budget.block
-        self._splitter = Splitter(kernel.form, spec.read_options, block_size, block_size)
+        self._read_options = spec.read_options[group.input]
+        self._splitter = Splitter(kernel.form, self._read_options, block_size, block_size)
         self._readings: list[Reading] = []
         self._fetched: SplitReader | None = None
         # For each chunk of a cut file, the lines before it in this part.
@@ -93,7 +94,7 @@ class GroupReader:
         split = [
             (at, index) for at, file in enumerate(planned) for index in range(len(file.chunks))
         ]
-        plan = InputSplits("", self._spec.read_options, self._kernel.budget.block, planned, [split])
+        plan = InputSplits("", self._read_options, self._kernel.budget.block, planned, [split])
         # The client typed the folders' values by all of the input, and not by this group alone.
         plan.folders = {file.path: file.folders for file in files}
         self._fetched = SplitReader(plan, store, self._kernel)

@@ -8,6 +8,8 @@ import sys
 import time
 import types
 import warnings
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 
 INNER_ZIP = "packages.zip"
 PACKAGE = "luigi_mapreduce"
@@ -18,6 +20,16 @@ FAILURE_MARK = "luigi-mapreduce failure: "
 def describe_python() -> str:
     """Return what must be the same here and on a node, for compiled packages to load."""
     return "-".join([".".join(map(str, sys.version_info[:2])), sys.platform, platform.machine()])
+
+
+class CompiledModuleFinder:
+    """Finds the compiled modules of a zipped package, which lie in the folder that has the zip."""
+
+    @staticmethod
+    def find_spec(name: str, path: "Sequence[str] | None", _: object = None) -> "ModuleSpec | None":
+        """Look in a package's unpacked twin."""
+        folders = [each.replace(os.sep + INNER_ZIP, "") for each in path or () if INNER_ZIP in each]
+        return PathFinder.find_spec(name, folders)
 
 
 def main() -> None:
@@ -32,6 +44,7 @@ def main() -> None:
     os.dup2(2, 1)
     folders = [os.path.join(each, at) for each in (code, libraries) for at in (INNER_ZIP, "")]
     sys.path[:1] = map(os.path.abspath, folders)
+    sys.meta_path.append(CompiledModuleFinder)
     cores = os.environ.get("mapreduce_" + role + "_cpu_vcores", "1")
     os.environ.setdefault("POLARS_MAX_THREADS", cores)
     # Each of jemalloc's arenas and threads reserves virtual memory, which YARN counts.
@@ -51,7 +64,7 @@ def start_tracing(code: str) -> None:
     The tracer loads without the rest of the package, whose memory YARN would count twice.
     """
     bare_package = types.ModuleType(PACKAGE)
-    bare_package.__path__ = [os.path.abspath(os.path.join(code, PACKAGE))]
+    bare_package.__path__ = [os.path.abspath(os.path.join(code, INNER_ZIP, PACKAGE))]
     sys.modules[PACKAGE] = bare_package
     events = importlib.import_module(PACKAGE + ".processes.events")
     # Under the local runner the client's tracer follows us already, and a second one could not.

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import cached_property
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
@@ -45,9 +46,9 @@ from luigi_mapreduce.stages.reduce import result_rows
 from luigi_mapreduce.stages.shuffle import in_order
 
 OpenJob = Callable[
-    [Budget, Mapping[str, str]], AbstractContextManager[tuple[Kernel, dict[str, str]]]
+    [str, Budget, Mapping[str, str]], AbstractContextManager[tuple[Kernel, dict[str, str]]]
 ]
-"""Takes the budget and the side files' places. Gives the kernel, and what the job's code reads."""
+"""Takes the task's name, the budget and the side files' places. Gives the kernel and the reads."""
 
 ALWAYS_KEPT = 16 * MB
 
@@ -69,7 +70,7 @@ def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
                 path: os.path.abspath(f"{wire.CODE}/{name}")
                 for path, name in spec.side_files.items()
             }
-            with open_job(Budget(spec.memory, scratch), side_files) as (kernel, reads):
+            with open_job(task.name, Budget(spec.memory, scratch), side_files) as (kernel, reads):
                 task.run(kernel)
             task.finish(reads)
             stdout.flush()
@@ -106,16 +107,27 @@ class NodeTask:
         self.files = NodeFiles(spec.file_command, scratch)
         self.counters = Counters()
 
+    @property
+    def name(self) -> str:
+        """Return what sets this task's random numbers apart from the others'."""
+        return f"reduce {self.number}"
+
 
 class NodeMapper(NodeTask):
     """Maps a group, or a part of one. Its report and rejected records go to the first reducer."""
+
+    @property
+    def name(self) -> str:
+        """Name the task by its input, since its number may be that of a kept group's mapper."""
+        group = self.spec.groups[self._position]
+        return group.local_target or f"{group.name} {_task_property('map.input.start')}"
 
     def run(self, kernel: Kernel) -> None:
         """Do all the work that needs the job's code."""
         spec = self.spec
         self._sent = count()
-        self._position = self._find_group()
         group = spec.groups[self._position]
+        kernel = kernel.named_inputs.get(group.input, kernel)
         start = int(_task_property("map.input.start"))
         earlier = spec.groups[: self._position]
         # No other part of any file has this number.
@@ -152,7 +164,9 @@ class NodeMapper(NodeTask):
         name = self.spec.groups[self._position].name
         self._send(0, MapReport(name, grouped(self.counters), reads, self._reader.readings()))
 
-    def _find_group(self) -> int:
+    @cached_property
+    def _position(self) -> int:
+        """Return where the task's group is among all the groups."""
         new = [
             (position, group)
             for position, group in enumerate(self.spec.groups)
@@ -289,10 +303,9 @@ def _task_property(name: str) -> str:
 def _report_progress(counters: Counters) -> None:
     """Tell Hadoop while the task gets further, since it kills one that is silent for too long."""
     code = os.path.abspath(wire.CODE) + os.sep
-    ours = (f"{code}luigi_mapreduce", f"{code}luigi-mapreduce.py")
     timeout = int(os.environ.get("mapreduce_task_timeout") or 0) / 1000 or 600  # noqa: SIM112
     heartbeat.watch(
-        lambda file: file.startswith(code) and not file.startswith(ours),
+        lambda file: file.startswith(code) and file != code + wire.LAUNCHER,
         lambda: sum(list(counters.values())),
         lambda: os.write(2, b"reporter:status:working\n"),
         min(timeout / 10, 10),

@@ -16,13 +16,14 @@ from luigi_mapreduce.hashing import digest, file_digest
 from luigi_mapreduce.runners.bundle import tree
 from luigi_mapreduce.runners.hadoop.node import launch
 from luigi_mapreduce.runners.hadoop.node.launch import INNER_ZIP, describe_python
+from luigi_mapreduce.runners.hadoop.wire import LAUNCHER
 
 DISTRIBUTION = "luigi-mapreduce"
 PACKAGE = Path(__file__).parents[3]
 # Luigi requires it for luigid alone, and it is hundreds of files.
 NOT_FOR_NODES = {"tornado"}
 SOURCE_SUFFIXES = (".py", ".pyi", "py.typed")
-LAUNCHER = "luigi-mapreduce.py"
+COMPILED = re.compile(r"\.(so|dylib)\b")
 OWN_PLACES = (PACKAGE.name, LAUNCHER, INNER_ZIP)
 """What the code archive holds whatever the job."""
 
@@ -31,7 +32,8 @@ class Archive:
     """A zip that is named by its content, so that it is uploaded once.
 
     Hadoop sets the mode of each file that it unpacks, often by a process each. So the top-level
-    names in `zipped` stay in an inner zip.
+    names in `zipped` stay in an inner zip, but for their compiled modules, which Python cannot
+    load from there.
     """
 
     def __init__(self, name: str, files: Mapping[str, Path], zipped: Container[str] = ()) -> None:
@@ -47,13 +49,21 @@ class Archive:
             tempfile.TemporaryDirectory() as scratch,
         ):
             with ZipFile(f"{scratch}/{INNER_ZIP}", "w", strict_timestamps=False) as inner:
+                zipped = set(filter(self._is_zipped, self._files))
+                # A namespace package is found only by its folder's own entry.
+                folders = {str(each) for name in zipped for each in Path(name).parents[:-1]}
+                for folder in sorted(folders):
+                    inner.mkdir(folder)
                 for name, source in self._files.items():
-                    archive = inner if name.partition("/")[0] in self._zipped else outer
+                    archive = inner if name in zipped else outer
                     archive.write(source, name)
                     if name.endswith(".py") and (compiled := _compile(source, name, scratch)):
                         place = f"{name}c" if archive is inner else cache_from_source(name)
                         archive.write(compiled, place)
             outer.write(f"{scratch}/{INNER_ZIP}", INNER_ZIP)
+
+    def _is_zipped(self, name: str) -> bool:
+        return name.partition("/")[0] in self._zipped and not COMPILED.search(name)
 
 
 def libraries(imported: Iterable[str]) -> Archive:
@@ -69,14 +79,11 @@ def libraries(imported: Iterable[str]) -> Archive:
             [Requirement(name) for package in others for name in providers.get(package, ())]
         )
     files = _files_of(found.values())
-    # Python loads no compiled module from a zip, and a package may open its data files by path.
-    compiled = {_package_of(name) for name in files if re.search(r"\.(so|dylib)\b", name)}
+    # Ours are known to work from a zip. Another package may open its data files by path.
     with_data = {
         _package_of(name) for name in files.keys() - our_files if not name.endswith(SOURCE_SUFFIXES)
     }
-    zipped = {
-        name.partition("/")[0] for name in files if _package_of(name) not in compiled | with_data
-    }
+    zipped = {name.partition("/")[0] for name in files if _package_of(name) not in with_data}
     # RECORD holds each file's hash, so a rebuilt package of the same version is told apart.
     records = {
         name: distribution.read_text("RECORD") or distribution.version
@@ -124,7 +131,7 @@ def code(own: Mapping[str, Path]) -> Archive:
     """Return this product, with the job's `own` files at their places."""
     files = {**tree(PACKAGE, PACKAGE.name), **own, LAUNCHER: Path(launch.__file__)}
     content = {name: file_digest(str(path)) for name, path in files.items()}
-    return Archive(f"code-{digest(describe_python(), content)}.zip", files)
+    return Archive(f"code-{digest(describe_python(), content)}.zip", files, [PACKAGE.name])
 
 
 def _compile(source: Path, name: str, scratch: str) -> str | None:

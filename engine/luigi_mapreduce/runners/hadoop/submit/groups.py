@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.plan import ONLY_INPUT
 from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
 from luigi_mapreduce.runners.hadoop.client.paths import name_of
 from luigi_mapreduce.runners.hadoop.node.node_files import UNPACKED_BY_HADOOP
@@ -28,6 +29,7 @@ class KeptGroup(NamedTuple):
     first_path: str
     length: int
     reads: dict[str, str]
+    input: str = ONLY_INPUT
 
 
 class Kept(msgspec.Struct):
@@ -61,7 +63,6 @@ def group_files(
     kept: Iterable[KeptGroup],
 ) -> list[Group]:
     """Return the groups in input order. Unchanged kept groups stay, and new files group apart."""
-    files = [file for file in files if file.size]
     folders = folder_columns(file.path for file in files)
     starts = {group.first_path: group for group in kept}
 

@@ -1,18 +1,17 @@
 """Getting a job ready to submit: what each task is told, and what must be on the cluster for it."""
 
 import secrets
-from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import cloudpickle
 import msgspec
 
-from luigi_mapreduce.budget import GB, MB
+from luigi_mapreduce.budget import GB
 from luigi_mapreduce.cache import reads
 from luigi_mapreduce.formats.write.export import file_type
 from luigi_mapreduce.formats.write.result_types import declared_types
@@ -21,20 +20,16 @@ from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.runners.base import RunContext
 from luigi_mapreduce.runners.bundle import JobBundle
 from luigi_mapreduce.runners.hadoop import wire
-from luigi_mapreduce.runners.hadoop.client.listing import ClusterFile
 from luigi_mapreduce.runners.hadoop.client.paths import literal, name_of
 from luigi_mapreduce.runners.hadoop.client.result import mark_of
 from luigi_mapreduce.runners.hadoop.client.staging import Staging, Writer, staging_folder
 from luigi_mapreduce.runners.hadoop.cluster import Cluster
-from luigi_mapreduce.runners.hadoop.node.in_place import write_staged
 from luigi_mapreduce.runners.hadoop.submit import archives, request
-from luigi_mapreduce.runners.hadoop.submit.groups import Kept, group_files, mark_kept
+from luigi_mapreduce.runners.hadoop.submit.groups import Kept, mark_kept
+from luigi_mapreduce.runners.hadoop.submit.inputs import CLUSTER_SPLIT, JobInput
 from luigi_mapreduce.runners.hadoop.wire import Destination, File, Group, Spec
-from luigi_mapreduce.runners.split_input import SplitInput
 from luigi_mapreduce.storage.layout import SUCCESS
-from luigi_mapreduce.version import __version__
 
-CLUSTER_SPLIT = 128 * MB
 INPUT_A_REDUCER = GB
 TICKET = f"ticket-{digest()}"
 
@@ -52,13 +47,12 @@ class PreparedJob(NamedTuple):
 
 @dataclass
 class Planner:
-    """Plans one job over the `local_input` and the cluster's `files`."""
+    """Plans one job over its `inputs`, which are in the order that the reducer needs."""
 
     job: JobSpec
     context: RunContext
-    local_input: SplitInput
+    inputs: list[JobInput]
     cluster: Cluster
-    files: list[ClusterFile]
     needs_one_reducer: bool = False
 
     def prepare(self, pack: Callable[[Iterable[str]], JobBundle], kept: Kept) -> PreparedJob:
@@ -86,8 +80,8 @@ class Planner:
                 group.files = [File(paths[group.files[0].path], group.size)]
         spec = Spec(
             groups,
-            self.job.source.read_options,
-            self._split_size,
+            {each.name: each.read_options for each in self.inputs},
+            self.job.split_size or CLUSTER_SPLIT,
             self.context.kernel.budget.memory,
             self.job.max_bad_records,
             reducers,
@@ -95,7 +89,7 @@ class Planner:
             bundle.side_files,
             [] if hadoop.uses_yarn else [*hadoop.command, "fs", *hadoop.defines()],
             kept.files,
-            f"{home}/kept-{token}" if self.context.kernel.has_combiner and self.files else "",
+            f"{home}/kept-{token}" if self._keeps_map_output else "",
         )
         folder = result.job_folder(tag) if result else f"{home}/{tag}"
         shipped = {wire.CODE: paths[code.name], wire.LIBRARIES: paths[libraries.name]}
@@ -106,34 +100,11 @@ class Planner:
         files = {wire.SPEC_FILE: msgspec.msgpack.encode(spec), wire.JOB_FILE: bundle.job}
         return PreparedJob(tag, folder, spec, [*words, *first_input], settings, files)
 
-    @cached_property
-    def splits(self) -> dict[str, int]:
-        """Return the number of each split of local input, by the name of its group."""
-        if not self.local_input.splits.files and any(file.size for file in self.files):
-            return {}
-        copies: Counter[str] = Counter()
-        splits = {}
-        for split, target in enumerate(self.local_input.map_targets):
-            copies[target] += 1
-            splits[digest(self._fingerprint, target, copies[target])] = split
-        return splits
-
     @property
-    def _split_size(self) -> int:
-        return self.job.split_size or CLUSTER_SPLIT
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        """Hash all that bears on a group's map output, but for its files."""
-        properties = self.cluster.hadoop.properties
-        memory = self.context.kernel.budget.memory
-        return digest(
-            self.context.fingerprints.map,
-            self.job.source.read_options,
-            memory,
-            self._split_size,
-            properties,
-        )
+    def _keeps_map_output(self) -> bool:
+        """Return True if the next job is likely to save more by that than it costs this one."""
+        is_in_place = any(each.files for each in self.inputs)
+        return self.job.is_join or (self.context.kernel.has_combiner and is_in_place)
 
     def _still_of_use(self, kept: Kept, staging: Staging) -> Kept:
         store = self.context.store
@@ -156,49 +127,33 @@ class Planner:
         )
         if self.cluster.output and (kernel.has_finish or finds_types or self.needs_one_reducer):
             return 1
-        size = self.local_input.size + sum(file.size for file in self.files)
+        size = sum(each.size for each in self.inputs)
         suited = size // INPUT_A_REDUCER + 1
         # Kept map output suits one number of reducers, so that holds until the input doubles.
         default = last_time if suited / 2 <= last_time <= suited * 2 else suited
         return self.job.partitions or kernel.default_partitions or default
 
     def _groups(self, kept: Kept) -> list[Group]:
-        groups = [
-            Group(
-                name,
-                "staged",
-                [File(self._staged_name(split), 0)],
-                self.local_input.splits.size(split),
-            )
-            for name, split in self.splits.items()
-        ]
-        can_cut = not self.context.kernel.form.is_whole_file
-        groups += group_files(self.files, self._fingerprint, self._split_size, can_cut, kept.groups)
+        groups = [group for each in self.inputs for group in each.groups(kept.groups)]
         mark_kept(groups, kept.groups)
+        # A mapper knows its part only by the file's path, so that is cut for just one input.
+        cut = set()
+        for group in (each for each in groups if each.kind == "cut" and not each.is_kept):
+            path = self.cluster.hadoop.qualify(group.files[0].path)
+            if path in cut:
+                group.kind = "whole"
+            cut.add(path)
         if all(group.is_kept for group in groups):
-            groups.append(Group("none", "whole", [], 0))
+            groups.append(Group("none", "whole", [], 0, self.inputs[0].name))
         return groups
-
-    def _staged_name(self, split: int) -> str:
-        """Name a split by its content and its reading, so that an edited job uploads nothing."""
-        kernel = self.context.kernel
-        read_as = (
-            kernel.form.read_options(self.job.source.read_options),
-            kernel.budget.block,
-        )
-        return f"input-{digest(__version__, read_as, self.local_input.reader.identity(split))}"
 
     def _uploads(self, shipped: list[archives.Archive], groups: list[Group]) -> dict[str, Writer]:
         uploads: dict[str, Writer] = {each.name: each.write for each in shipped}
+        inputs = {each.name: each for each in self.inputs}
         for group in groups:
             if group.kind == "staged" and not group.is_kept:
-                uploads[group.files[0].path] = partial(self._write_split, self.splits[group.name])
+                uploads[group.files[0].path] = partial(inputs[group.input].write_split, group.name)
         return uploads | {TICKET: Path.touch}
-
-    def _write_split(self, split: int, path: Path) -> None:
-        write_staged(
-            self.local_input.reader.blocks(split), self.context.kernel.form.is_whole_file, path
-        )
 
     @property
     def _form(self) -> str:

@@ -7,12 +7,20 @@ from itertools import chain
 import msgspec
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce.counters import Counters, summed
+from luigi_mapreduce.counters import Counters, Grouped, grouped, summed
 from luigi_mapreduce.formats.source import Reading
 from luigi_mapreduce.runners.hadoop.submit.application import application_of
 from luigi_mapreduce.runners.hadoop.submit.groups import Kept, KeptGroup
 from luigi_mapreduce.runners.hadoop.wire import Group, MapReport, ReduceReport, Spec
 from luigi_mapreduce.storage.record import RejectedRecord, StageCount
+
+
+class InputResult(msgspec.Struct):
+    """What the mappers of one input reported."""
+
+    counters: Grouped
+    # How the cluster's files were read, in runs of files that were read alike.
+    readings: list[tuple[Reading, int]]
 
 
 class ApplicationResult(msgspec.Struct):
@@ -21,8 +29,7 @@ class ApplicationResult(msgspec.Struct):
     application: str
     partitions: int
     maps: StageCount
-    # How the cluster's files were read, in runs of files that were read alike.
-    readings: list[tuple[Reading, int]]
+    inputs: dict[str, InputResult]
     output_version: str
 
 
@@ -57,13 +64,11 @@ class Reports:
 
     def outcome(self, output_version: str) -> ApplicationResult:
         """Return what is stored of the reports, beside the counters and the reads."""
-        reports = (report for group in self._groups for report in self.maps[group.name])
-        readings = [run for report in reports for run in report.readings]
         return ApplicationResult(
             application_of(self.reduces[0].job),
             self._spec.reducers,
             self._maps,
-            readings,
+            {name: self._of_input(name) for name in self._spec.read_options},
             output_version,
         )
 
@@ -77,13 +82,20 @@ class Reports:
         def entry(group: Group) -> KeptGroup:
             keys = added.union(*(report.reads for report in self.maps[group.name]))
             reads = {key: self.reads[key] for key in keys & self.reads.keys()}
-            return KeptGroup(group.name, group.files[0].path, len(group.files), reads)
+            return KeptGroup(group.name, group.files[0].path, len(group.files), reads, group.input)
 
         return Kept(
             self._spec.keep_at,
             [report.kept for report in self.reduces],
             list(map(entry, self._groups)),
         )
+
+    def _of_input(self, name: str) -> InputResult:
+        groups = (group for group in self._groups if group.input == name)
+        reports = [report for group in groups for report in self.maps[group.name]]
+        counters = summed(report.counters for report in reports)
+        readings = [run for report in reports for run in report.readings]
+        return InputResult(grouped(counters), readings)
 
     @property
     def _all(self) -> list[MapReport | ReduceReport]:

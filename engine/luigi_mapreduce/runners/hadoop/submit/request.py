@@ -11,7 +11,6 @@ from luigi_mapreduce.runners.hadoop.client.commands import Hadoop, as_defines
 from luigi_mapreduce.runners.hadoop.client.paths import literal, split_host
 from luigi_mapreduce.runners.hadoop.node.launch import describe_python
 from luigi_mapreduce.runners.hadoop.node.node_files import SMALL_JAVA
-from luigi_mapreduce.runners.hadoop.submit.archives import LAUNCHER
 from luigi_mapreduce.runners.hadoop.wire import Spec
 
 SORT_BUFFER = "mapreduce.task.io.sort.mb"
@@ -63,7 +62,13 @@ def arguments(
     # Ours come last, since an old name of the user's may stand for the same property.
     words = [*as_defines(properties), *as_defines(WIRE)]
     for flag, role in (("-mapper", "map"), ("-reducer", "reduce")):
-        launch = [f"{wire.CODE}/{LAUNCHER}", role, describe_python(), wire.CODE, wire.LIBRARIES]
+        launch = [
+            f"{wire.CODE}/{wire.LAUNCHER}",
+            role,
+            describe_python(),
+            wire.CODE,
+            wire.LIBRARIES,
+        ]
         words += [flag, " ".join([f'"{python}"', *launch])]
     words += ["-cmdenv", "PYTHONHASHSEED=0"]
     words += ["-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
