@@ -23,6 +23,7 @@ from luigi_mapreduce.plan import ReadOptions
 
 INDEX_STEP = 1 << 18
 DEEPEST_JSON = 128
+SHORTEST_TOO_DEEP = 2 * DEEPEST_JSON
 LACKING = "JSON lines without the field"
 TOO_DEEP = f"JSON nested more than {DEEPEST_JSON} levels deep"
 SURROGATE = r"\\u[dD][89a-fA-F]"
@@ -177,16 +178,16 @@ class JsonLines(Format):
 
     def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, Any]]:
         """Each value as Python objects. Blank lines are skipped."""
+        decode = msgspec.json.Decoder().decode
         for index, line in enumerate(block.lines()):
-            if not line.strip():
-                continue
-            if len(line) > DEEPEST_JSON and _is_too_deep(line):
+            if len(line) > SHORTEST_TOO_DEEP and _is_too_deep(line):
                 context.reject(block.place(index), TOO_DEEP, line)
                 continue
             try:
-                yield index, msgspec.json.decode(line)
+                yield index, decode(line)
             except msgspec.DecodeError as error:
-                context.reject(block.place(index), _fault(line) or str(error), line)
+                if line.strip():
+                    context.reject(block.place(index), _fault(line) or str(error), line)
 
     def _decode(self, lines: pl.DataFrame, block: Block, context: MapContext) -> pl.DataFrame:
         if lines.is_empty():

@@ -17,7 +17,6 @@ import xxhash
 from msgspec.structs import replace
 
 from luigi_mapreduce.budget import KB, MB
-from luigi_mapreduce.cache.reads import unrecorded
 from luigi_mapreduce.errors import InputChanged, Place, RunError
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Block, MapContext, Part, Schema
@@ -31,6 +30,7 @@ from luigi_mapreduce.formats.text.decoding import RAW, Unreadable
 from luigi_mapreduce.formats.text.records import count_line_ends
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import ReadOptions
+from luigi_mapreduce.processes.events import open_unrecorded
 from luigi_mapreduce.storage import remote
 from luigi_mapreduce.storage.listing import FolderColumn, InputFile, current_stamp, shown
 from luigi_mapreduce.storage.remote import RemoteFile
@@ -110,8 +110,8 @@ def open_input(file: InputFile) -> IO[bytes]:
     if remote.is_url(file.path):
         return cast(IO[bytes], RemoteFile(file.path, file.stamp))
     try:
-        with unrecorded():  # A task is named by the bytes of its own split.
-            return open(file.path, "rb", buffering=0)
+        # A task is named by the bytes of its own split, so the whole file is no read of its own.
+        return open_unrecorded(file.path, "rb", buffering=0)
     except FileNotFoundError:
         raise InputChanged(f"{shown(file.path)} went away while it was being read.") from None
     except OSError as error:

@@ -48,6 +48,8 @@ class Kernel(ABC):
     """Whether one process does a small input sooner than workers could start."""
     uses_core = False
     """Whether the job is slower where the core is not compiled."""
+    has_reducer = True
+    """If not, the maps' output is the result as it stands, and is not stored a second time."""
     has_combiner = False
     has_finish = False
     reduces_in_order = False

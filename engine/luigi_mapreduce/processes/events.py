@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
+from luigi_mapreduce.processes.syscalls import OWN_FILE
+
 MARKER = "/dev/null/luigi-mapreduce/"
 
 is_traced = False
@@ -100,6 +102,32 @@ def unrecorded() -> Iterator[None]:
     """Leave out of the job's reads what this thread does, and the programs that it starts."""
     with _counting("pause"):
         yield
+
+
+def open_unrecorded(path: str | os.PathLike[str], mode: str, buffering: int = -1) -> IO[bytes]:
+    """Open a file as inside `unrecorded`, but with no stop at the tracer.
+
+    Each stop takes some 50 µs, which adds up over thousands of files.
+    """
+    if is_traced:
+        return open(path, mode, buffering, opener=_open_own_file)
+    with unrecorded():
+        return open(path, mode, buffering)
+
+
+def stat_unrecorded(path: str | os.PathLike[str]) -> os.stat_result:
+    """Return a file's status as inside `unrecorded`, but with no stop at the tracer."""
+    if not is_traced:
+        return os.stat(path)  # The audit hook does not hear of this.
+    descriptor = _open_own_file(path, os.O_PATH)
+    try:
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _open_own_file(path: str | os.PathLike[str], flags: int) -> int:
+    return os.open(path, flags | OWN_FILE, 0o666)
 
 
 @contextmanager

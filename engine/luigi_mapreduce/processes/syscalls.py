@@ -75,6 +75,8 @@ LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 NUMBER_AT, ARCHITECTURE_AT, ARGUMENTS_AT = 0, 4, 16
 ALLOW, TRACE, FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
 AT_EMPTY_PATH = 0x1000
+OWN_FILE = 1 << 30
+"""A flag of `open` that the filter lets pass. It means nothing to Linux, which ignores it."""
 
 Instruction = tuple[int, int, int, int]
 
@@ -95,7 +97,10 @@ def seccomp_program() -> bytes:
         *_by_argument("newfstatat", 3, AT_EMPTY_PATH, if_set=ALLOW, otherwise=TRACE),
         *_by_argument("statx", 2, AT_EMPTY_PATH, if_set=ALLOW, otherwise=TRACE),
         *_by_argument("sendto", 5, 0xFFFFFFFF, if_set=TRACE, otherwise=ALLOW),
+        *_by_argument("openat", 2, OWN_FILE, if_set=ALLOW, otherwise=TRACE),
     ]
+    if "open" in NUMBERS:  # musl uses it where there is one.
+        steps += _by_argument("open", 1, OWN_FILE, if_set=ALLOW, otherwise=TRACE)
     for position, number in enumerate(OPERANDS):
         steps.append((IF_EQUAL, len(OPERANDS) - position, 0, number))
     steps += [(RETURN, 0, 0, ALLOW), (RETURN, 0, 0, TRACE)]

@@ -59,8 +59,9 @@ class LocalRunner(Runner):
             next(each for each in self.inputs.each if each.task == task).execute(advance)
             return
         started = time.time()
-        # These names depend on the current folder, which a job with linked side files changes.
-        _ = self.inputs.map_targets
+        if task.stage != "map":
+            # These names depend on the current folder, which a job with linked side files changes.
+            _ = self.inputs.map_targets
         batched = self._batched_maps(task)
         try:
             for number, each in enumerate(batched):
@@ -82,17 +83,18 @@ class LocalRunner(Runner):
         counters[names.BYTES_READ] = sum(file.stamp.size for file in files)
         counters[names.MAP_TASKS] = len(self.batches)
         counters[names.REDUCE_TASKS] = len(self.reduces)
+        with_rows = self.reduces if self.kernel.has_reducer else self.map_outputs
         return merge.JobResult(
             counters,
             [record for each in self.inputs.each for record in _described(each)],
             [merge.task_record(store, task.stage, task.number, task.target) for task in tasks],
             mapping.rejected_records(self.inputs, self._numbered_map_outputs),
-            [partial(store.frames, name) for name in self.reduces],
+            [partial(store.frames, name) for name in with_rows],
             [key for name in self.reduces for key in store.entry(name).hot_keys],
             layouts=[file.reading.layout for file in files],
             reads=[entry.reads for entry in entries],
             targets={*self.inputs.map_targets, *(task.target for task in tasks)},
-            size=sum(map(store.size, self.reduces)),
+            size=sum(map(store.size, with_rows)),
             parts=parts.stored(store, self.reduces) if self._part_options else None,
         )
 
@@ -179,6 +181,9 @@ class LocalRunner(Runner):
                 self._map(number, writer, advance)
             case "shuffle":
                 shuffle.shuffle(store, self.map_outputs, self.partitions[number], writer)
+            case "reduce" if not kernel.has_reducer:
+                mapped = summed(store.entry(name).counters for name in self.map_outputs)
+                writer.counters[names.REDUCE_OUTPUT] = mapped[names.MAP_OUTPUT]
             case "reduce":
                 partition = shuffle.Partition(
                     kernel, store, self.map_outputs, self.shuffles[number]

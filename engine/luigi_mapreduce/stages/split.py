@@ -25,7 +25,9 @@ from luigi_mapreduce.storage.stamps import settle, stamp
 
 # Luigi's scheduler is quadratic, so chunks and files are packed into at most about so many splits.
 MOST_SPLITS = 256
-MOST_FILE_SPLITS = 32
+# Up to so many files have a split each. More are packed, since a task costs a tenth of a second.
+MOST_FILES_APART = 32
+MOST_FILE_SPLITS = 16
 LARGE_FILE = 8 * MB
 
 Advance = Callable[[float], None]
@@ -150,11 +152,13 @@ def _pack(files: list[PlannedFile], split_options: SplitOptions) -> Iterator[Spl
     aim = split_options.split_size * power_of_two(total / (MOST_SPLITS * split_options.split_size))
     full = max(aim * 3 // 4, aim - split_options.chunk_size // 2)
     large = min(full // 2, LARGE_FILE * power_of_two(total / (MOST_SPLITS * LARGE_FILE)))
-    files_in_split = power_of_two(len(files) / MOST_FILE_SPLITS)
+    files_in_split = 1
+    if len(files) > MOST_FILES_APART:
+        files_in_split = power_of_two(len(files) / MOST_FILE_SPLITS)
     held: Split = []
     size = 0
     for file_index, file in enumerate(files):
-        draws_lot = xxhash.xxh3_64_intdigest(shown(file.path).encode()) % files_in_split == 0
+        is_boundary = xxhash.xxh3_64_intdigest(shown(file.path).encode()) % files_in_split == 0
         stands_alone = sum(chunk.size for chunk in file.chunks) >= large
         if stands_alone and held:
             yield held
@@ -162,7 +166,7 @@ def _pack(files: list[PlannedFile], split_options: SplitOptions) -> Iterator[Spl
         for index, chunk in enumerate(file.chunks):
             held.append((file_index, index))
             size += chunk.size
-            if size >= full or ((draws_lot or stands_alone) and index == len(file.chunks) - 1):
+            if size >= full or ((is_boundary or stands_alone) and index == len(file.chunks) - 1):
                 yield held
                 held, size = [], 0
     if held:

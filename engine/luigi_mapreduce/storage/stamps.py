@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from luigi_mapreduce.processes.events import unrecorded
+from luigi_mapreduce.processes.events import stat_unrecorded
 
 SECOND = 10**9
 
@@ -22,8 +22,7 @@ class Stamp(NamedTuple):
 
 def stamp(path: str | Path) -> Stamp | None:
     try:
-        with unrecorded():
-            return stamp_of(os.stat(path))
+        return stamp_of(stat_unrecorded(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
 

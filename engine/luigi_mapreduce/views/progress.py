@@ -6,12 +6,14 @@ import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from luigi_mapreduce.processes.events import open_unrecorded
 from luigi_mapreduce.stages.task import Advance, Task
 from luigi_mapreduce.storage.record import STAGES
 from luigi_mapreduce.views.terminal import count, say, size
@@ -85,9 +87,11 @@ class Board:
     @contextmanager
     def task(self, step: Task) -> Iterator[Advance]:
         """Gives what takes the share of a task that is done. Only its end makes it whole."""
+        path = self._folder / f"progress-{step.stage}"
 
+        @lru_cache(maxsize=1)  # Most advances are of less than one percent.
         def write(percent: int) -> None:
-            with suppress(OSError), open(self._folder / f"progress-{step.stage}", "r+b") as file:
+            with suppress(OSError), open_unrecorded(path, "r+b") as file:
                 os.pwrite(file.fileno(), bytes([percent]), step.number)
 
         yield lambda share: write(max(1, min(99, int(100 * share))))

@@ -288,6 +288,7 @@ class MapOnlyKernel(RecordKernel):
     """A record job with no reducer. The mapper yields the rows, which keep the input's order."""
 
     group_by = shuffle_order = result_order = ()
+    has_reducer = False
 
     def map(self, blocks: Iterable[Block], context: MapContext) -> Iterator[pl.DataFrame]:
         """The mapper's rows, ready to be written."""

@@ -6,9 +6,9 @@ in bytes that sort as it does.
 """
 
 import heapq
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -19,7 +19,7 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.formats.write import tsv
 from luigi_mapreduce.kernels import core
-from luigi_mapreduce.kernels.base import BUCKETS, HOT_KEYS, ReduceContext
+from luigi_mapreduce.kernels.base import HOT_KEYS, ReduceContext
 from luigi_mapreduce.kernels.core.contract import SLOTS, slot_of
 
 ORDER = "_order"
@@ -39,19 +39,19 @@ Samples = dict[bytes, list[bytes]]
 
 
 def flush(pairs: core.Collector, budget: Budget, counters: Counters) -> Iterator[pl.DataFrame]:
-    """Empty a collector into frames of bundles, a bucket at a time."""
+    """Empty a collector into frames of bundles, in the order of their slots."""
     counters[names.REDUCE_INPUT] += pairs.pairs()
-    for _, bucket in groupby(pairs.bundles(), lambda bundle: bundle[0] * BUCKETS // SLOTS):
-        slots: list[int] = []
-        bundles: list[bytes] = []
-        size = 0
-        for slot, bundle in bucket:
-            if size >= budget.groups:
-                yield frames.of_columns(BUNDLES, slots, bundles)
-                slots, bundles, size = [], [], 0
-            slots.append(slot)
-            bundles.append(bundle)
-            size += len(bundle)
+    slots: list[int] = []
+    bundles: list[bytes] = []
+    size, limit = 0, budget.groups // 4
+    for slot, bundle in pairs.bundles():
+        if size >= limit:
+            yield frames.of_columns(BUNDLES, slots, bundles)
+            slots, bundles, size = [], [], 0
+        slots.append(slot)
+        bundles.append(bundle)
+        size += len(bundle)
+    if slots:
         yield frames.of_columns(BUNDLES, slots, bundles)
     pairs.clear()
 
@@ -68,11 +68,13 @@ def sample(pairs: core.Collector, budget: Budget) -> pl.DataFrame:
 
 def partition(pairs: pl.DataFrame, buckets: int) -> dict[int, pl.DataFrame]:
     """Cut bundles or samples, which come in the order of their slots, into buckets."""
+    slots = pairs["slot"].to_list()
     parts, start = {}, 0
-    for bucket, count in Counter(
-        slot * buckets // SLOTS for slot in pairs["slot"].to_list()
-    ).items():
-        parts[bucket], start = pairs.slice(start, count), start + count
+    while start < len(slots):
+        bucket = slots[start] * buckets // SLOTS
+        end = bisect_right(slots, bucket, start, key=lambda slot: slot * buckets // SLOTS)
+        parts[bucket] = pairs.slice(start, end - start)
+        start = end
     return parts
 
 
