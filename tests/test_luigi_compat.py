@@ -49,6 +49,17 @@ def test_the_command_line_and_the_task_classes_can_be_read():
     assert "WordCount" in luigi_compat.task_families()
 
 
+def test_a_parser_is_built_again_only_when_there_is_a_new_task():
+    first = luigi_compat._build_parser_once("WordCount")
+    assert luigi_compat._build_parser_once("WordCount") is first
+
+    class DefinedLate(luigi.Task):
+        size = luigi.IntParameter()
+
+    parser = luigi_compat._build_parser_once("WordCount")
+    assert parser.parse_args(["--DefinedLate-size", "3"]).DefinedLate_size == "3"
+
+
 def test_a_task_is_whole_with_its_identity_attributes():
     job = WordCount(input_path="in")
     copy = object.__new__(WordCount)

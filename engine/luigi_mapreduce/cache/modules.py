@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name
@@ -127,10 +127,11 @@ def is_library_class(kind: type) -> bool:
     )
 
 
-def installed_packages(code: UserCode) -> dict[str, list[str]]:
+def installed_packages(code: UserCode, left_out: Set[str] = frozenset()) -> dict[str, list[str]]:
     """Return the file or the folders of each installed package that this process has imported."""
     found = {}
-    for name in [name for name in sys.modules.keys() - sys.stdlib_module_names if "." not in name]:
+    tops = {name for name in list(sys.modules) if "." not in name}
+    for name in tops - sys.stdlib_module_names - left_out:
         spec = getattr(sys.modules[name], "__spec__", None)
         if spec is None or spec.name != name or name == "luigi_mapreduce":
             continue

@@ -145,11 +145,7 @@ class Recording:
                 self._modules += [Event("ask", stem), Event("ask", f"{stem}.py")]
 
     def _finish(self, project: str, log: list[Event]) -> None:
-        packages = {
-            name: locations
-            for name, locations in installed_packages(self.code).items()
-            if name not in _own_packages
-        }
+        packages = installed_packages(self.code, left_out=_own_packages)
         ignored = [*self.ignored, *reads.scratch_paths]
         for name, locations in packages.items():
             self.reads |= _package_reads(name, tuple(locations))

@@ -28,6 +28,7 @@ from luigi_mapreduce.dag.invocation import Invocation, NewInEachInvocation
 from luigi_mapreduce.dag.kind import is_job
 from luigi_mapreduce.dag.result_queue import ResultQueue
 from luigi_mapreduce.processes import server
+from luigi_mapreduce.startup import is_luigi_command
 from luigi_mapreduce.views.terminal import say
 
 INVOCATION = "_mapreduce_invocation"
@@ -53,7 +54,7 @@ def is_parsing_tasks() -> bool:
     Luigi has no event between that import and the making of the root task.
     """
     for frame, _ in walk_stack(sys._getframe()):
-        if frame.f_code is CmdlineParser._build_parser.__code__:
+        if frame.f_code is _build_parser.__code__:
             return frame.f_locals["root_task"] is not None
     return False
 
@@ -116,6 +117,24 @@ def _invocation_of(worker: Any) -> Invocation:
             vars(worker._keep_alive_thread)[INVOCATION] = here
     found: Invocation = vars(worker)[INVOCATION]
     return found
+
+
+# The command line.
+
+_build_parser = CmdlineParser._build_parser
+_parsers: dict[object, Any] = {}
+
+
+def _build_parser_once(root_task: str | None = None, help_all: bool = False) -> Any:
+    """Luigi builds the flags of every task nine times a command, which takes 0.15 s."""
+    key = root_task, help_all, tuple(Register._reg)
+    if key not in _parsers:
+        _parsers[key] = _build_parser(root_task, help_all)
+    return _parsers[key]
+
+
+if is_luigi_command():  # A script could change a class between two calls of `luigi.run`.
+    CmdlineParser._build_parser = staticmethod(_build_parser_once)  # type: ignore[method-assign]
 
 
 # Which build is asking. Luigi does not tell a task, and has no event for a build's start or end.

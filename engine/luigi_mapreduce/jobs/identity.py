@@ -88,12 +88,13 @@ def options(job: Any) -> dict[str, str]:
 
 def dates(job: Any) -> dict[str, str]:
     """Return the job's date and time parameters as text, or else its day in a DailyBatch."""
+    run_options = _run_options(job)
     found = {
         name: parameter.serialize(getattr(job, name))
         for name, parameter in sorted(job.get_params())
-        if parameter.significant and name not in _run_options(job) and is_date(getattr(job, name))
+        if parameter.significant and name not in run_options and is_date(getattr(job, name))
     }
-    if not found and "batch_date" in _run_options(job) and job.batch_date:
+    if not found and "batch_date" in run_options and job.batch_date:
         return {"date": str(job.batch_date)}
     return found
 

@@ -202,7 +202,7 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
 
     @classmethod
     def get_params(cls) -> list[tuple[str, Any]]:
-        """Luigi builds flags for every task, nine times a command. Nobody runs a base class."""
+        """Return the parameters. A base class has none, since nobody gives flags to one."""
         command_line.note_imports(Job)
         command_line.set_defaults_if_root(cls)
         return [] if vars(cls).get("_is_base") else super().get_params()

@@ -7,6 +7,7 @@ its hash seed is fixed. It lasts as long as this process, and forks of this proc
 """
 
 import atexit
+import gc
 import os
 import shutil
 import signal
@@ -33,7 +34,8 @@ OWNER_POLL = 0.05  # seconds
 
 # Until it has loaded, the server keeps away the Ctrl-C that would print a traceback.
 START = """
-import signal, sys
+import gc, signal, sys
+gc.disable()  # Importing makes many objects and no garbage.
 signal.signal(signal.SIGINT, lambda *_: None)
 sys.path[:] = {path!r}
 from luigi_mapreduce.processes import server
@@ -107,6 +109,8 @@ def main(listener: int, own_folder: str, owner: int) -> NoReturn:
     from luigi_mapreduce.processes import tracer
 
     import_module("luigi_mapreduce.dag.loading").prepare_server(own_folder)
+    gc.freeze()
+    gc.enable()
     fork_server.redirect_streams()
 
     def in_tracer() -> None:
