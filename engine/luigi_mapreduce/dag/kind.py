@@ -76,6 +76,10 @@ class JobKind(ABC):
         """Return the names of the methods that are called on one record at a time."""
         return []
 
+    def libraries(self) -> list[str]:
+        """Return the installed modules that every task imports, beside those of the job's code."""
+        return []
+
     def earlier_step(self) -> luigi.Task | None:
         """Return the job whose result is the input, if this is a later step of one script."""
         return None

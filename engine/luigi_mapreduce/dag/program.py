@@ -17,6 +17,7 @@ from luigi_mapreduce.cache.modules import UserCode, user_modules
 from luigi_mapreduce.cache.value_hash import Slot
 from luigi_mapreduce.dag import luigi_compat, script
 from luigi_mapreduce.dag.code_dependencies import CodeDependencies
+from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.dag.serialized_job import SCRIPTS
 from luigi_mapreduce.errors import RunError
 
@@ -87,6 +88,7 @@ def imports_for(dependencies: CodeDependencies) -> Imports:
     used = [name for module in modules for name in _modules_named_by(sys.modules[module])]
     if not is_importable(dependencies.kind.__module__):
         used += dependencies.libraries()
+    used += kind_of(dependencies.job).libraries()
     libraries = [name for name in dict.fromkeys(used) if _is_further_library(name, code)]
     return Imports(tuple(libraries), modules, files, code.homes)
 

@@ -170,6 +170,9 @@ class Merge(Stage):
         work = self.directory.path.parent
         own = [task for task in tasks if task.stage == kind.stage]
         pending = [task for task in own if not (work / task.target).exists()]
+        if luigi_compat.is_task_process():
+            # A large task that came last would leave the other workers idle.
+            pending.sort(key=lambda task: task.size.bit_length(), reverse=True)
         for position, task in enumerate(pending):
             needs = dict(self.needs)
             if self.threads:

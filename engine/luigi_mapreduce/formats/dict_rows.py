@@ -30,6 +30,12 @@ def dict_rows(columns: Mapping[str, Cells], height: int) -> Iterator[dict[str, A
     return chain.from_iterable(map(some_rows, range(0, height, step)))
 
 
+def python_values(column: pl.Series) -> Iterator[Any]:
+    """Return a column's values, at several times the speed of its own iterator."""
+    starts = range(0, len(column), CELLS_AT_ONCE)
+    return chain.from_iterable(_values(column, start, CELLS_AT_ONCE) for start in starts)
+
+
 def _values(cells: Cells, start: int, count: int) -> Sequence[Any]:
     if isinstance(cells, pl.Series):
         return cells.slice(start, count).to_list()

@@ -56,6 +56,10 @@ class MrJobKind(ContractKind):
         """Return False if the script runs, since a program that it starts gets every variable."""
         return all("command" in each for each in self.settled.step.filters.values())
 
+    def libraries(self) -> list[str]:
+        """Return mrjob, which takes half a second to import."""
+        return ["mrjob.job"]
+
     def earlier_step(self) -> Any:
         """Return the step before, unless this is the first."""
         try:

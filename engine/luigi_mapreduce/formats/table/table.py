@@ -14,7 +14,7 @@ from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.base import Format, Sheets
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema
 from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
-from luigi_mapreduce.formats.dict_rows import dict_rows
+from luigi_mapreduce.formats.dict_rows import dict_rows, python_values
 from luigi_mapreduce.formats.table import matching
 from luigi_mapreduce.formats.table.cells import as_record
 from luigi_mapreduce.formats.table.columns import Column, Number, is_number
@@ -156,7 +156,7 @@ class Table(Format):
         rows = self.frame(block, context).sort(LINE_INDEX, maintain_order=True)
         columns = rows.drop(LINE_INDEX).to_dict()
         wanted = {name: each for name, each in columns.items() if only is None or name in only}
-        return zip(rows[LINE_INDEX], dict_rows(wanted, rows.height), strict=True)
+        return zip(python_values(rows[LINE_INDEX]), dict_rows(wanted, rows.height), strict=True)
 
     def plain_separator(self, layout: Schema | None) -> str | None:
         """Return the separator, if every line is just a text and a number, read as they stand.
