@@ -12,7 +12,7 @@ SCRIPTS = PROJECT / "benchmarks" / "peers"
 MODULES = {
     "Sessions": "sessions",
     "SalesByProduct": "benchmarks.daily_sales",
-    **dict.fromkeys(["Words", "Average", "Visits", "HotKey"], "benchmarks.record_jobs"),
+    **dict.fromkeys(["Words", "Average", "Visits", "Lengths", "HotKey"], "benchmarks.record_jobs"),
     **dict.fromkeys(["LineForEachWord", "WideRows", "BasketPairs"], "benchmarks.swelling_jobs"),
 }
 SEARCH = {"PYTHONPATH": os.pathsep.join([str(PROJECT), str(PROJECT / "examples")])}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tasks import MapReduceTask
+from luigi_mapreduce import MapReduceTask, batched, memoized
 
 Part = tuple[int, int]
 
@@ -51,6 +51,20 @@ class Visits(MapReduceTask):
     ) -> Iterator[tuple[str, int, str]]:
         visits = sorted(unsorted)
         yield user, 1 + sum(b[0] - a[0] > 1800 for a, b in zip(visits, visits[1:])), visits[0][1]  # noqa: B905, RUF007
+
+
+class Lengths(MapReduceTask):
+    """Text in; `length, lines` out. The mapper stands for one that calls a model."""
+
+    @memoized
+    @batched(256)
+    def mapper(self, lines: list[str]) -> Iterator[tuple[int, int]]:
+        self.incr_counter("Model", "Records", len(lines))
+        for line in lines:
+            yield len(line), 1
+
+    def reducer(self, length: int, ones: Iterator[int]) -> Iterator[tuple[int, int]]:
+        yield length, sum(ones)
 
 
 class HotKey(MapReduceTask):

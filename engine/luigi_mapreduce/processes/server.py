@@ -22,12 +22,6 @@ from typing import NoReturn
 from luigi_mapreduce.processes import family, fork_server
 
 HASH_SEED = {"PYTHONHASHSEED": "0"}
-# Faulting in new pages can take a third of a short task's time, so freed blocks are kept for reuse.
-ALLOCATORS = {
-    "_RJEM_MALLOC_CONF": f"oversize_threshold:0,narenas:{max(1, (os.cpu_count() or 1) // 4)}",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
 # A socket's path may have 107 bytes.
 LONGEST_TEMPORARY_FOLDER = 50
 OWNER_POLL = 0.05  # seconds
@@ -87,7 +81,7 @@ def _start() -> str:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
-            env=ALLOCATORS | dict(os.environ) | HASH_SEED,
+            env=dict(os.environ) | HASH_SEED,
         )
     atexit.register(_stop, tracer, new_folder, os.getpid())
     return new_folder
