@@ -6,6 +6,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Iterator
+from types import FrameType
 from typing import NamedTuple
 
 from luigi_mapreduce.redaction import redact
@@ -107,8 +108,13 @@ def _explanation(error: BaseException) -> str:
         advice = "Fix that, and run again to resume."
         return f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. {advice}"
     start = error.__traceback__
-    while start and start.tb_frame.f_code.co_filename.startswith(ENGINE):
+    while start and _is_engine_frame(start.tb_frame):
         start = start.tb_next
     return "".join(
         traceback.format_exception(type(error), error, start or error.__traceback__)
     ).rstrip()
+
+
+def _is_engine_frame(frame: FrameType) -> bool:
+    # The frames of the compiled core name their source files by a relative path.
+    return str(frame.f_globals.get("__name__")).startswith("luigi_mapreduce.")
