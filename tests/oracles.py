@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections import Counter, defaultdict
 from decimal import Decimal
 from fractions import Fraction
+
+from sequential import map_reduce
 
 
 def tsv(rows):
@@ -12,10 +13,7 @@ def tsv(rows):
 
 
 def grouped(pairs):
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return sorted(groups.items())
+    return map_reduce(pairs, lambda pair: [pair], lambda key, values: [(key, list(values))])
 
 
 def average_score(rows, decimals=None):
@@ -47,4 +45,5 @@ def missing_cards(cards, min_rank=11):
 
 
 def word_count(text):
-    return tsv(sorted(Counter(re.findall("[^ \t\n\r\f]+", text)).items()))
+    words = re.findall("[^ \t\n\r\f]+", text)
+    return tsv(map_reduce(words, lambda word: [(word, 1)], lambda word, ones: [(word, sum(ones))]))

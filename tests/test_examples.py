@@ -14,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from inverted_index import InvertedIndex
 from join import OrdersWithNames, OrdersWithNamesInFrames
+from luigi.task import flatten
 from missing_cards import FindGaps
 from same_score import FindTies
+from sequential import map_reduce
 from sessions import Sessions
 from two_steps import CountOfCounts
 from word_count import CountWords
@@ -111,3 +113,10 @@ def test_a_textbook_job_equals_the_built_in_one(textbook, built_in, sample, line
             == run_job(built_in, lines).text
             != ""
         )
+
+
+@pytest.mark.parametrize(("textbook", "line"), [(job, line) for job, _, _, line in TEXTBOOK])
+def test_a_textbook_job_gives_the_rows_of_the_sequential_mapreduce(textbook, line):
+    job, lines = textbook(split_size=900, partitions=2), list(map(line, range(200)))
+    expected = map_reduce(lines, job.mapper, job.reducer)
+    assert run_job(job, lines).text == oracles.tsv(map(flatten, expected)) != ""
