@@ -1,4 +1,4 @@
-"""Every sample in the README and the docs runs as it stands."""
+"""Every sample in the README and the docs runs as it stands, and prints what the page shows."""
 
 import doctest
 import importlib
@@ -7,6 +7,7 @@ import pkgutil
 import re
 import shutil
 import subprocess
+import sys
 from itertools import chain
 from pathlib import Path
 
@@ -15,9 +16,24 @@ from harness import LUIGI, PROJECT, write
 
 import luigi_mapreduce
 import tasks
+from docs import reference
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
-SAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*.md"))]
+BLOCK = r"```{}\n((?:(?!```).*\n)*)```\n"
+SAMPLE = re.compile("^" + BLOCK.format("(sh|python)") + f"(?:\n{BLOCK.format('text')})?", re.M)
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
+
+
+def shows(printed, expected):
+    """Whether the expected lines were printed, in order, with any text for `…` and any times."""
+    lines = iter(printed.splitlines())
+    for wanted in expected.splitlines():
+        if wanted.strip() not in ("", "…"):
+            parts = re.split(r"…|(?<= in )[\d.]+(?= s\b)", wanted)
+            pattern = re.compile(".*".join(map(re.escape, parts)) + r"\s*")
+            if not any(map(pattern.fullmatch, lines)):
+                return False
+    return True
 
 
 @pytest.mark.slow
@@ -29,14 +45,40 @@ def test_the_samples_run(page):
         shutil.copytree(PROJECT / folder, folder)
     shutil.copy(PROJECT / "README.md", ".")
     environment = os.environ | {"PATH": f"{LUIGI.parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, text in SAMPLE.findall(page.read_text()):
+    for language, text, expected in SAMPLE.findall(page.read_text()):
         if language == "python":
-            named = re.match(r"# (\w+\.py)\n", text)
-            text = "python " + write(named[1] if named else "sample.py", text)
-        done = subprocess.run(
-            ["bash", "-ec", text], env=environment, capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == 0, text + done.stdout + done.stderr
+            if named := FILE_NAME.match(text):
+                compile(text, write(named[1], text), "exec")
+                continue
+            text = "python " + write("sample.py", text)
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        done = subprocess.run(["bash", "-ec", text], env=environment, timeout=300, **streams)
+        assert done.returncode == text.endswith("# This fails.\n"), text + done.stdout
+        assert shows(done.stdout, expected), text + done.stdout
+
+
+@pytest.mark.slow
+def test_the_tutorials_files_pass_a_strict_type_check():
+    tutorial = (PROJECT / "docs" / "tutorial.md").read_text()
+    blocks = [text for language, text, _ in SAMPLE.findall(tutorial) if language == "python"]
+    files = [write(FILE_NAME.match(text)[1], text) for text in blocks]
+    assert len(files) == 3
+    # A user's mypy is silent about an installed package's own code, as this option makes it here.
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *files]
+    environment = os.environ | {"MYPYPATH": str(PROJECT / "engine")}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_reference_has_every_export_as_the_docstrings_have_it():
+    text = reference.PAGE.read_text()
+    assert text == reference.page(), "Run `make docs`."
+    assert set(luigi_mapreduce.__all__) <= set(re.findall(r"^### (\w+)$", text, re.M))
+
+
+def test_the_page_on_mapreduce_shows_the_oracle():
+    oracle = (PROJECT / "examples" / "sequential.py").read_text()
+    assert oracle in (PROJECT / "docs" / "mapreduce.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

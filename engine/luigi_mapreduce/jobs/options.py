@@ -31,8 +31,9 @@ class Option(luigi.Parameter[Any], Generic[T]):
     `read` turns the typed text into the value, or raises ValueError with what it expects. A
     `secret` option is hidden from the scheduler.
 
-    >>> Option(whole_number(1), 10, "How many rows to keep.").parse("3")
-    3
+    Examples:
+        >>> Option(whole_number(1), 10, "How many rows to keep.").parse("3")
+        3
     """
 
     def __init__(

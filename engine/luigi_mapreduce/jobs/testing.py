@@ -34,7 +34,9 @@ class RunJobResult:
     """What `run_job` returns."""
 
     rows: list[tuple[Any, ...]]
+    """A tuple for each row of the result, with the values' types."""
     counters: Grouped
+    """The counters, by group and name."""
     text: str
     """The content of result.tsv."""
 

@@ -28,10 +28,11 @@ class Aggregate:
     may give just the functions. Nulls are left out, `std` is that of a sample, and `top_k` lists
     the largest values first.
 
-    >>> Aggregate(best=("cents", "top_k", 3)).measures
-    (Measure(name='best', column='cents', function='top_k', k=3),)
-    >>> [measure.function for measure in Aggregate("sum", ("top_k", 3)).measures]
-    ['sum', 'top_k']
+    Examples:
+        >>> Aggregate(best=("cents", "top_k", 3)).measures
+        (Measure(name='best', column='cents', function='top_k', k=3),)
+        >>> [measure.function for measure in Aggregate("sum", ("top_k", 3)).measures]
+        ['sum', 'top_k']
     """
 
     measures: tuple[Measure, ...]

@@ -40,8 +40,9 @@ THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 def fold(text: str) -> str:
     """Return a heading without its case, width and spacing, which is how headings are compared.
 
-    >>> fold("Student ID") == fold("student_id")
-    True
+    Examples:
+        >>> fold("Student ID") == fold("student_id")
+        True
     """
     return re.sub(r"[\s_\-.:#*\ufeff\u200b]+", "", unicodedata.normalize("NFKC", text).casefold())
 

@@ -29,8 +29,9 @@ ALPHANUMERIC_LINES = f"{string.ascii_letters}{string.digits}\n".encode()
 class SplitWords:
     """A mapper that gives each `word` of a line, between spaces and tabs, with a `count` of 1.
 
-    >>> SplitWords(lowercase=True)(pl.LazyFrame({"line": ["To  be"]})).collect().rows()
-    [('to', 1), ('be', 1)]
+    Examples:
+        >>> SplitWords(lowercase=True)(pl.LazyFrame({"line": ["To  be"]})).collect().rows()
+        [('to', 1), ('be', 1)]
     """
 
     lowercase: bool = False
