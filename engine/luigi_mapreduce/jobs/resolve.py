@@ -35,14 +35,13 @@ def spec_of(job: Any) -> JobSpec:
     spec = standalone_spec(job, sources, sink_of(job))
     paths = [path for source in sources.values() for path in source.paths]
     backend, backend_options = backends.choose(job, paths, result_path(job))
-    has_own_target = result_path(job) != default_result(job)
     return replace(
         spec,
         partitions=spec.partitions or (None if tasks or job.input_path else SAMPLE_PARTITIONS),
         side_files=(*spec.side_files, *map(path_of, flatten(job.input_local()))),
         keeps_typed_rows=marks_of(job).feeds_typed_rows,
         feeds_join=marks_of(job).feeds_join,
-        is_in_pipeline=bool(tasks) or has_own_target or not identity.is_root(job),
+        is_in_pipeline=bool(tasks) or not identity.is_root(job),
         force=is_forced(job),
         # What another job no longer writes has not expired.
         input_expires=_is_dated(job) and not (tasks and all(map(is_job, tasks))),
