@@ -5,7 +5,9 @@ apache/parquet-format.
 """
 
 import os
+import sys
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from luigi_mapreduce.formats.columnar.reader import ColumnChunk, RowGroup
@@ -48,13 +50,13 @@ class Footer:
     def __init__(self, file: IO[bytes]) -> None:
         self.data = _read(file)
         try:
-            facts = _Thrift(self.data).struct()
+            facts = _struct(iter(self.data))
             self.columns = list(_columns(facts[SCHEMA]))
             self.groups = list(_row_groups(facts[ROW_GROUPS]))
             self.metadata = {each[1]: each.get(2, b"") for each in facts.get(KEY_VALUES, ())}
             flat = {column.name for column in self.columns if not column.is_nested}
             self.all_null = flat - set(_columns_with_values(facts[ROW_GROUPS]))
-        except (LookupError, TypeError, AttributeError, RecursionError):
+        except (LookupError, TypeError, AttributeError, RecursionError, StopIteration):
             raise ValueError("its footer makes no sense") from None
 
 
@@ -119,42 +121,44 @@ def _columns_with_values(groups: list[dict[int, Any]]) -> Iterator[str]:
                 yield facts[PATH][0].decode()
 
 
-class _Thrift:
-    def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, 0
+def _struct(data: Iterator[int]) -> dict[int, Any]:
+    """Read a struct from a stream of bytes. Integers, being most of it, are read in line."""
+    fields: dict[int, Any] = {}
+    number = 0
+    for header in data:
+        if not header:
+            return fields
+        kind = header & 15
+        number = number + (header >> 4) if header > 15 else _value(data, I16)
+        if I16 <= kind <= I64:
+            zigzag = _varint(data)
+            fields[number] = (zigzag >> 1) ^ -(zigzag & 1)
+        else:
+            fields[number] = kind == TRUE if kind in (TRUE, FALSE) else _value(data, kind)
+    raise IndexError
 
-    def struct(self) -> dict[int, Any]:
-        fields: dict[int, Any] = {}
-        number = 0
-        while header := self._byte():
-            step, kind = divmod(header, 16)
-            number = number + step if step else self._value(I16)
-            fields[number] = kind == TRUE if kind in (TRUE, FALSE) else self._value(kind)
-        return fields
 
-    def _value(self, kind: int) -> Any:
-        if kind in (I16, I32, I64):
-            zigzag = self._varint()
-            return (zigzag >> 1) ^ -(zigzag & 1)
-        if kind == STRUCT:
-            return self.struct()
-        if kind in (LIST, SET):
-            count, item = divmod(self._byte(), 16)
-            return [self._value(item) for _ in range(self._varint() if count == 15 else count)]
-        if kind in (TRUE, FALSE, BYTE):
-            return self._byte()
-        size = self._varint() if kind == BINARY else {DOUBLE: 8}[kind]
-        self._at += size
-        if self._at > len(self._data):
-            raise IndexError
-        return self._data[self._at - size : self._at]
+def _value(data: Iterator[int], kind: int) -> Any:
+    if kind == STRUCT:
+        return _struct(data)
+    if I16 <= kind <= I64:
+        zigzag = _varint(data)
+        return (zigzag >> 1) ^ -(zigzag & 1)
+    if kind in (LIST, SET):
+        count, item = divmod(next(data), 16)
+        return [_value(data, item) for _ in range(_varint(data) if count == 15 else count)]
+    if kind in (TRUE, FALSE, BYTE):
+        return next(data)
+    size = _varint(data) if kind == BINARY else {DOUBLE: 8}[kind]
+    # A value that is cut short leaves its struct with no end.
+    return bytes(islice(data, min(size, sys.maxsize)))
 
-    def _varint(self) -> int:
-        value = shift = 0
-        while (byte := self._byte()) >= 128:
-            value, shift = value | (byte - 128) << shift, shift + 7
-        return value | byte << shift
 
-    def _byte(self) -> int:
-        self._at += 1
-        return self._data[self._at - 1]
+def _varint(data: Iterator[int]) -> int:
+    value = shift = 0
+    for byte in data:
+        if byte < 128:
+            return value | byte << shift
+        value |= (byte - 128) << shift
+        shift += 7
+    raise IndexError

@@ -162,13 +162,17 @@ class TypedFile:
     def _fitting(
         self, first: int, stop: int, limit: int, names: Collection[str | None]
     ) -> tuple[int, int]:
-        """Return how many rows fit the limit, as whole groups if any does, and their whole size."""
+        """Return how many rows the next block has, and their whole size.
+
+        A group is cut only if it passes the limit. Small ones are gathered up to a share of that,
+        since a small block's memory is used again while it is still in the processor's cache.
+        """
         height = held = size = 0
         for group in self._reader.groups_of(first, stop - first):
             chunks = group.column_chunks
             needed = sum(each.decoded_size for each in chunks if not names or each.column in names)
             rows = min(stop, group.first + group.rows) - max(first, group.first)
-            if height and held + needed > limit:
+            if height and held + needed > limit // TYPED_BLOCKS:
                 break
             rows = min(rows, -(-group.rows // (needed // limit + 1)))
             height, held = height + rows, held + needed
