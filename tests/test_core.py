@@ -384,3 +384,21 @@ def test_a_job_gives_the_same_bytes_and_counters_with_either_core(job, line, mon
         monkeypatch.setattr(core, name, getattr(plain, name))
     assert run_job(job, map(line, range(2000))) == compiled
     assert compiled.rows
+
+
+@pytest.mark.parametrize("height", [0, 1, 20, 3000])
+def test_rows_are_sorted_counted_and_put_in_buckets_as_in_plain_python(height):
+    rng = random.Random(height)
+    stems = ["", "a", "a\0", "é", "seven__", "x" * 13, "x" * 40]
+    texts = [rng.choice(stems) + rng.choice(["", "\0", *"ab"]) for _ in range(height + 1)]
+    numbers = [rng.choice([-(2**63), 2**63 - 1, rng.randrange(-99, 9999)]) for _ in texts]
+    # The first row is cut off, so that the buffers have an offset.
+    keys = pl.DataFrame({"text": texts, "number": numbers}).slice(1)
+    for columns in (keys, keys[:, ::-1], keys.cast({"text": pl.Binary})):
+        rows = columns.rows()
+        assert core.sort_order(columns).to_list() == sorted(range(height), key=rows.__getitem__)
+    hashes = keys.hash_rows()
+    assert core.count_hashes(hashes).equals(plain.count_hashes(hashes))
+    buckets = (hashes % 7).cast(pl.UInt32)
+    (order, sizes), expected = core.bucket_order(buckets, 9), plain.bucket_order(buckets, 9)
+    assert (order.to_list(), sizes) == (expected[0].to_list(), expected[1])

@@ -350,3 +350,16 @@ def test_a_null_key_comes_first_even_after_integers_in_order():
             return pairs.group_by("k").agg(pl.sum("n"))
 
     assert run_job(LateNull, ["1", "2", "none"]).rows == [(None, 1), (1, 1), (2, 1)]
+
+
+@pytest.mark.parametrize("memory", ["1GB", "16MB"])
+def test_many_keys_are_combined_with_their_values_in_order(memory):
+    def ends(self, pairs):
+        return pairs.group_by("word").agg(pl.first("first"), pl.last("last"), pl.sum("count"))
+
+    keys, turns = 30_000, 4
+    number = pl.int_range(keys * turns)
+    rows = pl.select(word=number % keys - 200, first=number, last=number, count=1)
+    members = {"input_format": Table(), "combiner": ends, "reducer": ends}
+    expected = [(key - 200, key, key + keys * (turns - 1), turns) for key in range(keys)]
+    assert run_job(job({"memory": memory}, **members), rows).rows == expected

@@ -1,6 +1,7 @@
 """With a tiny budget, every stage spills or streams, and still equals the oracle."""
 
 import random
+from datetime import date
 
 import oracles
 import polars as pl
@@ -8,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from luigi_mapreduce import frames, sorting
+from luigi_mapreduce import frames
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.write.rows import text_of
+from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.stages.shuffle import in_order
 from tasks import (
@@ -59,13 +61,20 @@ def test_the_external_sort_equals_a_stable_one(parts, memory):
     assert merged["index"].to_list() == whole.sort("a", "b", maintain_order=True)["index"].to_list()
 
 
-def test_a_long_frame_with_several_keys_sorts_as_polars_does():
+@pytest.mark.parametrize("by", ["ab", "ca", "dba", "ec", "ba"])
+def test_a_long_frame_with_several_keys_sorts_as_polars_does(by):
     rng = random.Random(5)
-    choices = {"a": [None, "", "a", "a\0", "é"], "b": [None, -0.0, 0.0, -1.5, float("nan")]}
+    choices = {
+        "a": [None, "", "a", "a\0", "é"],
+        "b": [None, -0.0, 0.0, -1.5, float("nan")],
+        "c": [None, 0, -1, 2**63 - 1],
+        "d": [None, date(1960, 1, 1), date(2026, 1, 1)],
+        "e": [None, False, True],
+    }
     frame = pl.DataFrame({name: rng.choices(each, k=2000) for name, each in choices.items()})
     frame = frame.with_row_index()
-    ordered = pl.concat(sorting.sort([frame], ["a", "b"], Budget(), Counters()))
-    assert ordered["index"].equals(frame.sort("a", "b", maintain_order=True)["index"])
+    ordered = pl.concat(sorting.sort([frame], list(by), Budget(), Counters()))
+    assert ordered["index"].equals(frame.sort(list(by), maintain_order=True)["index"])
 
 
 def test_more_runs_than_are_merged_at_once(monkeypatch):

@@ -5,8 +5,8 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, groupby
-from typing import Any
+from itertools import chain, compress, count, groupby
+from typing import Any, cast
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -16,6 +16,9 @@ from luigi_mapreduce.budget import Budget
 
 # An Arrow stream is its schema, its rows and an end mark. A mark and a length begin the schema.
 MARK_SIZE = 8
+MARK = b"\xff"
+NARROWED_FROM = 2000  # rows
+NARROW_TYPES = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31}
 
 
 def encode(frame: pl.DataFrame) -> bytes:
@@ -28,21 +31,55 @@ def encode(frame: pl.DataFrame) -> bytes:
     return frame.rechunk().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
 
 
+def encode_narrow(frame: pl.DataFrame) -> tuple[bytes, int]:
+    """Return a frame as bytes with small Int64s in a narrower type, and the size that it would be.
+
+    That is far quicker than compressing their zeros. A flag for each column precedes the stream.
+
+    >>> data, size = encode_narrow(pl.select(n=pl.int_range(10_000)))
+    >>> len(data) < size / 3, decode(data).schema
+    (True, Schema([('n', Int64)]))
+    """
+    if frame.height < NARROWED_FROM:
+        data = encode(frame)
+        return data, len(data)
+    narrow = pl.DataFrame(list(map(_narrowed, frame)))
+    flags = bytes(old != new for old, new in zip(frame.dtypes, narrow.dtypes, strict=True))
+    data = flags + encode(narrow) if any(flags) else encode(frame)
+    saved = sum(8 * len(each) - each.estimated_size() for each in compress(narrow, flags))
+    return data, len(data) + int(saved)
+
+
+def _narrowed(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.Int64:
+        return column
+    low, high = cast(int, column.min() or 0), cast(int, column.max() or 0)
+    for dtype, limit in NARROW_TYPES.items():
+        if -limit <= low and high < limit:
+            return column.cast(dtype, wrap_numerical=True)  # This spares a check of each value.
+    return column
+
+
 def decode(data: bytes) -> pl.DataFrame:
-    """The reverse of `encode`."""
-    return pl.read_ipc_stream(data)
+    """The reverse of `encode` or `encode_narrow`."""
+    start = max(0, data.find(MARK))
+    frame = pl.read_ipc_stream(data[start:])
+    for index in compress(count(), data[:start]):
+        frame.replace_column(index, frame.to_series(index).cast(pl.Int64))
+    return frame
 
 
 def decode_together(streams: Iterable[bytes]) -> Iterator[pl.DataFrame]:
     """Yield one frame for each run of streams with one schema, which is quicker for small ones."""
-    for schema, alike in groupby(
-        streams, lambda data: data[: MARK_SIZE + int.from_bytes(data[4:8], "little")]
-    ):
-        yield decode(
-            b"".join(
-                [schema, *(data[len(schema) : -MARK_SIZE] for data in alike), bytes(MARK_SIZE)]
-            )
-        )
+    for head, alike in groupby(streams, _head):
+        rows = (memoryview(data)[len(head) : -MARK_SIZE] for data in alike)
+        yield decode(b"".join([head, *rows, bytes(MARK_SIZE)]))
+
+
+def _head(data: bytes) -> bytes:
+    """Return all that comes before an encoded frame's rows."""
+    schema = data.index(MARK) + MARK_SIZE
+    return data[: schema + int.from_bytes(data[schema - 4 : schema], "little")]
 
 
 def to_line(frame: pl.DataFrame) -> bytes:
@@ -101,11 +138,11 @@ def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
         name: dtypes.unified(name, (schema[name] for schema in schemas if name in schema))
         for name in names
     }
-    cast = [
+    unified = [
         pl.DataFrame([dtypes.cast_exactly(column, common[column.name]) for column in frame])
         for frame in held
     ]
-    return pl.concat(cast, how="diagonal")
+    return pl.concat(unified, how="diagonal")
 
 
 def batched(frames: Iterable[pl.DataFrame], limit: int) -> Iterator[list[pl.DataFrame]]:

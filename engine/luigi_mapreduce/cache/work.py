@@ -75,18 +75,24 @@ class Writer:
         self._checksum = xxhash.xxh3_128(draft.path.name.encode())
         self._offset = 0
 
-    def add(self, data: bytes, bucket: int = 0) -> None:
-        """Append one segment."""
+    def add(self, data: bytes, bucket: int = 0, size: int = 0) -> None:
+        """Append one segment. `size` is for data that already stands for more bytes."""
         stored = compress(data, self.codec)
         digest = xxhash.xxh3_128_hexdigest(stored)
-        segment = Segment(bucket, self._offset, len(data), digest, len(stored), self.codec)
+        size = size or len(data)
+        segment = Segment(bucket, self._offset, size, digest, len(stored), self.codec)
         self.entry.segments.append(segment)
         self._write(stored)
+
+    def add_frame(self, frame: pl.DataFrame, bucket: int = 0) -> None:
+        """Append a frame as one segment."""
+        data, size = frames.encode_narrow(frame)
+        self.add(data, bucket, size)
 
     def add_frames(self, parts: Iterable[pl.DataFrame]) -> None:
         """Append a segment for each frame."""
         for frame in parts:
-            self.add(frames.encode(frame))
+            self.add_frame(frame)
 
     def close(self) -> None:
         """Append the entry and the checksum."""

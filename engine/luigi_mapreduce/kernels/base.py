@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
+from itertools import accumulate
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.base import Format
 from luigi_mapreduce.formats.block import Block, MapContext
+from luigi_mapreduce.kernels import core
 
 HOT_KEYS = 5
 BUCKETS = 64
@@ -88,11 +90,10 @@ class Kernel(ABC):
         """The pairs of each bucket that has any, in their order."""
         if pairs.is_empty():
             return {}
-        numbers = self.buckets_of(pairs, buckets).alias("_bucket")
-        if numbers.min() == numbers.max():
+        numbers = self.buckets_of(pairs, buckets)
+        if len(numbers) == 1:  # A constant stands for every pair.
             return {numbers[0]: pairs}
-        parts = pairs.with_columns(numbers).partition_by("_bucket", include_key=False, as_dict=True)
-        return {bucket: parts[bucket,] for (bucket,) in sorted(parts)}
+        return by_bucket(pairs, numbers, buckets)
 
     @abstractmethod
     def map(self, blocks: Iterable[Block], context: MapContext) -> Iterator[pl.DataFrame]:
@@ -134,14 +135,27 @@ class Kernel(ABC):
         """Yield each record's line with its pairs, as `show` gives them. A key picks its own."""
 
 
+def by_bucket(pairs: pl.DataFrame, numbers: pl.Series, buckets: int) -> dict[int, pl.DataFrame]:
+    """Return the pairs of each bucket that has any, given the number of each pair's bucket."""
+    assert len(numbers) == pairs.height
+    order, sizes = core.bucket_order(numbers.cast(pl.UInt32), buckets)
+    ordered = pairs if pairs.height in sizes else pairs.rechunk()[order]
+    starts = accumulate(sizes, initial=0)
+    places = enumerate(zip(starts, sizes, strict=False))
+    return {bucket: ordered.slice(start, size) for bucket, (start, size) in places if size}
+
+
 def bucket_of(hashes: pl.Expr, buckets: int) -> pl.Expr:
     """Return which of so many equal ranges each 64-bit hash lies in.
 
     >>> pl.select(bucket_of(pl.lit(2**63, pl.UInt64), 64)).item()
     32
     """
-    numbers = hashes // 2**32 * buckets // 2**32
-    return numbers.cast(pl.UInt8 if buckets <= 256 else pl.UInt32)
+    if buckets > 1 and buckets.bit_count() == 1:
+        numbers = hashes // (2**64 // buckets)  # The same, in one pass.
+    else:
+        numbers = hashes // 2**32 * buckets // 2**32
+    return numbers.cast(pl.UInt32, wrap_numerical=True)
 
 
 def wrong_combiner(key: object, plain: object, combined: object) -> RunError:

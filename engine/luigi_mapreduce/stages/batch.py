@@ -63,7 +63,7 @@ def combine(kernel: Kernel, store: Store, maps: list[str], buckets: int, writer:
     for data in dict.fromkeys([*schemas_of(store, maps), frames.encode(pairs.clear())]):
         writer.add(data, SCHEMAS)
     for bucket, part in bucketed(kernel, pairs, buckets):
-        writer.add(frames.encode(part), bucket)
+        writer.add_frame(part, bucket)
     for split, rejections in rejections_in(store, enumerate(maps)):
         add_rejections(writer, rejections, split)
     writer.counters.update(summed(entry.counters for entry in entries))

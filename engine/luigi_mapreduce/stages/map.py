@@ -70,7 +70,7 @@ def map_split(
     try:
         for bucket, pairs in map_blocks(kernel, blocks(), buckets, context, reject):
             if pairs.height or bucket == 0:
-                writer.add(frames.encode(pairs), bucket if pairs.height else SCHEMAS)
+                writer.add_frame(pairs, bucket if pairs.height else SCHEMAS)
     except MapFailed as error:
         records = map(partial(_located, reader, split), error.records)
         raise failure(error.method, records, bad_record_limit) from error.__cause__

@@ -28,6 +28,7 @@ from luigi_mapreduce.formats.write.rows import TEXT, field_names, text_of, visib
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
 from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.stages import parts
+from luigi_mapreduce.stages.folders import write_partitions
 from luigi_mapreduce.stages.parts import Parts
 from luigi_mapreduce.stages.result import ResultRows, write_lines
 from luigi_mapreduce.stages.task import Advance
@@ -274,7 +275,7 @@ def _write_parts(
     def create(folder: str) -> AbstractContextManager[IO[bytes]]:
         return _creating(committer, committer.output.part_path(folder, kind), kind)
 
-    export.write_partitions(kind.form, table, committer.output.partition_by, budget, create)
+    write_partitions(kind.form, table, committer.output.partition_by, budget, create)
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from luigi_mapreduce.formats.write import export
 from luigi_mapreduce.formats.write.result_types import Columns, result_table
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import FileType, Sink
+from luigi_mapreduce.stages.folders import write_partitions
 from luigi_mapreduce.storage.layout import Layout
 
 # Beside the rows, which are in bucket 0: the bytes of the files, and the list of them.
@@ -88,7 +89,7 @@ def store_with_rows(
             folders.append((folder, len(writer.entry.segments) - first))
 
     table = result_table(kept.__iter__, options.columns)
-    export.write_partitions(options.file_type.form, table, options.partition_by, budget, create)
+    write_partitions(options.file_type.form, table, options.partition_by, budget, create)
     contents = Contents(str(table.schema), table.height, folders)
     writer.add(msgspec.msgpack.encode(contents), CONTENTS)
 

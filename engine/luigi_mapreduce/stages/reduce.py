@@ -5,10 +5,10 @@ from itertools import chain
 
 import polars as pl
 
-from luigi_mapreduce import sorting
 from luigi_mapreduce.cache.work import Writer
 from luigi_mapreduce.counters import REDUCE_GROUPS, REDUCE_OUTPUT
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import Kernel, ReduceContext
 from luigi_mapreduce.stages.parts import PartOptions, store_with_rows
 from luigi_mapreduce.stages.shuffle import Partition, in_order

@@ -5,10 +5,14 @@ from typing import IO
 
 import polars as pl
 
-from luigi_mapreduce import frames, sorting
+from luigi_mapreduce import frames
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
 from luigi_mapreduce.formats.write.rows import TEXT, for_next_job, text_of
+from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import Kernel
+from luigi_mapreduce.storage.remote import in_parallel
+
+FRAMES_AT_ONCE = 4
 
 
 class ResultRows:
@@ -64,20 +68,27 @@ def write_lines(
 
     Either file may be left out. Returns the bytes of the text.
     """
+
+    def encoded(rows: pl.DataFrame) -> tuple[pl.DataFrame, bytes, bytes]:
+        if rows.is_empty():
+            return rows, b"", b""
+        lines = text_of(rows) if text else b""
+        return rows, lines, frames.to_line(for_next_job(rows)) if typed else b""
+
     size = 0
     no_rows = None
     has_rows = False
-    for rows in parts:
+    # Merge is one task, so only threads keep the other cores at work.
+    for rows, lines, typed_line in in_parallel(encoded, parts, FRAMES_AT_ONCE):
         if rows.is_empty():
             no_rows = rows
             continue
         has_rows = True
         if text:
-            lines = text_of(rows)
             text.write(lines)
             size += len(lines)
         if typed:
-            typed.write(frames.to_line(for_next_job(rows)))
+            typed.write(typed_line)
         count_rows(rows.height)
     # A join needs the columns of a frame job's result, even if it has no rows.
     if typed and not has_rows and no_rows is not None and TEXT not in no_rows.columns:

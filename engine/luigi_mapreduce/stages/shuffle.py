@@ -12,12 +12,13 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from luigi_mapreduce import frames, sorting
+from luigi_mapreduce import frames
 from luigi_mapreduce.budget import MB
 from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import BUCKETS, Kernel
 from luigi_mapreduce.kernels.core.contract import SLOTS
 from luigi_mapreduce.stages.map import SCHEMAS

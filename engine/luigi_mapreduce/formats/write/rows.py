@@ -88,7 +88,8 @@ def with_none_widths(frame: pl.DataFrame, widths: dict[int, int]) -> pl.DataFram
 
 def visible(frame: pl.DataFrame) -> pl.DataFrame:
     """The columns of a frame job that are written."""
-    return frame.select(frame[name] for name in frame.columns if not name.startswith("_"))
+    names = [name for name in frame.columns if not name.startswith("_")]
+    return frame if len(names) == frame.width else frame.select(frame[name] for name in names)
 
 
 def text_of(frame: pl.DataFrame) -> bytes:

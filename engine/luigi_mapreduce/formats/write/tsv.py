@@ -29,7 +29,8 @@ def frame_bytes(frame: pl.DataFrame) -> bytes:
     """A frame job's rows as lines."""
     fields = frame.with_columns(*forms) if (forms := _text_forms(frame.schema)) else frame
     texts = (pl.selectors.string(include_categorical=True) | pl.selectors.enum()).cast(pl.String)
-    if fields.select(pl.any_horizontal(False, texts.str.contains("[\t\r\n]").any())).item():
+    needs_escape = texts.str.join().str.contains("[\t\r\n]")  # One long text is quicker to search.
+    if fields.select(pl.any_horizontal(False, needs_escape)).item():
         fields = fields.with_columns(texts.str.replace_many(ESCAPES))
     return unescaped_bytes(fields)
 

@@ -21,7 +21,20 @@ def _compiled() -> ModuleType | None:
     return module if zlib.crc32(sources) == module.SOURCES else None
 
 
-__all__ = ["Collector", "Groups", "Rows", "Sums", "Values", "order", "pack", "sum_by_key", "unpack"]
+__all__ = [
+    "Collector",
+    "Groups",
+    "Rows",
+    "Sums",
+    "Values",
+    "bucket_order",
+    "count_hashes",
+    "order",
+    "pack",
+    "sort_order",
+    "sum_by_key",
+    "unpack",
+]
 
 _built = _compiled()
 IS_COMPILED = _built is not None
@@ -33,8 +46,11 @@ if TYPE_CHECKING or not IS_COMPILED:
         Rows,
         Sums,
         Values,
+        bucket_order,
+        count_hashes,
         order,
         pack,
+        sort_order,
         sum_by_key,
         unpack,
     )

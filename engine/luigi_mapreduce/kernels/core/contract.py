@@ -45,6 +45,43 @@ def sum_by_key(pairs: pl.DataFrame) -> pl.DataFrame:
     return pairs.group_by(pl.first(), maintain_order=True).sum()
 
 
+def indexes(data: bytes) -> pl.Series:
+    """UInt32s, from their bytes."""
+    return pl.Series([data]).bin.reinterpret(dtype=pl.Array(pl.UInt32, len(data) // 4)).explode()
+
+
+def sort_order(keys: pl.DataFrame) -> pl.Series:
+    """Return the rows' indexes in stable order. Each column is Int64, text or bytes, with no nulls.
+
+    >>> sort_order(pl.DataFrame({"name": ["b", "a", "b"], "age": [2, 3, 1]})).to_list()
+    [1, 2, 0]
+    """
+    rows = pl.int_range(pl.len(), dtype=pl.UInt32)
+    ordered = rows.sort_by(map(pl.nth, range(keys.width)), maintain_order=True)
+    return keys.select(ordered).to_series()
+
+
+def bucket_order(numbers: pl.Series, buckets: int) -> tuple[pl.Series, list[int]]:
+    """Return the rows' indexes in stable order of their buckets, and each bucket's count of rows.
+
+    >>> order, sizes = bucket_order(pl.Series([2, 0, 2], dtype=pl.UInt32), 3)
+    >>> order.to_list(), sizes
+    ([1, 0, 2], [1, 0, 2])
+    """
+    sizes = dict(numbers.alias("bucket").value_counts().iter_rows())
+    return sort_order(numbers.to_frame()), [sizes.get(bucket, 0) for bucket in range(buckets)]
+
+
+def count_hashes(hashes: pl.Series) -> pl.DataFrame:
+    """Return each `hash` in the order in which it came, its `first` index, and its `size`.
+
+    >>> count_hashes(pl.Series([7, 5, 7], dtype=pl.UInt64)).rows()
+    [(7, 0, 2), (5, 1, 1)]
+    """
+    numbered = hashes.to_frame("hash").with_row_index("first")
+    return numbered.group_by("hash", maintain_order=True).agg(pl.min("first"), size=pl.len())
+
+
 def items_of(returned: Any) -> Iterator[Any]:
     """Iterate over what a job's function returned. Refuse one row, which would be taken apart."""
     is_one_row = isinstance(returned, tuple) and not all(

@@ -28,6 +28,9 @@ from luigi_mapreduce.kernels.core.contract import (
     items_of,
     slot_of,
 )
+from luigi_mapreduce.kernels.core.contract import bucket_order as bucket_order
+from luigi_mapreduce.kernels.core.contract import count_hashes as count_hashes
+from luigi_mapreduce.kernels.core.contract import sort_order as sort_order
 from luigi_mapreduce.kernels.core.contract import sum_by_key as sum_by_key
 
 order = keys.encode

@@ -16,13 +16,13 @@ from luigi_mapreduce.formats.columnar.typed_block import TypedBlock
 from luigi_mapreduce.formats.write import tsv
 from luigi_mapreduce.kernels.base import Kernel, ReduceContext, bucket_of
 from luigi_mapreduce.kernels.frame.checks import check_combiner
+from luigi_mapreduce.kernels.frame.combining import Combiner
 from luigi_mapreduce.kernels.frame.job import FrameJob
 from luigi_mapreduce.kernels.frame.one_pass import OnePass, has_one_pass
 from luigi_mapreduce.kernels.frame.queries import Queries
 from luigi_mapreduce.kernels.frame.whole_groups import TRIED_FROM, WholeGroups
 
 SAMPLED_PAIRS = 2000
-KEYS_COUNTED = 100_000
 
 
 class FrameKernel(Kernel):
@@ -74,7 +74,9 @@ class FrameKernel(Kernel):
 
     def combine(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Run the combiner, if there is one."""
-        return self.queries.combine(pairs)
+        if not self.has_combiner:
+            return pairs
+        return Combiner(self.group_by, self.queries.combine, self.budget).whole(pairs)
 
     def group_by_key(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Yield the pairs as they are, checked for a key whose types have no common type."""
@@ -154,16 +156,20 @@ class FrameKernel(Kernel):
         one_pass = None
         if self.uses_core and self.queries.aggregation:
             one_pass = OnePass(self.job, self.queries.aggregation, self.form, self.budget)
+        combiner = Combiner(self.group_by, self.queries.combine_mapped, self.budget)
         for block in blocks:
             counts = one_pass.add(block) if one_pass else None
             if counts:
                 context.counters[names.MAP_INPUT] += counts[0]
                 self._count_mapped(counts[1], context)
+            elif self.has_combiner:
+                yield from chain.from_iterable(map(combiner.add, self._map_block(block, context)))
             else:
                 yield from self._map_block(block, context)
             del block  # Or two would be held while the next is read.
             if one_pass and one_pass.is_full:
                 yield one_pass.take()
+        yield from combiner.flush()
         if one_pass and one_pass.has_totals:
             yield one_pass.take()
 
@@ -178,7 +184,7 @@ class FrameKernel(Kernel):
             if self._combiner_needs_check and pairs.height:
                 check_combiner(self.queries, pairs.head(SAMPLED_PAIRS))
                 self._combiner_needs_check = False
-            yield from map(self.queries.combine_mapped, self._combinable(pairs))
+            yield pairs
             del pairs
 
     def _count_mapped(self, count: int, context: MapContext) -> None:
@@ -247,14 +253,6 @@ class FrameKernel(Kernel):
                     yield from self._fitting(half, block, size / 2)
                 return
         yield rows
-
-    def _combinable(self, pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
-        """Slice pairs whose keys seldom repeat, since grouping takes several times their room."""
-        if self.has_combiner and frames.size(pairs) > self.budget.groups:
-            first = pairs.head(KEYS_COUNTED).select(self.group_by)
-            if first.hash_rows().approx_n_unique() > 0.8 * first.height:  # type: ignore[operator]
-                return frames.slices(pairs, self.budget.groups)
-        return [pairs]
 
     def _map(self, rows: pl.DataFrame, block: Block) -> pl.DataFrame:
         try:

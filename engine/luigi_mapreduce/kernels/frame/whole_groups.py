@@ -9,9 +9,10 @@ from itertools import chain
 
 import polars as pl
 
-from luigi_mapreduce import frames, sorting
+from luigi_mapreduce import frames
 from luigi_mapreduce.budget import KB, MB, Budget
 from luigi_mapreduce.counters import REDUCE_GROUPS, SPILLED
+from luigi_mapreduce.kernels import core, sorting
 from luigi_mapreduce.kernels.base import HOT_KEYS, ReduceContext
 from luigi_mapreduce.kernels.frame.checks import check_reducer
 from luigi_mapreduce.kernels.frame.queries import Queries
@@ -97,8 +98,7 @@ class WholeGroups:
 
     def _keys_of(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Return each key's `hash`, the `size` of its group, and the index of its `first` pair."""
-        hashes = self._hashes(pairs).to_frame("hash").with_row_index("first")
-        return hashes.lazy().group_by("hash").agg(pl.min("first"), size=pl.len()).collect()
+        return core.count_hashes(self._hashes(pairs))
 
     def _hashes(self, pairs: pl.DataFrame) -> pl.Series:
         return pairs.select(self._key).hash_rows(seed=2)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames, sorting
+from luigi_mapreduce import frames
 from luigi_mapreduce.budget import GB, Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import excerpt
@@ -21,6 +21,7 @@ from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.text.decoding import RAW
 from luigi_mapreduce.formats.text.records import with_line_feeds
 from luigi_mapreduce.formats.write.rows import BYTES, TEXT
+from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel, ReduceContext
 from luigi_mapreduce.kernels.streaming import key_fields
 from luigi_mapreduce.kernels.streaming.contract import Contract, Cut

@@ -19,6 +19,7 @@ from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import FileType
 from luigi_mapreduce.runners.hadoop.client.result import NEW
 from luigi_mapreduce.runners.hadoop.wire import Destination
+from luigi_mapreduce.stages.folders import write_partitions
 from luigi_mapreduce.stages.result import write_lines
 from luigi_mapreduce.storage.layout import TYPED_ROWS
 
@@ -65,7 +66,7 @@ def write_result(
     has_types = next(iter(spill), None) is not None or not kernel.is_vectorised
     if to.partition_by:
         table = result_table(finished, columns)
-        export.write_partitions(to.form, table, to.partition_by, kernel.budget, create)
+        write_partitions(to.form, table, to.partition_by, kernel.budget, create)
     elif has_types and not is_text:
         with create() as file:
             export.write(to.form, result_table(finished, columns), file)

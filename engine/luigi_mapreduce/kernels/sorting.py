@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -10,12 +11,12 @@ import polars as pl
 from luigi_mapreduce import dtypes, frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import SPILLED, Counters
+from luigi_mapreduce.kernels import core
 
 FAN_IN = 64
 TEXTS = pl.String, pl.Binary
-PREFIX = 16  # bytes
 SMALL_FRAME = 1000  # rows
-INDEX = "_sort index"
+FIT_INT64 = {*dtypes.INTEGERS, pl.Boolean} - {pl.UInt64}
 
 
 def sort(
@@ -73,22 +74,35 @@ def merge(
 
 
 def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Sort a frame stably. Polars compares numbers or bytes several times as fast as texts."""
+    """Sort a frame stably. The core sorts texts and integers several times as fast as Polars."""
+    frame = frame.rechunk()
     keys = frame.select(by)
-    types = keys.dtypes
     first = keys.to_series()
     # Polars takes a column for sorted with its nulls at either end.
-    if len(by) == 1 and types[0].is_integer() and not first.has_nulls() and first.is_sorted():
+    if len(by) == 1 and first.dtype.is_integer() and not first.has_nulls() and first.is_sorted():
         return frame
-    if types[0] not in TEXTS or frame.height < SMALL_FRAME:
+    suits_core = _is_plain(first) and all(_is_plain(key) or key.dtype.is_numeric() for key in keys)
+    if frame.height < SMALL_FRAME or not suits_core:
         return frame.sort(by, maintain_order=True)
-    if len(by) > 1 and all(dtype in TEXTS or dtype.is_numeric() for dtype in types):
-        # A struct's fields are compared as one run of bytes. The row's index settles ties.
-        rows = keys.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX)).to_struct()
-        return frame[rows.arg_sort()]
-    start = (pl.col(by[0]).cast(pl.Binary) + bytes(PREFIX)).bin.slice(0, PREFIX)
-    as_number = start.bin.reinterpret(dtype=pl.UInt128, endianness="big")
-    return frame.sort(as_number, *by, maintain_order=True)
+    columns = chain.from_iterable(map(_for_core, keys))
+    numbered = {str(number): column for number, column in enumerate(columns)}
+    return frame[core.sort_order(pl.DataFrame(numbered))]
+
+
+def _is_plain(key: pl.Series) -> bool:
+    """Return True if a column sorts as its bytes or its 64-bit integers do."""
+    return key.dtype in TEXTS or key.dtype.is_temporal() or key.dtype.base_type() in FIT_INT64
+
+
+def _for_core(key: pl.Series) -> Iterator[pl.Series]:
+    """Yield columns with no nulls that sort as this one does."""
+    if key.has_nulls():
+        yield key.is_not_null().cast(pl.Int64)
+    if key.dtype in TEXTS:
+        yield key.cast(pl.Binary).fill_null(b"")
+    else:
+        numbers = key.to_physical() if _is_plain(key) else key.rank("dense")
+        yield numbers.cast(pl.Int64).fill_null(0)
 
 
 class _Cursor:
