@@ -140,17 +140,19 @@ def test_sets_and_seeded_generators_give_the_same_bytes_and_each_task_its_own_nu
 import random, numpy.random
 random.seed(42)
 numpy.random.seed(42)
+OWN, NEWER, OLDER = random.Random(1), numpy.random.default_rng(1), numpy.random.RandomState(1)
 ORDER = list(set("abcdefgh"))
 """
     write("in", "".join(f"{number}\n" for number in range(4)))
-    define("(random.random(), numpy.random.rand(), *ORDER, *set('stuvwxyz'))", head)
+    numbers = "random.random(), numpy.random.rand(), OWN.random(), NEWER.random(), OLDER.rand()"
+    define(f"({numbers}, *ORDER, *set('stuvwxyz'))", head)
     results = []
     for seed in "12":
         run("--force", "--split-size", 2, "--workers", seed, PYTHONHASHSEED=seed)
         results.append(result())
     assert results[0] == results[1] and ran()["map"] > 1
     rows = [line.split() for line in result().splitlines()]
-    assert len({row[1] for row in rows}) == len({row[2] for row in rows}) == 4
+    assert [len({row[field] for row in rows}) for field in range(1, 6)] == [4] * 5
 
 
 def test_a_librarys_state_from_init_local_or_a_script_reaches_the_tasks():

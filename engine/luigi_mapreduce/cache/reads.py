@@ -196,7 +196,8 @@ def _file(path: str, earlier: str) -> str:
 def _path(path: str, _earlier: str) -> str:
     status = os.stat(path)
     size = status.st_size if stat.S_ISREG(status.st_mode) else ""
-    return f"{stat.filemode(status.st_mode)[0]}{size}"
+    kind_and_owners_rights = stat.filemode(status.st_mode)[:4]
+    return f"{kind_and_owners_rights}{size}"
 
 
 def _time(path: str, _earlier: str) -> str:

@@ -90,6 +90,7 @@ class Prepared:
         )
         found = recording.reads
         random_seeds.seed_task(task, self.script.seed)
+        random_seeds.seed_own_generators(task, job, self.modules)
         try:
             with recording.running(), self.with_variables():
                 yield found
