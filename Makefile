@@ -6,7 +6,7 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 # An install compiles the core, so it is redone when any of these changes.
 BUILD := pyproject.toml hatch_build.py build_core.py $(wildcard engine/luigi_mapreduce/kernels/core/*.p[xy][xi])
 
-.PHONY: run test test-all quick lint docs sanitize bench compiled scheduler hadoop hadoop-stop
+.PHONY: run test test-all quick lint docs dist sanitize bench compiled scheduler hadoop hadoop-stop
 
 run: .venv/ready
 	$(BIN)/luigi --module tasks AverageScore --local-scheduler
@@ -30,6 +30,9 @@ lint: .venv/ready-dev
 docs: .venv/ready-docs
 	$(BIN)/python -m docs.reference
 	$(BIN)/python -m mkdocs build
+
+dist: .venv/ready-dist
+	$(BIN)/python build_dist.py
 
 # Python is not built with the sanitizer, so its library is loaded first. The usual build is put back afterwards.
 sanitize: .venv/ready-dev

@@ -28,7 +28,7 @@ plugins:
           paths: [engine]
           options:
             heading_level: 3
-            inherited_members: true
+            show_labels: false
             merge_init_into_class: true
             show_bases: false
             show_root_full_path: false

@@ -70,5 +70,6 @@ def _api_page() -> str:
         parts.append(f"## {title}")
         for name in names:
             members = reference["public_members"](package[name])
-            parts.append(f"::: luigi_mapreduce.{name}\n    options:\n      members: {members}")
+            options = f"{{members: {members}, inherited_members: {members}}}"
+            parts.append(f"::: luigi_mapreduce.{name}\n    options: {options}")
     return "\n\n".join(parts) + "\n"
