@@ -11,10 +11,18 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.bench import Bench
 from benchmarks.stopwatch import Failure
-from benchmarks.suites import hadoop, parquet, scale, speed, wide
+from benchmarks.suites import dask, hadoop, parquet, scale, speed, wide
 from benchmarks.wide import workloads
 
-SUITES = {"wide": wide, "speed": speed, "parquet": parquet, "scale": scale, "hadoop": hadoop}
+SUITES = {
+    "wide": wide,
+    "speed": speed,
+    "parquet": parquet,
+    "scale": scale,
+    "hadoop": hadoop,
+    "dask": dask,
+}
+USUAL = ("wide", "dask")
 
 
 def main() -> int:
@@ -30,7 +38,7 @@ def main() -> int:
         bench = Bench(
             folder, Path(scratch), options.scale, options.pairs, options.peers, options.rows
         )
-        passed = [run(name, bench, options.only, printer) for name in options.suites or ["wide"]]
+        passed = [run(name, bench, options.only, printer) for name in options.suites or USUAL]
     return 0 if all(passed) else 1
 
 
@@ -53,7 +61,12 @@ def run(name: str, bench: Bench, only: str, printer: report.Printer) -> bool:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: wide)")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"any of {', '.join(SUITES)} (default: wide dask)",
+    )
     add("--only", default="", metavar="SUBSTRING", help="only the rows whose title holds this")
     add("--rows", type=_names, default=[], help="only these rows of wide, as in csv,join")
     add("--peers", type=_names, default=[], help="time wide against these, as in loop,pyspark")

@@ -82,7 +82,7 @@ class Printer:
 def setting(scale: float, pairs: int) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = psutil.virtual_memory().total / 2**30
-    names = ("luigi", "polars", "duckdb", "pyspark", "mrjob")
+    names = ("luigi", "polars", "duckdb", "pyspark", "mrjob", "dask")
     versions = [
         f"{name} {found.version}"
         for name in names

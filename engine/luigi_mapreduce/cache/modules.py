@@ -32,7 +32,7 @@ STANDARD = (
 
 def product() -> str:
     """A hash of our own code, and of the versions that shape stored work."""
-    return digest(__version__, pl.__version__, sys.version_info[:3], _sources_digest(PACKAGE))
+    return digest(__version__, pl.__version__, sys.version_info[:3], sources_digest())
 
 
 class UserCode:
@@ -94,13 +94,14 @@ def source_digest(module: str) -> str:
     """
     while module:
         if vars(package := sys.modules.get(module) or sys).get("FINGERPRINT") == "source":
-            return _sources_digest(Path(package.__file__ or "").parent)
+            return sources_digest(Path(package.__file__ or "").parent)
         module = module.rpartition(".")[0]
     return ""
 
 
 @cache
-def _sources_digest(folder: Path) -> str:
+def sources_digest(folder: Path = PACKAGE) -> str:
+    """Return a hash of the source files in a package, by default ours."""
     sources = sorted(os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
     return digest([file_digest(path) for path in sources if path.endswith((".py", ".pyx", ".pxi"))])
 

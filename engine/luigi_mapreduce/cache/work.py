@@ -9,6 +9,7 @@ import json
 import operator
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,11 +25,12 @@ from luigi_mapreduce.cache.compression import Codec, compress, decompress
 from luigi_mapreduce.counters import Counters, Grouped, grouped
 from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.storage import remote
-from luigi_mapreduce.storage.commit import DRAFT_PREFIX, TemporaryFile, make_folder
+from luigi_mapreduce.storage.commit import DRAFT_PREFIX, TemporaryFile, committed, make_folder
 from luigi_mapreduce.storage.files import READ_AHEAD, Files, LocalFiles, RemoteFiles
 from luigi_mapreduce.storage.stamps import Stamp
 
-OURS = re.compile(r"(text|split|map|shuffle|reduce|hadoop|draft)-[0-9a-f]{32}")
+KINDS = "text|split|map|shuffle|reduce|hadoop|dask|input|bundle|pack|reads|draft"
+OURS = re.compile(f"({KINDS})-[0-9a-f]{{32}}")
 IN_USE = "current.json"
 """Names the work files of the last result."""
 MEMO = "memo-1.sqlite"
@@ -133,6 +135,9 @@ class Store:
         self._stamps: dict[str, Stamp | None] = {}
         self.is_unchanged = is_unchanged
         """Whether all that a task read is still as it found it."""
+        self.keeps_first = False
+        """Whether a file that this run has stored stays, as it must if a task may run twice."""
+        self._copies: dict[str, str] = {}
         self._trusted: set[str] = set()
         self._entries: dict[str, Entry] = {}
         self._unchanged: list[dict[str, str]] = []
@@ -142,11 +147,27 @@ class Store:
         if name not in self._trusted:
             with suppress(*UNREADABLE):
                 is_new = self.entry(name).run_id == self.run_id
-                if is_new or (self.reuse and not self.is_outdated(name) and self._is_whole(name)):
+                if is_new or (
+                    self.reuse and not self.is_outdated(name) and self._has_checksum(name)
+                ):
                     self._trusted.add(name)
         if name not in self._trusted:
-            self._forget(name)
+            self.forget(name)
         return name in self._trusted
+
+    def is_whole(self, name: str) -> bool:
+        """Return True if the file is there and undamaged, whatever its task has read."""
+        with suppress(*UNREADABLE):
+            self.entry(name)
+            return self._has_checksum(name)
+        return False
+
+    def assume(self, name: str, entry: Entry, copy: str = "") -> None:
+        """Take a file to be current and to have this entry, whose segments may lie in a copy."""
+        self._entries[name] = entry
+        self._trusted.add(name)
+        if copy:
+            self._copies[name] = copy
 
     def is_outdated(self, name: str) -> bool:
         """Return True if an earlier run made the file, and something that it read has changed."""
@@ -185,11 +206,35 @@ class Store:
             writer = Writer(draft, self.run_id)
             yield writer
             writer.close()
-            self._files.put([draft])
+            if not (self.keeps_first and self._is_of_this_run(name)):
+                self._files.put([draft])
         finally:
             draft.discard()
-        self._forget(name)
+        self.forget(name)
         self.leave_receipts([name])
+
+    def add_file(self, name: str, source: Path | str) -> None:
+        """Store a copy of a local file, as it is and with no entry."""
+        if self._is_remote:
+            remote.upload(Path(source), self.location_of(name))
+            return
+        make_folder(self._home)
+        with committed(self._home / name) as draft:
+            shutil.copyfile(source, draft.temporary)
+
+    def location_of(self, name: str) -> str:
+        """Return a file's path or URL."""
+        return self._files.location(self._home / name)
+
+    def shown(self, name: str) -> str:
+        """Return a file's path or URL, for a message."""
+        return remote.masked(self.location_of(name))
+
+    def stamp(self, name: str) -> Stamp | None:
+        """Return the version of an object that this store reads. A file on a disk has none."""
+        if self._is_remote and self._stamps.get(name) is None:
+            self._stamps[name] = self._files.stamp(self._home / name)
+        return self._stamps.get(name)
 
     def leave_receipts(self, names: Iterable[str]) -> None:
         """Show on the local disk that some files, which are kept elsewhere, are finished."""
@@ -202,15 +247,33 @@ class Store:
         """Yield the segments of some buckets, each checked against its hash."""
         try:
             segments = [each for each in self.entry(name).segments if each.bucket in buckets]
+            if not segments:
+                return
             with self._open(name) as file:
                 for segment, data in zip(segments, _read_segments(file, segments), strict=True):
                     if xxhash.xxh3_128_hexdigest(data) != segment.digest:
                         if self._is_remote:  # `holds` would trust it again.
                             self.remove([name])
-                        raise InputChanged(f"{self._shown(name)} was damaged during the run.")
+                        raise InputChanged(f"{self.shown(name)} was damaged during the run.")
                     yield decompress(data, segment.codec)
         except FileNotFoundError:
-            raise InputChanged(f"{self._shown(name)} was removed during the run.") from None
+            raise InputChanged(f"{self.shown(name)} was removed during the run.") from None
+
+    def read_range(
+        self, name: str, start: int, size: int, stamp: Stamp | None = None
+    ) -> Iterator[bytes]:
+        """Yield some of a file's bytes as they are stored. A known stamp saves a request."""
+        try:
+            if self._is_remote and (version := stamp or self.stamp(name)):
+                file = remote.RemoteFile(self.location_of(name), version)
+                yield from (part for _, part in file.read_ranges([(start, size)]))
+                return
+            with self._open(name) as source:
+                source.seek(start)
+                for at in range(0, size, remote.RANGE):
+                    yield source.read(min(remote.RANGE, size - at))
+        except FileNotFoundError:
+            raise InputChanged(f"{self.shown(name)} was removed during the run.") from None
 
     def frames(self, name: str, buckets: Container[int] = (0,)) -> Iterator[pl.DataFrame]:
         """Yield the segments of some buckets, as frames."""
@@ -234,7 +297,7 @@ class Store:
         """Delete those of the files that are there."""
         names = set(names)
         for name in names:
-            self._forget(name)
+            self.forget(name)
             for folder in {self.folder, self._home}:
                 (folder / name).unlink(missing_ok=True)
         if self._is_remote and names:
@@ -260,26 +323,27 @@ class Store:
                 unneeded.difference_update(msgspec.json.decode(file.read(), type=list[str]))
             self.remove(unneeded)
 
-    def _open(self, name: str) -> IO[bytes]:
-        path = self._home / name
-        if not self._is_remote:
-            return self._files.open(path)
-        if self._stamps.get(name) is None:
-            self._stamps[name] = self._files.stamp(path)
-        stamp = self._stamps[name]
-        if stamp is None:
-            raise FileNotFoundError(name)
-        return self._files.open(path, stamp)
-
-    def _forget(self, name: str) -> None:
+    def forget(self, name: str) -> None:
+        """Look at a file anew when it is next asked for."""
         self._trusted.discard(name)
-        self._entries.pop(name, None)
-        self._stamps.pop(name, None)
+        for known in (self._entries, self._stamps, self._copies):
+            known.pop(name, None)
 
-    def _shown(self, name: str) -> str:
-        return remote.masked(f"{self.location}/{name}")
+    def _open(self, name: str) -> IO[bytes]:
+        if name in self._copies:
+            return open(self._copies[name], "rb")
+        stamp = self.stamp(name)
+        if self._is_remote and stamp is None:
+            raise FileNotFoundError(name)
+        return self._files.open(self._home / name, stamp)
 
-    def _is_whole(self, name: str) -> bool:
+    def _is_of_this_run(self, name: str) -> bool:
+        self.forget(name)
+        with suppress(*UNREADABLE):
+            return self.entry(name).run_id == self.run_id
+        return False
+
+    def _has_checksum(self, name: str) -> bool:
         """Read a file through. An object is stored whole or not at all, so `read` checks enough."""
         if self._is_remote:
             return True

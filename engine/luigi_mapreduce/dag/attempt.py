@@ -132,19 +132,11 @@ class Attempt:
         redaction.remember(self.secrets)
         marks_of(job).side_file_place = partial(_fetched, work)
         web.keep_downloads_in(work)
-        output_options = OutputOptions(
-            hook(job, "columns", ()),
-            hook(job, "chart", lambda _: None),
-            hook(job, "notes", lambda _: []),
-            spec.export,
-            spec.keeps_typed_rows,
-            check_of(job),
-        )
         budget = Budget(spec.memory, str(work))
         return RunContext(
             kernel=kind_of(job).kernel_for(spec.inputs, spec.feeds_join, budget),
             sees_full_paths=kind_of(job).sees_full_paths(self.prepared.uses_current_file),
-            output_options=output_options,
+            output_options=output_options(job, spec),
             fingerprints=self.fingerprints,
             inputs=self.listing.by_input,
             cluster_inputs=self.listing.cluster_inputs,
@@ -152,6 +144,7 @@ class Attempt:
             recording=partial(self._recording, job, {}),
             bundler=partial(self._bundler, job),
             announce=partial(_announce, job),
+            own_cluster=hook(job, "dask_cluster", lambda: None),
         )
 
     @contextmanager
@@ -208,6 +201,18 @@ class Attempt:
         from luigi_mapreduce.dag.bundling import JobBundler  # Only a cluster needs it.
 
         return JobBundler(job, self.spec, self.prepared)
+
+
+def output_options(job: Any, spec: JobSpec) -> OutputOptions:
+    """Return how a loaded job wants its result written and shown."""
+    return OutputOptions(
+        hook(job, "columns", ()),
+        hook(job, "chart", lambda _: None),
+        hook(job, "notes", lambda _: []),
+        spec.export,
+        spec.keeps_typed_rows,
+        check_of(job),
+    )
 
 
 def _load(attempt: Attempt) -> None:

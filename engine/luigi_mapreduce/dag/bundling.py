@@ -23,9 +23,11 @@ from luigi_mapreduce.dag.code_dependencies import CodeDependencies
 from luigi_mapreduce.dag.kind import hook
 from luigi_mapreduce.dag.on_node import OnNode, is_about_path, is_inside
 from luigi_mapreduce.dag.prepare import Prepared
+from luigi_mapreduce.dag.program import LOADED_BY_SERVER
 from luigi_mapreduce.dag.serialized_job import class_by_value
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.plan import JobSpec
+from luigi_mapreduce.runners.backends import backend_of
 from luigi_mapreduce.runners.bundle import SIDE_FILES, JobBundle, module_files, tree
 from luigi_mapreduce.storage.output import Output
 from luigi_mapreduce.views.terminal import say
@@ -83,15 +85,15 @@ class JobBundler:
             {name: os.environ[name] for name in variables},
             self._wanted_settings(),
         )
-        job = cloudpickle.dumps(on_node.open)
-        return JobBundle(job, files, libraries, places)
+        job = cloudpickle.dumps(on_node)
+        used = {*self._libraries, *self._wanted_names("module")}
+        return JobBundle(job, files, libraries, used, places)
 
     def review(self, found: Reads) -> bool:
         """Return True if the nodes lacked something, which `pack` now includes.
 
         Otherwise rewrite `found`, so that it can be checked on this machine.
         """
-        self._submissions += 1
         self._leave_out_nodes_files(found)
         for key, value in found.items():
             if self._stands_for_ours(key, value):
@@ -105,11 +107,17 @@ class JobBundler:
             del found[key]
         if uncheckable and hook(self.job, "version") is None:
             found[f"{UNTRACKED}:reads a node's own {reads.label(uncheckable[0])}"] = ""
-        for name in set(self.prepared.libraries) - sys.stdlib_module_names:
+        for name in self._libraries:
             found[f"package:{name}"] = reads.current(f"package:{name}")
         return False
 
+    @property
+    def _libraries(self) -> set[str]:
+        """Return the packages that the job's code reaches, but for those that come with ours."""
+        return set(self.prepared.libraries) - sys.stdlib_module_names - set(LOADED_BY_SERVER)
+
     def _ship(self, lacking: list[str]) -> None:
+        self._submissions += 1
         for key in lacking:
             if key in self._wanted or not _can_ship(key) or self._submissions == SUBMISSIONS:
                 raise RunError(
@@ -133,7 +141,7 @@ class JobBundler:
         """Return True for a read that is checked by what it finds here, whatever a node found."""
         kind = reads.kind_of(key)
         if kind == "variable":  # A node may have its own value of one such as HOME.
-            return value != MISSING
+            return value != MISSING and not backend_of(self.spec).imposes_variables
         if kind == "section":  # On a node it also holds what the command line gave here.
             return key in self._wanted
         return kind in ("package", "variables", "environment", "date")
@@ -202,9 +210,11 @@ def _size_of(path: str) -> int:
 
 
 def _is_nodes_own(key: str) -> bool:
-    """Return True for a program or a system file, or for a file that only the nodes have."""
+    """Return True for a program, a system file, or a file or variable that only nodes have."""
     if reads.kind_of(key) == "program":
         return True
+    if reads.kind_of(key) == "variable":
+        return reads.name_of(key) not in os.environ
     path = Path(reads.name_of(key))
     if not (is_about_path(key) and path.is_absolute()):
         return False

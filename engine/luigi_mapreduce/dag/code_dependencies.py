@@ -38,6 +38,7 @@ BEFORE_STAGES = frozenset(
         "requires_local",
         "requires_hadoop",
         "jobconfs",
+        "dask_cluster",
         "sample",
     }
 )

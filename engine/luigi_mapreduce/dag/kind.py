@@ -19,7 +19,10 @@ from luigi_mapreduce.plan import ONLY_INPUT, Source
 from luigi_mapreduce.redaction import redact_option
 
 MARKS = "_mapreduce_marks"
-RUN_OPTIONS = ("cores", "force", "dry_run", "trace", "trace_key", "work_dir", "batch_date")
+RUN_OPTIONS = (
+    *("cores", "force", "dry_run", "trace", "trace_key"),
+    *("work_dir", "dask_scheduler", "batch_date"),
+)
 """The options that say how a run goes about its work, and never change what it writes."""
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.cache import reads, recorder
@@ -18,6 +19,7 @@ from luigi_mapreduce.cache.reads import Reads
 from luigi_mapreduce.dag import invocation, loading, settings
 from luigi_mapreduce.dag.kind import kind_of, marks_of
 from luigi_mapreduce.dag.prepare import Prepared
+from luigi_mapreduce.dag.program import Imports
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import Source
 from luigi_mapreduce.runners.bundle import CODE, LIBRARIES, SIDE_FILES
@@ -45,48 +47,86 @@ class OnNode:
     def open(
         self, task: str, budget: Budget, side_files: Mapping[str, str]
     ) -> Iterator[tuple[Kernel, Reads]]:
-        """Give a task's kernel, and a dict that is filled at the end with what the job read."""
-        links = self._make_links(side_files)
+        """In a new process, give a task's kernel, and a dict that is filled with its reads."""
+        links = self.make_links(side_files, Path())
         os.environ.update(self.variables | dict(os.environ))
         settings.apply(self.settings)
         settings.record_lookups()
         recorder.leave_out_loaded_packages()
-        search_path = recorder.search_path = list(sys.path)
-        found: Reads = {}
-        translated: Reads = {}
-        try:
-            imports = replace(self.prepared.imports, modules=tuple(self.prepared.modules))
-            loading.import_modules(imports, "")
-            with loading.recording_load(imports):
-                job = self.prepared.load()
-            marks_of(job).side_file_place = partial(_place, side_files)
+        recorder.search_path = list(sys.path)
+        with self._translating(links) as (found, translated):
+            loading.import_modules(self.imports, "")
+            job = self.load(side_files)
             kernel = kind_of(job).kernel_for(self.sources, self.feeds_join, budget)
             with (
                 invocation.acting_for(self.invocation),
-                self.prepared.recording(job, task, (tempfile.gettempdir(),)) as found,
+                self._recording_into(found, job, task, (tempfile.gettempdir(),)),
             ):
                 yield kernel, translated
+
+    @property
+    def imports(self) -> Imports:
+        """Return what a node imports, which of the user's modules is only those of the job."""
+        return replace(self.prepared.imports, modules=tuple(self.prepared.modules))
+
+    def load(self, side_files: Mapping[str, str]) -> Any:
+        """Return the job, in a process that has imported its modules."""
+        with loading.recording_load(self.imports):
+            job = self.prepared.load()
+        marks_of(job).side_file_place = partial(_place, side_files)
+        return job
+
+    @contextmanager
+    def recording(
+        self, job: Any, task: str, ignored: tuple[str, ...], links: Mapping[str, str]
+    ) -> Iterator[Reads]:
+        """Give a dict that is filled, even if the task fails, with what the loaded job read."""
+        with (
+            self._translating(links) as (found, translated),
+            self._recording_into(found, job, task, ignored),
+        ):
+            yield translated
+
+    def make_links(self, side_files: Mapping[str, str], folder: Path) -> dict[str, str]:
+        """Link the shipped files into the task's folder, and return the file of each new link."""
+        made = {}
+        for path, name in self.links:
+            name = os.path.normpath(name)
+            link = folder / name
+            if is_inside(name) and not os.path.lexists(link):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                if os.path.exists(side_files[path]):
+                    link.symlink_to(side_files[path])
+                else:  # An archive holds no empty folder.
+                    link.mkdir()
+                made[name] = path
+        return made
+
+    @contextmanager
+    def _recording_into(
+        self, found: Reads, job: Any, task: str, ignored: tuple[str, ...]
+    ) -> Iterator[None]:
+        recorded: Reads = {}
+        try:
+            with self.prepared.recording(job, task, ignored) as recorded:
+                yield
+        finally:
+            found |= recorded
+
+    @contextmanager
+    def _translating(self, links: Mapping[str, str]) -> Iterator[tuple[Reads, Reads]]:
+        """Give a dict for the node's reads, and one that gets them under the client's names."""
+        found: Reads = {}
+        translated: Reads = {}
+        try:
+            yield found, translated
         finally:
             # The import system does not say where it looked, so ask for what the job has added.
-            for folder in set(sys.path).difference(search_path):
+            for folder in set(sys.path).difference(recorder.search_path):
                 name = os.path.relpath(folder or os.curdir)
                 if is_inside(name):
                     found[f"folder:{name}"] = reads.current(f"folder:{name}")
             translated |= self._for_client(found, links)
-
-    def _make_links(self, side_files: Mapping[str, str]) -> dict[str, str]:
-        """Link the shipped files into the task's folder, and return the file of each new link."""
-        made = {}
-        for path, name in self.links:
-            link = os.path.normpath(name)
-            if is_inside(link) and not os.path.lexists(link):
-                Path(link).parent.mkdir(parents=True, exist_ok=True)
-                if os.path.exists(side_files[path]):
-                    os.symlink(side_files[path], link)
-                else:  # An archive holds no empty folder.
-                    os.mkdir(link)
-                made[link] = path
-        return made
 
     def _for_client(self, found: Reads, links: Mapping[str, str]) -> Reads:
         translated = {}

@@ -34,9 +34,6 @@ from luigi_mapreduce.storage.record import RunRecord
 # An input this small, or one that expires, is hashed for the manifest. A larger one whose stamps
 # have changed is hashed by Split instead, which then finds every map done.
 ALWAYS_HASHED_BYTES = 32 * MB
-# A result this small, or one of a pipeline, keeps its typed rows unasked. By the time that a job
-# wants them, its input may have expired.
-ALWAYS_TYPED_BYTES = MB
 LARGEST_WORKED_INPUT = 256 * KB
 PLAIN_CORE = (
     "The compiled core is not installed, so this ran more slowly. "
@@ -76,8 +73,7 @@ def publish(
         return lines
 
     options = replace(context.output_options, notes=closing_notes)
-    may_be_needed = spec.is_in_pipeline or output.dates or result.size <= ALWAYS_TYPED_BYTES
-    if may_be_needed and not result.remote_result:
+    if merge.keeps_typed_rows(spec, result.size) and not result.remote_result:
         options = replace(options, keeps_typed_rows=True)
     notes = [*warnings, *runner.notes()]
     if kernel.uses_core and not core.IS_COMPILED:

@@ -29,6 +29,7 @@ class StageWork:
         self._backend = backend_of(attempt.spec)
         self._context: RunContext = attempt.context(job)
         self._runner: Runner = self._backend.runner(self._context)
+        self._runner.progress = self._board
 
     def split(self, has_idle_cores: bool) -> None:
         """Split the input, and plan the maps."""

@@ -114,6 +114,13 @@ class HadoopStreaming(Map):
     patience = 120
 
 
+class Dask(Map):
+    """Has a Dask cluster split, map, shuffle and reduce."""
+
+    stage = "dask"
+    patience = 60
+
+
 class Shuffle(Stage):
     """Gathers one partition from every map."""
 
@@ -192,7 +199,7 @@ class Merge(Stage):
         return slots // side_by_side
 
 
-PLANNED = (Map, HadoopStreaming, Shuffle, Reduce)
+PLANNED = (Map, HadoopStreaming, Dask, Shuffle, Reduce)
 """The Luigi task for each stage that a runner may plan."""
 
 

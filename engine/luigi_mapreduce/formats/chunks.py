@@ -70,7 +70,7 @@ class PlannedFile(msgspec.Struct, array_like=True, gc=False):
     types: bytes = b""
     """The packed types of a typed file's columns."""
     copy: str = ""
-    """Where a Hadoop node has fetched the file to. The stamp is then the copy's."""
+    """Where a cluster has its copy of the file. The stamp is then the copy's."""
 
     @property
     def listed(self) -> InputFile:
@@ -265,7 +265,7 @@ def read_in_place(file: PlannedFile, chunk: Chunk) -> bytes:
     """The bytes where a chunk of text was. The caller checks them against its digest."""
     assert chunk.offset is not None
     if remote.is_url(file.listed.path):
-        return remote.read_all(file.path, chunk.offset, chunk.size, file.stamp)
+        return remote.read_all(file.listed.path, chunk.offset, chunk.size, file.stamp)
     with open_input(file.listed) as stream:
         stream.seek(chunk.offset)
         return stream.read(chunk.size)

@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
+import luigi
 from luigi.configuration import get_config
 from luigi.task import flatten
 
@@ -11,6 +13,7 @@ from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.dag.memoizing import memoized_methods
 from luigi_mapreduce.dag.result_check import check_of
 from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.jobs.options import Option
 from luigi_mapreduce.runners.hadoop.client.paths import goes_to_hadoop, needs_hadoop, scheme_of
 
 
@@ -24,6 +27,12 @@ def choose(job: Any, inputs: Sequence[str], result: str) -> tuple[str, Mapping[s
         return "hadoop", _hadoop_options(job, result)
     if on_cluster:
         raise RunError(f"{on_cluster[0]} is on Hadoop's file system. Add --backend hadoop.")
+    scheduler = _setting(job, "dask_scheduler")
+    if _setting(job, "backend") == "dask" or (scheduler and not job.backend):
+        _check_fits_dask(job)
+        return "dask", {
+            "scheduler": scheduler or get_config().get("mapreduce", "dask_scheduler", "")
+        }
     return "local", {}
 
 
@@ -47,6 +56,24 @@ def _check_fits_cluster(job: Any, inputs: Sequence[str], result: str) -> None:
             f"{job.task_family} has a @memoized mapper, whose answers Hadoop cannot keep. "
             f"{advice}. Or take @memoized off and pay for the records in every run: "
             "a @batched mapper must then yield nothing where it yields None."
+        )
+
+
+def _setting(job: Any, name: str) -> Any:
+    """Return one of our options, unless a parameter of the user's has its name."""
+    declared = getattr(type(job), name)
+    is_users = isinstance(declared, luigi.Parameter) and not isinstance(declared, Option)
+    return "" if is_users else getattr(job, name)
+
+
+def _check_fits_dask(job: Any) -> None:
+    if not find_spec("distributed"):
+        raise RunError("--backend dask needs Dask: pip install 'luigi-mapreduce[dask]'")
+    if memoized_methods(job):
+        raise RunError(
+            f"{job.task_family} has a @memoized mapper, whose answers Dask's workers cannot share. "
+            "Give --backend local. Or take @memoized off and pay for every record of a split that "
+            "changes: a @batched mapper must then yield nothing where it yields None."
         )
 
 

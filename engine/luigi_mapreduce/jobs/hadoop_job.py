@@ -30,5 +30,7 @@ class HadoopJobTask(Job, metaclass=_RecordJobByDefault):
     _is_base = True
 
     backend = Option(
-        one_of("local", "hadoop"), "hadoop", "Where to map and reduce: local or hadoop."
+        one_of("local", "dask", "hadoop"),
+        "hadoop",
+        "Where to map and reduce: local, dask or hadoop.",
     )

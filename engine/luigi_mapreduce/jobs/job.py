@@ -95,7 +95,12 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     trace_key = Option(str, "", "Follow one key through the stages.")
 
     backend = Option(
-        one_of("local", "hadoop"), "", "Where to map and reduce: local or hadoop. Default: local."
+        one_of("local", "dask", "hadoop"),
+        "",
+        "Where to map and reduce: local, dask or hadoop. Default: local.",
+    )
+    dask_scheduler = Option(
+        str, "", "The Dask scheduler, as in tcp://HOST:8786. Default: Dask's own, or a local one."
     )
     queue = Option(str, "", "The Hadoop queue.")
     hadoop_properties = Option(read.properties, "", "Hadoop's -D properties, as in 'a.b=1 c.d=2'.")
@@ -123,11 +128,11 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
         """Run once in each command. What this sets on the job is hashed, and reaches every task."""
 
     def extra_files(self) -> Sequence[Any]:
-        """Return side files and folders, or `(path, name)` pairs, to hash and ship to Hadoop."""
+        """Return side files and folders, or `(path, name)` pairs, to hash and to ship."""
         return []
 
     def extra_modules(self) -> Sequence[ModuleType]:
-        """Return modules to ship to Hadoop whole, beyond those that the job is seen to import."""
+        """Return modules to ship to a cluster whole, beyond those that it is seen to import."""
         return []
 
     def requires_hadoop(self) -> Any:
@@ -141,6 +146,10 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
     def jobconfs(self) -> list[str]:
         """Return Hadoop properties, each as `name=value`."""
         return []
+
+    def dask_cluster(self) -> Any:
+        """Return a Dask cluster object for `--backend dask` to run on. It is closed afterwards."""
+        return None
 
     def chart(self, result: pl.LazyFrame) -> Chart | None:
         """Return a Chart of the reducers' rows for the report, or None."""

@@ -97,6 +97,7 @@ def _stop(tracer: "subprocess.Popen[bytes]", its_folder: str, owner: int) -> Non
 
 def main(listener: int, own_folder: str, owner: int) -> NoReturn:
     """Run the tracer, and the server below it."""
+    share(own_folder)  # A task may have tasks of its own, as it does with a local Dask cluster.
     import socket
     from importlib import import_module
 

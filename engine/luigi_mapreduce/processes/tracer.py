@@ -54,9 +54,11 @@ def fork_traced(in_tracer: Callable[[], None] = lambda: None) -> None:
     is_seized = os.read(verdict, 1) == b"1"
     os.close(verdict)
     os.close(to_child)
-    if is_seized and _install_filter():
-        events.is_traced = True
-        events.is_traced = _is_heard()
+    if is_seized:
+        _install_filter()
+    # A process that could not be seized may have a tracer of ours already, further up.
+    events.is_traced = True
+    events.is_traced = _is_heard()
 
 
 class Log:

@@ -8,6 +8,7 @@ from luigi_mapreduce.runners.base import Backend
 # A backend is imported only by a job that uses it.
 BACKENDS = {
     "local": "luigi_mapreduce.runners.local:LocalBackend",
+    "dask": "luigi_mapreduce.runners.dask.backend:DaskBackend",
     "hadoop": "luigi_mapreduce.runners.hadoop.backend:HadoopBackend",
 }
 

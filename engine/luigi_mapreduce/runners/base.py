@@ -6,7 +6,7 @@ result is judged, and makes the Runner inside a process that has loaded the job.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -73,10 +73,25 @@ class RunContext:
     bundler: Callable[[], Bundler]
     announce: Callable[[str, str], None]
     """Tells the user of a cluster's job. It takes a description and any tracking URL."""
+    own_cluster: Callable[[], object]
+    """Starts the cluster that the job asks for, or returns None."""
+
+
+class Progress(Protocol):
+    """Shows how far each stage is."""
+
+    def begin(self, tasks: Sequence[Task], pending: Collection[Task], /) -> None:
+        """Enter some tasks. Those that are not pending are reused."""
+
+    def task(self, task: Task, /) -> AbstractContextManager[Advance]:
+        """Give what takes the share of a task that is done. It is whole when the block ends."""
 
 
 class Runner(ABC):
     """Plans and runs the tasks of every stage before Merge."""
+
+    progress: Progress
+    """For a runner that does several stages within one task. It is set before that runs."""
 
     @abstractmethod
     def stages(self) -> Iterator[list[Task]]:
@@ -104,6 +119,8 @@ class Backend(ABC):
 
     has_own_scheduler = False
     """Whether the tasks after Split run elsewhere, so that local workers make no difference."""
+    imposes_variables = False
+    """Whether a variable that the job reads has this machine's value, even if a node's differs."""
     outlook = ""
     """What a dry run says, if the local work files do not show what would run."""
 

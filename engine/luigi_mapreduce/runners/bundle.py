@@ -15,10 +15,13 @@ class JobBundle:
     """The pickled job, its modules and side files, and the libraries that it imports."""
 
     job: bytes
+    """A pickled `OnNode`."""
     files: dict[str, Path]
     """The job's modules and side files, by their places within CODE."""
     libraries: set[str]
-    """The names of the top-level packages."""
+    """The top-level packages that its modules may import."""
+    used_libraries: set[str]
+    """Those that the job's own code reaches, beside this package, Luigi and Polars."""
     side_files: dict[str, str]
     """Each side file's place within CODE."""
 

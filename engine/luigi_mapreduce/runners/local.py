@@ -15,7 +15,7 @@ from luigi_mapreduce.runners.base import Backend, RunContext, Runner
 from luigi_mapreduce.runners.split_input import SplitInput, SplitInputs
 from luigi_mapreduce.stages import batch, merge, parts, reduce, shuffle
 from luigi_mapreduce.stages import map as mapping
-from luigi_mapreduce.stages.task import Advance, Task, ignore_progress
+from luigi_mapreduce.stages.task import Advance, Task, codec_for, ignore_progress
 from luigi_mapreduce.storage.record import InputRecord
 
 
@@ -83,19 +83,18 @@ class LocalRunner(Runner):
         counters[names.BYTES_READ] = sum(file.stamp.size for file in files)
         counters[names.MAP_TASKS] = len(self.batches)
         counters[names.REDUCE_TASKS] = len(self.reduces)
-        with_rows = self.reduces if self.kernel.has_reducer else self.map_outputs
         return merge.JobResult(
             counters,
             [record for each in self.inputs.each for record in _described(each)],
             [merge.task_record(store, task.stage, task.number, task.target) for task in tasks],
             mapping.rejected_records(self.inputs, self._numbered_map_outputs),
-            [partial(store.frames, name) for name in with_rows],
+            [partial(store.frames, name) for name in self.row_files],
             [key for name in self.reduces for key in store.entry(name).hot_keys],
             layouts=[file.reading.layout for file in files],
             reads=[entry.reads for entry in entries],
             targets={*self.inputs.map_targets, *(task.target for task in tasks)},
-            size=sum(map(store.size, with_rows)),
-            parts=parts.stored(store, self.reduces) if self._part_options else None,
+            size=sum(map(store.size, self.row_files)),
+            parts=parts.stored(store, self.reduces) if self.part_options else None,
         )
 
     def notes(self) -> list[str]:
@@ -154,17 +153,23 @@ class LocalRunner(Runner):
     def reduces(self) -> list[str]:
         """Return the targets of Reduce."""
         fingerprint = self.context.fingerprints.reduce
-        return [reduce.target(name, fingerprint, self._part_options) for name in self.shuffles]
+        return [reduce.target(name, fingerprint, self.part_options) for name in self.shuffles]
+
+    @property
+    def row_files(self) -> list[str]:
+        """Return the work files that hold the result's rows."""
+        return self.reduces if self.kernel.has_reducer else self.map_outputs
 
     @cached_property
-    def _part_options(self) -> parts.PartOptions | None:
+    def part_options(self) -> parts.PartOptions | None:
+        """Return how the reducers write the result's files, if they can."""
         columns = self.context.output_options.columns
         return parts.options_for(self.kernel, self.spec.sink, self.spec.export, columns)
 
     def _commit(self, task: Task, advance: Advance, started: float) -> None:
         with self.store.writing(task.target) as writer:
             writer.entry.started = started
-            writer.codec = "lz4" if self.kernel.is_vectorised else "zstd"
+            writer.codec = codec_for(self.kernel)
             with self.context.recording(task.target) as reads:
                 self._call_stage(task, writer, advance)
             writer.entry.reads = reads | writer.entry.reads
@@ -181,14 +186,9 @@ class LocalRunner(Runner):
                 self._map(number, writer, advance)
             case "shuffle":
                 shuffle.shuffle(store, self.map_outputs, self.partitions[number], writer)
-            case "reduce" if not kernel.has_reducer:
-                mapped = summed(store.entry(name).counters for name in self.map_outputs)
-                writer.counters[names.REDUCE_OUTPUT] = mapped[names.MAP_OUTPUT]
             case "reduce":
-                partition = shuffle.Partition(
-                    kernel, store, self.map_outputs, self.shuffles[number]
-                )
-                reduce.reduce(kernel, partition, self._part_options, writer, advance)
+                maps, index = self.map_outputs, self.shuffles[number]
+                reduce.reduce(kernel, store, maps, index, self.part_options, writer, advance)
 
     def _map(self, split: int, writer: Writer, advance: Advance) -> None:
         source, number = self.inputs.splits[split]

@@ -1,14 +1,20 @@
 """The Split stage, which every runner shares, and the splits that it leaves."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
+from luigi_mapreduce.cache.reads import Reads
 from luigi_mapreduce.errors import Place
 from luigi_mapreduce.hashing import digest
+from luigi_mapreduce.kernels.base import BUCKETS
 from luigi_mapreduce.plan import ONLY_INPUT, JobSpec
 from luigi_mapreduce.runners.base import RunContext
 from luigi_mapreduce.stages import shuffle, split
 from luigi_mapreduce.stages.splits import InputSplits, SplitReader
 from luigi_mapreduce.stages.task import Advance, Task
+
+SCALE_FOR_CLUSTERS = 16
+"""A job that asks for very many partitions is meant for many workers, and gets more splits."""
 
 
 class SplitInput:
@@ -20,13 +26,13 @@ class SplitInput:
         """The kernel that maps this input."""
         self._spec = spec
         self._context = context
-        self._files = context.inputs[name]
+        self.files = context.inputs[name]
         self._fingerprint = context.fingerprints.named_maps.get(name, context.fingerprints.map)
 
     @cached_property
     def size(self) -> int:
         """Return the input's bytes, as the files lie."""
-        return sum(file.stamp.size for file in self._files)
+        return sum(file.stamp.size for file in self.files)
 
     @cached_property
     def options(self) -> split.SplitOptions:
@@ -38,33 +44,38 @@ class SplitInput:
             self._spec.inputs[self.name].read_options,
             self._spec.split_size or kernel.split_size(self.size),
             kernel.budget.block,
+            SCALE_FOR_CLUSTERS if (self._spec.partitions or 0) > BUCKETS else 1,
         )
 
     @cached_property
     def task(self) -> Task:
         """Return the input's task in the Split stage."""
         number = list(self._spec.inputs).index(self.name)
-        return Task("split", number, split.target(self._files, self.options), self.size)
+        return Task("split", number, split.target(self.files, self.options), self.size)
 
-    def execute(self, advance: Advance) -> None:
-        """Split the input, and commit the list of splits."""
-        context = self._context
-        with context.store.writing(self.task.target) as writer:
-            with context.recording(self.task.target) as reads:
-                split.split(self._files, self.options, context.store, writer, advance)
-            writer.entry.reads = reads
+    def execute(
+        self, advance: Advance, known: split.Planned | None = None, of_known: Iterable[Reads] = ()
+    ) -> None:
+        """Split the input, and commit the list of splits. Some files may have been cut already."""
+        store = self._context.store
+        with store.writing(self.task.target) as writer:
+            with self._context.recording(self.task.target) as reads:
+                plan = split.make_plan(self.files, self.options, store, advance, True, known)
+                split.save(plan, writer)
+            for each in (*of_known, reads):
+                writer.entry.reads |= each
 
     def plan_without_writing(self) -> None:
         """Find the splits as Split would, for a dry run."""
         context = self._context
         self.splits = split.make_plan(
-            self._files, self.options, context.store, lambda _: None, keep_copies=False
+            self.files, self.options, context.store, lambda _: None, keep_copies=False
         )
 
     @cached_property
     def splits(self) -> InputSplits:
         """Return what Split stored."""
-        return split.load(self._context.store, self.task.target, self._files)
+        return split.load(self._context.store, self.task.target, self.files)
 
     @cached_property
     def reader(self) -> SplitReader:

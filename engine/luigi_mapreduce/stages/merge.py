@@ -1,5 +1,6 @@
 """Merge: the partitions in key order as the result, and then the files that describe it."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 
 from luigi_mapreduce import counters as names
 from luigi_mapreduce import frames
-from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.cache.work import Store
 from luigi_mapreduce.counters import Counters, grouped
 from luigi_mapreduce.formats.block import Schema
@@ -26,7 +27,7 @@ from luigi_mapreduce.formats.write import export, tsv
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable
 from luigi_mapreduce.formats.write.rows import TEXT, field_names, text_of, visible
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
-from luigi_mapreduce.plan import FileType
+from luigi_mapreduce.plan import FileType, JobSpec
 from luigi_mapreduce.stages import parts
 from luigi_mapreduce.stages.folders import write_partitions
 from luigi_mapreduce.stages.parts import Parts
@@ -55,14 +56,30 @@ from luigi_mapreduce.storage.record import (
 )
 from luigi_mapreduce.version import __version__
 
+ALWAYS_TYPED_BYTES = MB
 SHOWN_ROWS, SHOWN_FIELDS, SHOWN_TEXT = 1000, 20, 200
 SHOWN_REJECTED = 20
 SHOWN_FILES, SHOWN_READINGS = 5, 50
 
 
+class StagedFile(NamedTuple):
+    """A file of the result that waits in the work directory."""
+
+    path: bytes
+    location: str
+    digest: str
+
+
+class StagedResult(NamedTuple):
+    """A result that another machine has written, and that is yet to be committed."""
+
+    record: ResultRecord
+    files: list[StagedFile]
+
+
 @dataclass
 class JobResult:
-    """What the stages before Merge did, here or on Hadoop."""
+    """What the stages before Merge did, here or on a cluster."""
 
     counters: Counters
     inputs: list[InputRecord]
@@ -86,6 +103,8 @@ class JobResult:
     """The bytes of the partitions' rows."""
     parts: Parts | None = None
     """The files of a partitioned result, where the reducers have written them."""
+    staged: StagedResult | None = None
+    backend: str = "local"
 
 
 @dataclass(frozen=True)
@@ -122,7 +141,14 @@ def merge(
 ) -> RunRecord:
     """Draft the result and the files that describe it. `render` makes the report."""
     started, folder = time.time(), committer.output.folder
-    result = work.remote_result or _write_result(kernel, work, output_options, committer, advance)
+    if work.staged:
+        result = work.staged.record
+        for file in work.staged.files:
+            committer.adopt(Path(os.fsdecode(file.path)), file.location, file.digest)
+    else:
+        result = work.remote_result or write_result(
+            kernel, work, output_options, committer, advance
+        )
     notes = [*metadata.notes, *kernel.form.notes(work.layouts)]
     first_rejected = _write_rejected(work.rejected, committer.draft(folder / REJECTED))
     counters = grouped(work.counters, always=names.ALWAYS_SHOWN)
@@ -134,7 +160,7 @@ def merge(
         generator=GENERATOR,
         version=__version__,
         job=metadata.job,
-        backend="hadoop" if work.application else "local",
+        backend="hadoop" if work.application else work.backend,
         started=datetime.fromtimestamp(metadata.started).astimezone().isoformat(timespec="seconds"),
         seconds=round(time.time() - metadata.started, 3),
         options=metadata.options,
@@ -158,6 +184,16 @@ def merge(
     report_file.write(render(record).encode())
     run_file.write(_json(record))
     return record
+
+
+def keeps_typed_rows(spec: JobSpec, size: int) -> bool:
+    """Return True if a result of `size` bytes is also stored with its types, for another job.
+
+    A small one, or one of a pipeline, is so unasked. By the time that a job wants the rows, their
+    input may have expired.
+    """
+    may_be_needed = spec.is_in_pipeline or bool(spec.sink.dates) or size <= ALWAYS_TYPED_BYTES
+    return spec.keeps_typed_rows or may_be_needed
 
 
 def describe_inputs(
@@ -194,7 +230,7 @@ def first_rows(text: bytes, count: int) -> list[list[str]]:
     ]
 
 
-def _write_result(
+def write_result(
     kernel: Kernel,
     work: JobResult,
     options: OutputOptions,

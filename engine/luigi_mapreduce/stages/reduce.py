@@ -5,8 +5,8 @@ from itertools import chain
 
 import polars as pl
 
-from luigi_mapreduce.cache.work import Writer
-from luigi_mapreduce.counters import REDUCE_GROUPS, REDUCE_OUTPUT
+from luigi_mapreduce.cache.work import Store, Writer
+from luigi_mapreduce.counters import MAP_OUTPUT, REDUCE_GROUPS, REDUCE_OUTPUT, summed
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import Kernel, ReduceContext
@@ -22,12 +22,19 @@ def target(shuffled: str, fingerprint: str, part_options: PartOptions | None) ->
 
 def reduce(
     kernel: Kernel,
-    partition: Partition,
+    store: Store,
+    maps: list[str],
+    index: str,
     part_options: PartOptions | None,
     writer: Writer,
     advance: Advance,
 ) -> None:
     """Reduce one partition into its target, with the result's files if there are options."""
+    if not kernel.has_reducer:  # The rows stay in the maps' files.
+        mapped = summed(store.entry(name).counters for name in maps)
+        writer.counters[REDUCE_OUTPUT] = mapped[MAP_OUTPUT]
+        return
+    partition = Partition(kernel, store, maps, index)
     load = ReduceContext(writer.counters)
     steps: Iterable[Iterable[pl.DataFrame]] = partition.steps(advance)
     if not kernel.groups_by_hash:

@@ -4,7 +4,7 @@ Where a cut falls depends on the input alone, so a rerun counts as a clean run d
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ import msgspec
 import xxhash
 from msgspec.structs import replace
 
-from luigi_mapreduce.budget import MB
+from luigi_mapreduce.budget import GB, MB
 from luigi_mapreduce.cache.work import Store, Writer
 from luigi_mapreduce.formats.base import Format
-from luigi_mapreduce.formats.chunks import Chunk, PlannedFile, Splitter, changed, opened
+from luigi_mapreduce.formats.chunks import Chunk, Folders, PlannedFile, Splitter, changed, opened
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.stages.splits import InputSplits, Split, keep_copy
@@ -25,12 +25,15 @@ from luigi_mapreduce.storage.stamps import settle, stamp
 
 # Luigi's scheduler is quadratic, so chunks and files are packed into at most about so many splits.
 MOST_SPLITS = 256
+# Past this size it is the number of splits that grows, since a cluster needs many.
+LARGEST_PACKED = GB
 # Up to so many files have a split each. More are packed, since a task costs a tenth of a second.
 MOST_FILES_APART = 32
 MOST_FILE_SPLITS = 16
 LARGE_FILE = 8 * MB
 
 Advance = Callable[[float], None]
+Planned = dict[InputFile, PlannedFile]
 
 
 class SplitOptions(NamedTuple):
@@ -41,6 +44,8 @@ class SplitOptions(NamedTuple):
     read_options: ReadOptions
     split_size: int
     block_size: int
+    scale: int = 1
+    """How many times the usual number of splits there may be."""
 
     @property
     def chunk_size(self) -> int:
@@ -60,7 +65,9 @@ class SplitOptions(NamedTuple):
 
 def target(inputs: list[InputFile], split_options: SplitOptions) -> str:
     """The plan's name in the store."""
-    return "split-" + digest(split_options.digest, split_options.split_size, inputs)
+    return "split-" + digest(
+        split_options.digest, split_options.split_size, split_options.scale, inputs
+    )
 
 
 def load(store: Store, name: str, inputs: list[InputFile]) -> InputSplits:
@@ -72,17 +79,21 @@ def load(store: Store, name: str, inputs: list[InputFile]) -> InputSplits:
     return plan
 
 
-def split(
-    inputs: list[InputFile],
-    split_options: SplitOptions,
-    store: Store,
-    writer: Writer,
-    advance: Advance,
-) -> None:
-    """Plan the splits, and store the plan."""
-    plan = make_plan(inputs, split_options, store, advance, keep_copies=True)
-    plan.files = [replace(file, path=_stored_path(file.path)) for file in plan.files]
-    writer.add(msgspec.msgpack.encode(plan))
+def save(plan: InputSplits, writer: Writer) -> None:
+    """Store a plan."""
+    files = [replace(file, path=_stored_path(file.path)) for file in plan.files]
+    writer.add(msgspec.msgpack.encode(replace(plan, files=files)))
+
+
+def known_files(store: Store, split_options: SplitOptions, inputs: list[InputFile]) -> Planned:
+    """Return the files that earlier plans have cut, as they were then."""
+    known: Planned = {}
+    for name in filter(store.holds, store.names("split")):
+        with suppress(msgspec.DecodeError):  # Another version's.
+            plan = load(store, name, inputs)
+            if plan.cut_by == split_options.digest:
+                known |= {file.listed: file for file in plan.files}
+    return known
 
 
 def make_plan(
@@ -91,35 +102,54 @@ def make_plan(
     store: Store,
     advance: Advance,
     keep_copies: bool,
+    known: Planned | None = None,
 ) -> InputSplits:
-    """Only the files that no earlier plan has as they are now are read."""
+    """Only the files that are not `known`, by default from an earlier plan, are read."""
     local = [file for file in inputs if not is_url(file.path)]
     settle(file.stamp for file in local)
-    known = {file.listed: file for file in _earlier_files(store, split_options, inputs)}
-    new = [file for file in inputs if file not in known]
+    if known is None:
+        known = known_files(store, split_options, inputs)
+    folders = folder_columns(file.path for file in inputs)
+    new = {file: folders[file.path] for file in inputs if file not in known}
+    planned = known | cut_files(new, split_options, store, advance, keep_copies)
+    for file in local:  # An object's version is checked with each read.
+        if stamp(file.path) != file.stamp:
+            raise changed(file.path)
+    return plan_of([planned[file] for file in inputs], split_options)
+
+
+def cut_files(
+    files: Mapping[InputFile, Folders],
+    split_options: SplitOptions,
+    store: Store,
+    advance: Advance,
+    keep_copies: bool,
+) -> Planned:
+    """Read some files, each given with the `key=value` folders above it, and cut them."""
     splitter = Splitter(
         split_options.form,
         split_options.read_options,
         split_options.chunk_size,
         min(split_options.split_size, split_options.block_size),
     )
-    folders = folder_columns(file.path for file in inputs)
-    total, done = sum(file.stamp.size for file in new) or 1, 0
+    total, done = sum(file.stamp.size for file in files) or 1, 0
 
     def keep(chunk: Chunk, parts: Sequence[bytes]) -> None:
         if keep_copies:
             keep_copy(store, chunk, parts)
         advance((done + stream.tell()) / total)
 
-    for file, stream in zip(new, opened(new), strict=True):
+    planned = {}
+    for file, stream in zip(files, opened(list(files)), strict=True):
         with stream:
-            known[file] = splitter.cut(file, stream, folders[file.path], keep)
+            planned[file] = splitter.cut(file, stream, files[file], keep)
         done += file.stamp.size
         advance(done / total)
-    for file in local:  # An object's version is checked with each read.
-        if stamp(file.path) != file.stamp:
-            raise changed(file.path)
-    files = [known[file] for file in inputs]
+    return planned
+
+
+def plan_of(files: list[PlannedFile], split_options: SplitOptions) -> InputSplits:
+    """Pack the chunks of some files into splits."""
     return InputSplits(
         split_options.digest,
         split_options.read_options,
@@ -134,27 +164,20 @@ def _stored_path(path: str) -> str:
     return digest(path) if is_url(path) and masked(path) != path else path
 
 
-def _earlier_files(
-    store: Store, split_options: SplitOptions, inputs: list[InputFile]
-) -> Iterator[PlannedFile]:
-    for name in filter(store.holds, store.names("split")):
-        with suppress(msgspec.DecodeError):  # Another version's.
-            plan = load(store, name, inputs)
-            yield from plan.files if plan.cut_by == split_options.digest else ()
-
-
 def _pack(files: list[PlannedFile], split_options: SplitOptions) -> Iterator[Split]:
     """End a split when it is full, or by a file's name, so that a new file disturbs only its own.
 
     A large file shares a split with no other.
     """
     total = sum(chunk.size for file in files for chunk in file.chunks)
-    aim = split_options.split_size * power_of_two(total / (MOST_SPLITS * split_options.split_size))
+    size, scale = split_options.split_size, split_options.scale
+    growth = min(total / (scale * MOST_SPLITS * size), LARGEST_PACKED / (2 * size))
+    aim = size * power_of_two(growth)
     full = max(aim * 3 // 4, aim - split_options.chunk_size // 2)
     large = min(full // 2, LARGE_FILE * power_of_two(total / (MOST_SPLITS * LARGE_FILE)))
     files_in_split = 1
-    if len(files) > MOST_FILES_APART:
-        files_in_split = power_of_two(len(files) / MOST_FILE_SPLITS)
+    if len(files) > scale * MOST_FILES_APART:
+        files_in_split = power_of_two(len(files) / (scale * MOST_FILE_SPLITS))
     held: Split = []
     size = 0
     for file_index, file in enumerate(files):

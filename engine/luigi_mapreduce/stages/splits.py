@@ -74,6 +74,15 @@ class InputSplits(msgspec.Struct, dict=True):
         return Drift((file.path, file.types) for file in self.files)
 
     @cached_property
+    def empty_files(self) -> list[PlannedFile]:
+        """Return the file that gives the input's columns, if no record does."""
+        files = self.files
+        if any(file.is_text or chunk.lines for file in files for chunk in file.chunks):
+            return []
+        # A table with no header, and none of its columns named, has no fields.
+        return [file for file in files if not file.reading.layout or file.reading.layout.fields][:1]
+
+    @cached_property
     def _first_chunks(self) -> list[int]:
         return list(accumulate((len(file.chunks) for file in self.files), initial=0))
 
@@ -167,11 +176,7 @@ class SplitReader:
     @cached_property
     def _empty_files(self) -> list[PlannedFile]:
         """Return the file that gives its columns, if the kernel needs them and no record does."""
-        files = self.plan.files if self.kernel.needs_columns else []
-        if any(file.is_text or chunk.lines for file in files for chunk in file.chunks):
-            return []
-        # A table with no header, and none of its columns named, has no fields.
-        return [file for file in files if not file.reading.layout or file.reading.layout.fields][:1]
+        return self.plan.empty_files if self.kernel.needs_columns else []
 
     def _folders(self, file: PlannedFile) -> tuple[FolderColumn, ...]:
         return (
@@ -213,7 +218,7 @@ class SplitReader:
             file, chunk = pair
             # Two chunks of a packed object might each have to unpack it.
             stands_alone = chunk.offset is not None or len(file.chunks) == 1
-            return remote.is_url(file.path) and chunk.size <= remote.RANGE and stands_alone
+            return remote.is_url(file.listed.path) and chunk.size <= remote.RANGE and stands_alone
 
         chunks = (pair for pair in self.plan.chunks(split) if pair[0].is_text)
         for are_small, pairs in groupby(chunks, is_small_object):

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from luigi_mapreduce.cache.compression import Codec
+from luigi_mapreduce.kernels.base import Kernel
+
 Advance = Callable[[float], None]
 """Takes the share of a task that is done, from 0 to 1."""
 
@@ -14,6 +17,11 @@ class Task(NamedTuple):
     number: int
     target: str
     size: int
+
+
+def codec_for(kernel: Kernel) -> Codec:
+    """Return how a job's work files are compressed. A frame job has no time to spare for it."""
+    return "lz4" if kernel.is_vectorised else "zstd"
 
 
 def ignore_progress(_share: float) -> None:

@@ -10,13 +10,20 @@ from pathlib import Path
 DRAFT_PREFIX = "draft-"
 
 
+def new_draft_name() -> str:
+    """Return a name for a file that the next run may delete."""
+    return f"{DRAFT_PREFIX}{secrets.token_hex(16)}"
+
+
 class TemporaryFile:
     """A file on its way to `path`. Until then it lies in `scratch`, on the same file system."""
 
     def __init__(self, path: Path, scratch: Path) -> None:
         self.path = path
-        self.temporary = scratch / f"{DRAFT_PREFIX}{secrets.token_hex(16)}"
+        self.temporary = scratch / new_draft_name()
         self.file = self.temporary.open("xb")
+        self.source = ""
+        """The URL of an object that has the content, and that the store will copy by itself."""
 
     def write(self, data: bytes) -> None:
         """Append to the draft."""

@@ -24,9 +24,9 @@ import msgspec
 from msgspec.structs import replace
 
 from luigi_mapreduce.budget import GB
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.errors import InputChanged, RunError
 from luigi_mapreduce.hashing import file_digest
-from luigi_mapreduce.storage import legacy
+from luigi_mapreduce.storage import legacy, remote
 from luigi_mapreduce.storage.commit import TemporaryFile, committed, make_folder
 from luigi_mapreduce.storage.files import LocalFiles
 from luigi_mapreduce.storage.layout import (
@@ -65,10 +65,18 @@ class OutputCommitter:
         self.drafts.append(self._temporary(path))
         return self.drafts[-1]
 
-    def adopt(self, path: Path, finished: Path, digest: str = "") -> None:
-        """Add a finished local file to the set. It stays where it is, and must never be edited."""
+    def adopt(self, path: Path, finished: Path | str, digest: str = "") -> None:
+        """Add a finished file or object to the set. It stays there, and must never be edited."""
         draft = self.draft(path)
-        draft.link(finished)
+        location = str(finished)
+        if not remote.is_url(location):
+            draft.link(Path(finished))
+        elif digest and remote.is_one_store(location, self.output.url):
+            draft.source = location
+        elif version := remote.stamp(location):
+            shutil.copyfileobj(remote.RemoteFile(location, version), draft.file, remote.RANGE)
+        else:
+            raise InputChanged(f"{remote.masked(location)} was removed during the run.")
         draft.seal()
         self._digests[path] = digest
 

@@ -195,11 +195,13 @@ class RemoteFiles(Files):
         return cast(IO[bytes], file)
 
     def put(self, drafts: Sequence[TemporaryFile]) -> None:
-        """Upload a few drafts at a time."""
+        """Upload or copy a few drafts at a time."""
         for draft in drafts:
             draft.seal()
-        uploads = {self.location(draft.path): draft.temporary for draft in drafts}
+        uploads = {self.location(each.path): each.temporary for each in drafts if not each.source}
         remote.upload_all(uploads, self._memory)
+        copies = [(each.source, self.location(each.path)) for each in drafts if each.source]
+        list(remote.in_parallel(lambda pair: remote.copy(*pair), copies))
 
     def remove(self, paths: Iterable[Path]) -> None:
         """Delete a few objects at a time."""

@@ -78,6 +78,11 @@ class RunRecord(msgspec.Struct, kw_only=True):
     application: str | None
     files: list[str]
 
+    @property
+    def cluster(self) -> str:
+        """Return the cluster that the job ran on, if any, as a summary names it."""
+        return {"hadoop": f"Hadoop ({self.application})", "dask": "Dask"}.get(self.backend, "")
+
 
 def load(path: Path) -> RunRecord:
     """Read a run.json."""

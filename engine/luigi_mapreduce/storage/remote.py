@@ -50,6 +50,7 @@ VERSIONS = (
 # How s3fs reports SlowDown and the other 5xx answers.
 OVERLOADED = (errno.EBUSY, getattr(errno, "EREMOTEIO", errno.EIO))
 REQUESTS_AT_ONCE = 8
+UPLOADS_AT_ONCE = 4
 RANGE = 4 * MB
 # S3 takes 10,000 parts of at least 5 MB. An upload holds a few copies of its part.
 UPLOAD_PART, MOST_PARTS, COPIES_OF_PART = 8 * MB, 9000, 6
@@ -187,6 +188,22 @@ def upload(source: Path, url: str) -> None:
         else:
             system.makedirs(path.rpartition("/")[0], exist_ok=True)
             system.put_file(str(source), path)
+
+
+def is_one_store(url: str, other: str) -> bool:
+    """Return True if an object can be copied from one URL to the other with no download.
+
+    >>> is_one_store("s3://a/b", "s3://c/d"), is_one_store("s3://a/b", "gs://a/b")
+    (True, False)
+    """
+    return any(url.startswith(each) and other.startswith(each) for each in (S3, *FLAT_STORES))
+
+
+def copy(source: str, url: str) -> None:
+    """Have a store copy one of its objects."""
+    with _requests("write", url):
+        system, path = file_system(url)
+        system.cp_file(file_system(source)[1], path)
 
 
 def upload_all(sources: Mapping[str, Path], memory: int) -> None:

@@ -84,7 +84,7 @@ def render(record: RunRecord, worked_record: Sequence[str] = ()) -> str:
 
 
 def _header(record: RunRecord, counters: Counters) -> Html:
-    where = f"on Hadoop ({record.application})" if record.application else "locally"
+    where = f"on {record.cluster}" if record.cluster else "locally"
     figures = {
         "Records read": f"{counters[names.MAP_INPUT]:,}",
         "Keys": f"{counters[names.REDUCE_GROUPS]:,}",

@@ -37,7 +37,7 @@ def summary(record: RunRecord, output: Output) -> Iterator[str]:
     reused = ", ".join(
         f"{stage.reused} {name}" for name, stage in record.stages.items() if stage.reused
     )
-    where = f" on Hadoop ({record.application})" if record.application else ""
+    where = f" on {record.cluster}" if record.cluster else ""
     yield f"Ran {ran} in {record.seconds:.1f} s{where}" + (f"; reused {reused}." if reused else ".")
     if counters[names.REJECTED]:
         yield f"Rejected: {shown(output.folder / REJECTED)}"
@@ -55,8 +55,8 @@ def brief_summary(record: RunRecord, output: Output, warnings: list[str]) -> Ite
         f"in {record.seconds:.1f} s",
         f"ran {maps.ran:,} of {count(maps.ran + maps.reused, 'map')}",
     ]
-    if record.application:
-        parts[-1] += f" on Hadoop ({record.application})"
+    if record.cluster:
+        parts[-1] += f" on {record.cluster}"
     if rejected := summed([record.counters])[names.REJECTED]:
         parts.append(f"{count(rejected, 'bad record')} in {shown(output.folder / REJECTED)}")
     if notes := len(record.notes) - len(warnings):

@@ -65,7 +65,7 @@ def serve(role: str, stdin: IO[bytes], stdout: IO[bytes]) -> bool:
             task = task_class(spec, stdin, stdout, Path(scratch))
             _report_progress(task.counters)
             # This file is the job's code, shipped with the rest of it.
-            open_job: OpenJob = cloudpickle.loads(Path(wire.JOB_FILE).read_bytes())
+            open_job: OpenJob = cloudpickle.loads(Path(wire.JOB_FILE).read_bytes()).open
             side_files = {
                 path: os.path.abspath(f"{wire.CODE}/{name}")
                 for path, name in spec.side_files.items()

@@ -1,0 +1,1 @@
+"""The runner whose tasks are scheduled by Dask, on workers that share only `--work-dir`."""
