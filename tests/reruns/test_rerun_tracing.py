@@ -7,9 +7,11 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import dateutil
 import psycopg2
 import pytest
 from harness import command, ran, result, write
@@ -76,6 +78,7 @@ def test_a_table_in_postgresql_is_read_again(database):
         connection.close()
 
     head = f"""
+import dateutil
 import psycopg2
 def rate():
     cursor = psycopg2.connect({database!r}).cursor()
@@ -121,6 +124,18 @@ def test_a_copy_of_the_project_is_up_to_date_and_has_reads_of_its_own(monkeypatc
     write("n", "2")
     run()
     assert result() == "a\t2\n"
+
+
+def test_a_package_that_luigi_has_loaded_counts_if_the_job_uses_it():
+    shutil.copytree(Path(dateutil.__file__).parent, "site-packages/dateutil")
+    start = "import sys; sys.path.insert(0, 'site-packages'); import luigi; luigi.run()"
+    words = ["--module", "mine", "Mine", "--local-scheduler", "--input", "in", "--output", "out"]
+    define("dateutil.easter.easter(2026).day", "import dateutil.easter")
+    finished([sys.executable, "-c", start, *words])
+    with open("site-packages/dateutil/easter.py", "a") as source:
+        source.write("easter = lambda year: datetime.date(year, 1, 31)")
+    finished([sys.executable, "-c", start, *words])
+    assert result() == "a\t31\n" and "the package dateutil changed" in why()
 
 
 def test_a_model_that_has_used_its_threads_neither_hangs_nor_is_redone():

@@ -4,6 +4,7 @@ The tracer sees files, programs and connections. Variables, settings and imports
 kernel as such, so `install` wraps the few functions that they pass through.
 """
 
+import builtins
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -24,12 +25,14 @@ from luigi_mapreduce.processes.events import Event
 
 # What these read on the job's behalf has no say in its result.
 BYSTANDERS = ("logging", "tempfile", "traceback", "warnings", "inspect", "pdb")
+# Polars counts by its version, and Luigi runs none of a job's records.
+FOUNDATIONS = ("luigi", "polars")
 
 search_path: list[str] = []
 """The import path of the process that will check the reads."""
 
 _active: "Recording | None" = None
-# These came with the library, and count by their versions.
+# These were loaded for the library's sake. One counts only if the job imports it too.
 _own_packages: set[str] = set()
 
 
@@ -50,6 +53,7 @@ class Recording:
     sources: Reads = field(default_factory=dict)
     """What bears on loading, but reaches the result only through the hashes of the job's code."""
     _modules: list[Event] = field(default_factory=list)
+    _imported_own: set[str] = field(default_factory=set)
     _variables: dict[str, str] = field(default_factory=dict)
     _listed_variables: set[str] = field(default_factory=set)
     _project: str = ""
@@ -128,6 +132,13 @@ class Recording:
             with events.unrecorded():
                 self.sources["variables:"] = reads.current("variables:")
 
+    def note_import(self, name: str) -> None:
+        """Record a package that was loaded before the job, and that the job imports as well."""
+        package = name.partition(".")[0]
+        is_new = package in _own_packages and package not in self._imported_own
+        if is_new and not package.removeprefix("_").startswith(FOUNDATIONS) and self.is_jobs_call():
+            self._imported_own.add(package)
+
     def note_source(self, path: str) -> None:
         """Record a module of the user's, which the import system is about to read."""
         self._modules.append(Event("open", path, os.getcwd(), status=events.status_of(path)))
@@ -145,7 +156,7 @@ class Recording:
                 self._modules += [Event("ask", stem), Event("ask", f"{stem}.py")]
 
     def _finish(self, project: str, log: list[Event]) -> None:
-        packages = installed_packages(self.code, left_out=_own_packages)
+        packages = installed_packages(self.code, left_out=_own_packages - self._imported_own)
         ignored = [*self.ignored, *reads.scratch_paths]
         for name, locations in packages.items():
             self.reads |= _package_reads(name, tuple(locations))
@@ -184,7 +195,7 @@ def reads_so_far() -> Reads:
 
 
 def leave_out_loaded_packages() -> None:
-    """Count the packages that are loaded now by their versions alone. Call it before any job's."""
+    """Take the packages that are loaded now for the library's own. Call it before any job's."""
     _own_packages.update(installed_packages(UserCode(())))
 
 
@@ -235,6 +246,13 @@ def install() -> None:
     def list_variables(recording: Recording, original: Any, environment: Any) -> Any:
         recording.note_all_variables()
         return original(environment)
+
+    @_wrap(builtins, "__import__")
+    def import_name(
+        recording: Recording, original: Any, name: str, *arguments: Any, **options: Any
+    ) -> Any:
+        recording.note_import(name)
+        return original(name, *arguments, **options)
 
     @_wrap(PathFinder, "find_spec")
     def find_spec(

@@ -22,6 +22,9 @@ from typing import NoReturn
 from luigi_mapreduce.processes import family, fork_server
 
 HASH_SEED = {"PYTHONHASHSEED": "0"}
+# Luigi imports these where they are installed, which doubles the time that it takes to load. They
+# serve to check parameters and to call luigid, and no process below the server does either.
+HIDDEN_FROM_LUIGI = ("jsonschema", "requests", "tornado")
 # A socket's path may have 107 bytes.
 LONGEST_TEMPORARY_FOLDER = 50
 OWNER_POLL = 0.05  # seconds
@@ -32,6 +35,10 @@ import gc, signal, sys
 gc.disable()  # Importing makes many objects and no garbage.
 signal.signal(signal.SIGINT, lambda *_: None)
 sys.path[:] = {path!r}
+sys.modules.update(dict.fromkeys({hidden!r}))
+import luigi
+for name in {hidden!r}:
+    del sys.modules[name]
 from luigi_mapreduce.processes import server
 server.main({listener}, {folder!r}, {owner})
 """
@@ -72,6 +79,7 @@ def _start() -> str:
     with fork_server.listen_at(os.path.join(new_folder, "server")) as listener:
         code = START.format(
             path=[str(each) or os.getcwd() for each in sys.path],
+            hidden=HIDDEN_FROM_LUIGI,
             listener=listener.fileno(),
             folder=new_folder,
             owner=os.getpid(),
