@@ -127,3 +127,45 @@ def test_a_change_passes_through_an_ordinary_task_that_follows_its_input():
         assert build(AfterCopy())
         assert Path("copy.txt").read_text() == f"amy\t{score}\n"
         assert result("out/AfterCopy") == f"amy\\t{score}\n"
+
+
+NAMED_COLUMNS = """
+import os
+
+from luigi_mapreduce import FrameTask, MapReduceTask
+
+
+class Sales(MapReduceTask):
+    columns = tuple(os.environ["NAMES"].split())
+
+    def mapper(self, line):
+        yield line.split()
+
+
+class Sorted(FrameTask):
+    key = ("shop",)
+
+    def requires(self):
+        return Sales(input_path="in")
+
+
+class Joined(FrameTask):
+    input_format = {"sales": None, "again": None}
+    key = ("shop",)
+
+    def requires(self):
+        return {"sales": Sales(input_path="in"), "again": Sorted()}
+
+    def reducer(self, sales, again):
+        return sales.join(again, on="shop").select("shop", "item", "item_right")
+"""
+
+
+def test_a_frame_job_gets_a_record_jobs_columns_by_their_present_names():
+    write("named.py", NAMED_COLUMNS)
+    write("in", "north tea\nsouth pen\n")
+    run("Joined", module="named", NAMES="shop item")
+    assert result("out/Joined") == "north\ttea\ttea\nsouth\tpen\tpen\n"
+    # The stored rows stay the same bytes.
+    run("Joined", module="named", NAMES="item shop")
+    assert result("out/Joined") == "pen\tsouth\tsouth\ntea\tnorth\tnorth\n"

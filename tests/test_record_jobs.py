@@ -26,6 +26,7 @@ from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.kernels.base import ReduceContext
 from luigi_mapreduce.kernels.core import keys
 from luigi_mapreduce.kernels.record.projection import columns_read
+from luigi_mapreduce.plan import Source
 from tasks import BadRecord, JsonLines, MapReduceTask, RunError, Table, run_job
 
 scalars = (
@@ -461,7 +462,7 @@ def test_none_moves_no_other_field(rows, columns, text):
 
 
 def test_partitions_are_finished_apart_only_if_they_would_treat_none_alike():
-    kernel = kind_of(job(mapper=by_word, reducer=total)).kernel({}, Budget())
+    kernel = kind_of(job(mapper=by_word, reducer=total)).kernel(Source(()), Budget())
     no_key, both = {"ff01"}, {"0101"}
     assert kernel.finishes_apart([no_key, no_key, set()]) and kernel.finishes_apart(
         [no_key | both, both]
@@ -485,7 +486,7 @@ def test_rows_of_one_key_come_as_yielded_and_the_final_ones_last():
 def test_a_job_with_final_reducer_gets_one_reducer_unless_it_asks_for_more():
     members = {"mapper": by_word, "reducer": total, "final_reducer": lambda self: ["end"]}
     for more, expected in [({}, 1), ({"n_reduce_tasks": 3}, 3)]:
-        kernel = kind_of(job(**members, **more)).kernel({}, Budget())
+        kernel = kind_of(job(**members, **more)).kernel(Source(()), Budget())
         assert kernel.default_partitions == expected
 
 
@@ -546,7 +547,7 @@ def test_an_error_keeps_its_cause():
     def reducer(self, key, values):
         raise ConnectionError
 
-    kernel = kind_of(job(mapper=by_word, reducer=reducer)).kernel({}, Budget())
+    kernel = kind_of(job(mapper=by_word, reducer=reducer)).kernel(Source(()), Budget())
     with pytest.raises(RunError) as raised:
         list(
             kernel.reduce(

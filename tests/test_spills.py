@@ -17,6 +17,7 @@ from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.write.rows import text_of
 from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import ReduceContext
+from luigi_mapreduce.plan import Source
 from luigi_mapreduce.stages.shuffle import in_order
 from tasks import (
     AverageScore,
@@ -148,7 +149,7 @@ def test_a_streaming_job():
 
 def largest_frames(job, lines, memory):
     """The result's text, and the largest frame that the map, then the reduce, handed on."""
-    kernel = kind_of(job).kernel({}, Budget(memory))
+    kernel = kind_of(job).kernel(Source(()), Budget(memory))
     mapped = list(
         kernel.map([Block(["".join(line + "\n" for line in lines).encode()])], MapContext())
     )

@@ -51,6 +51,8 @@ class Source:
     read_options: ReadOptions = field(default_factory=ReadOptions)
     upstream_results: Mapping[str, str] = field(default_factory=dict)
     """If the paths hold the typed rows of other jobs, the result that each path stands for."""
+    upstream_columns: tuple[str, ...] = ()
+    """What those jobs call the fields of their rows, if they agree."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.dag.kind import kind_of
 from luigi_mapreduce.formats.block import Block, MapContext
 from luigi_mapreduce.formats.source import OpenedFile
-from luigi_mapreduce.plan import ReadOptions
+from luigi_mapreduce.plan import ReadOptions, Source
 from tasks import AverageScore, RunError, SameScore, run_job
 from tasks.gradebook import score_sheet
 
@@ -143,7 +143,7 @@ def workbook(sheets):
 def averages(files, **options):
     """Call the job's own steps in turn, which is many times as quick as a run."""
     job, pairs = AverageScore(**options), []
-    form, queries = job.input_format, kind_of(job).kernel({}, Budget()).queries
+    form, queries = job.input_format, kind_of(job).kernel(Source(()), Budget()).queries
     for name, data in files.items():
         source = OpenedFile.open(io.BytesIO(data), name, form, ReadOptions(sheet="all"))
         source.sniff(name)

@@ -233,14 +233,17 @@ def _fingerprints(spec: JobSpec, prepared: Prepared, listing: Listing) -> Finger
     """Hash the code, its state and its side files, as far as they bear on each stage."""
     side_files = listing.side_file_contents()
     of_map = [each for path, each in side_files.items() if path not in prepared.reducer_only]
-    is_typed = {name: bool(source.upstream_results) for name, source in spec.inputs.items()}
-    shape = (is_typed, prepared.has_reducer, spec.links)
+    typed_rows = {
+        name: (bool(source.upstream_results), source.upstream_columns)
+        for name, source in spec.inputs.items()
+    }
+    shape = (typed_rows, prepared.has_reducer, spec.links)
     return Fingerprints(
         map=digest(prepared.map, shape, of_map),
         reduce=digest(prepared.reduce, shape, list(side_files.values())),
         merge=digest(prepared.merge, dict(spec.options)),
         named_maps={
-            name: digest(name, hashes, is_typed[name], spec.links, of_map)
+            name: digest(name, hashes, typed_rows[name], spec.links, of_map)
             for name, hashes in prepared.named_maps.items()
         },
     )

@@ -52,6 +52,9 @@ class Listing:
         if code and spec.is_join:  # The key's list of paths does not show where each input's end.
             counts = [(name, len(source.paths)) for name, source in spec.inputs.items()]
             code["the number of paths in an input"] = digest(counts)
+        upstream_columns = [source.upstream_columns for source in spec.inputs.values()]
+        if code and any(upstream_columns):
+            code["the naming of the input's columns"] = digest(upstream_columns)
         paths = [path for source in spec.inputs.values() for path in named_paths(source)]
         return CacheKey(code, dict(spec.options), versions, paths, side_files)
 

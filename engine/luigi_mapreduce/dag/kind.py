@@ -39,13 +39,13 @@ class JobKind(ABC):
         """Return the job as the stages see it, given the `inputs` and `feeds_join` of its spec."""
         if ONLY_INPUT not in sources:
             return self.join_kernel(sources, budget)
-        kernel = self.kernel(sources[ONLY_INPUT].upstream_results, budget)
+        kernel = self.kernel(sources[ONLY_INPUT], budget)
         kernel.needs_columns = feeds_join and kernel.types_vary
         return kernel
 
     @abstractmethod
-    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
-        """Return a job with one input as the stages see it, given that Source's results."""
+    def kernel(self, source: Source, budget: Budget) -> Kernel:
+        """Return a job with one input as the stages see it."""
 
     def join_kernel(self, sources: Mapping[str, Source], budget: Budget) -> Kernel:
         """Return a job with named inputs as the stages see it."""

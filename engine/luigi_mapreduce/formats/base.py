@@ -208,11 +208,17 @@ class JsonLines(Format):
 
 
 class TypedRows(Format):
-    """The rows of an upstream job, with the types that it gave them."""
+    """The rows of an upstream job, with the types that it gave them.
+
+    `columns` names the fields of a record job's rows. Those of a frame job have their own names.
+    """
+
+    def __init__(self, columns: tuple[str, ...] = ()) -> None:
+        self.columns = columns
 
     def frame(self, block: Block, context: MapContext) -> pl.DataFrame:
         """Return the stored frames as one."""
-        parts = list(map(typed_frame, self.stored_frames(block)))
+        parts = [typed_frame(frame, self.columns) for frame in self.stored_frames(block)]
         return frames.joined(parts).with_row_index(LINE_INDEX) if parts else pl.DataFrame()
 
     def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, tuple[Any, ...]]]:
@@ -228,7 +234,7 @@ class TypedRows(Format):
         """Return the columns of an empty result, which has none if its job never knew them."""
         stored = list(map(frames.from_line, block.data.splitlines()))
         return (
-            typed_frame(frames.joined(stored)).with_row_index(LINE_INDEX)
+            typed_frame(frames.joined(stored), self.columns).with_row_index(LINE_INDEX)
             if stored
             else pl.DataFrame()
         )

@@ -44,12 +44,13 @@ class FrameKind(JobKind):
         """Return True unless the job names a format of its own."""
         return self.job.input_format is Job.input_format
 
-    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
+    def kernel(self, source: Source, budget: Budget) -> Kernel:
         """Return what runs the job's queries in the stages."""
         from luigi_mapreduce.kernels.frame.kernel import FrameKernel
 
-        form = TypedRows() if upstream_results else self.job.input_format
-        return FrameKernel(self._frame_job(upstream_results), form, budget)
+        is_typed = bool(source.upstream_results)
+        form = TypedRows(source.upstream_columns) if is_typed else self.job.input_format
+        return FrameKernel(self._frame_job(source.upstream_results), form, budget)
 
     def wants_typed_input(self, name: str) -> bool:
         """Return True if the input has no format, or one that keeps a file's own columns."""

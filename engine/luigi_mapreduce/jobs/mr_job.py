@@ -18,6 +18,7 @@ from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.jobs import resolve
 from luigi_mapreduce.jobs.contract_job import ContractJob, ContractKind
 from luigi_mapreduce.jobs.options import Option, whole_number
+from luigi_mapreduce.plan import Source
 from luigi_mapreduce.runners.hadoop.client.paths import needs_hadoop
 from luigi_mapreduce.storage.output import COUNTERS
 
@@ -102,7 +103,7 @@ class MrJobKind(ContractKind):
             earlier_folder,
         )
 
-    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> "Kernel":
+    def kernel(self, source: Source, budget: Budget) -> "Kernel":
         """Return what runs this step."""
         from luigi_mapreduce.kernels.mrjob.kernel import MrJobKernel
         from luigi_mapreduce.kernels.streaming.contract import Contract

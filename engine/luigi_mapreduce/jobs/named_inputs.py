@@ -66,7 +66,9 @@ def names_used(job_class: type, base: type) -> Iterator[str]:
 
 def format_of(job: Any, name: str, source: Source) -> Format:
     """Return the format in which an input is read."""
-    return TypedRows() if source.upstream_results else job.input_format[name] or Lines()
+    if source.upstream_results:
+        return TypedRows(source.upstream_columns)
+    return job.input_format[name] or Lines()
 
 
 def given_paths(job: Any) -> dict[str, list[str]]:

@@ -83,11 +83,12 @@ class RecordKind(JobKind):
         """Only `current_file` has the path."""
         return uses_current_file
 
-    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> Kernel:
+    def kernel(self, source: Source, budget: Budget) -> Kernel:
         """Return what calls the job's generators in the stages."""
         from luigi_mapreduce.kernels.record.kernel import MapOnlyKernel, RecordKernel
         from luigi_mapreduce.kernels.record.writer import WriterKernel, with_identity_reducer
 
+        upstream_results = source.upstream_results
         gets_lines = not (upstream_results or self._has("reader"))
         check_not_mrjob(self.job, MapReduceTask, mapper_gets_lines=gets_lines)
         described = self._describe(upstream_results)

@@ -257,7 +257,15 @@ def _source(job: Any, input_name: str, tasks: list[Any]) -> Source:
         for name, value in read_options(job)._asdict().items()
         if not (value and tasks and (is_typed or passes_on(job, name)))
     }
-    return Source(tuple(paths), ReadOptions(**own), results)
+    return Source(
+        tuple(paths), ReadOptions(**own), results, _column_names(tasks) if is_typed else ()
+    )
+
+
+def _column_names(jobs: list[Any]) -> tuple[str, ...]:
+    """Return the names in some jobs' `columns`, or none if those that have names disagree."""
+    names = {tuple(hook(job, "columns", ())) for job in jobs} - {()}
+    return names.pop() if len(names) == 1 else ()
 
 
 def _input_paths(job: Any, name: str, tasks: list[Any]) -> list[str]:

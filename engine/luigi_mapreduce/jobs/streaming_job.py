@@ -3,7 +3,6 @@
 What only its run needs is imported late, to keep every command's start short.
 """
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from luigi_mapreduce.budget import Budget
@@ -11,6 +10,7 @@ from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.jobs.contract_job import ContractJob, ContractKind
 from luigi_mapreduce.jobs.options import Option, whole_number
 from luigi_mapreduce.kernels.streaming.command import split_command
+from luigi_mapreduce.plan import Source
 
 if TYPE_CHECKING:
     from luigi_mapreduce.jobs.commands import ProgramPlan
@@ -58,7 +58,7 @@ class StreamingKind(ContractKind):
         environment = Environment.of(properties, self.job.partitions, self.cmdenv(), of_map)
         return ProgramPlan(commands, files, archives, environment, self.notes_on(properties))
 
-    def kernel(self, upstream_results: Mapping[str, str], budget: Budget) -> "Kernel":
+    def kernel(self, source: Source, budget: Budget) -> "Kernel":
         """Return what runs the commands."""
         from luigi_mapreduce.kernels.streaming.kernel import Filters, StreamingKernel
         from luigi_mapreduce.kernels.streaming.programs import Program

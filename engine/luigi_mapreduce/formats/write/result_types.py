@@ -12,7 +12,7 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.dtypes import DECIMAL_DIGITS
 from luigi_mapreduce.errors import RunError, excerpt
 from luigi_mapreduce.formats.write import tsv
-from luigi_mapreduce.formats.write.rows import ROW, TEXT, field_names, fields, visible
+from luigi_mapreduce.formats.write.rows import ROW, TEXT, column_names, fields, visible
 
 Rows = Callable[[], Iterator[pl.DataFrame]]
 Columns = Sequence[str] | Mapping[str, Any]
@@ -85,7 +85,7 @@ def result_table(rows: Rows, columns: Columns, in_any_order: Rows | None = None)
             )
         schema, conform = pl.Schema(typed.schema | declared), _conform_frame
     else:
-        names = [*columns, *field_names(len(kinds) or len(columns) or 2)[len(columns) :]]
+        names = column_names(columns, len(kinds))
         found = {name: (each or _Kinds()).dtype() for name, each in zip_longest(names, kinds)}
         schema, conform = pl.Schema(found | declared), _conform_records
 

@@ -144,15 +144,26 @@ def fields(frame: pl.DataFrame) -> Iterator[Sequence[Any]]:
         ]
 
 
-def typed_frame(frame: pl.DataFrame) -> pl.DataFrame:
+def typed_frame(frame: pl.DataFrame, named: Sequence[str]) -> pl.DataFrame:
     """Return a column for each field of result.tsv. One whose type varies is text."""
     if TEXT not in frame.columns and ROW not in frame.columns:
         return visible(frame)
-    columns = list(zip_longest(*fields(frame))) or [(), ()]
+    columns = list(zip_longest(*fields(frame)))
+    names = column_names(named, len(columns))
     return pl.DataFrame(
-        _column(name, column)
-        for name, column in zip(field_names(len(columns)), columns, strict=True)
+        _column(name, column or [None] * frame.height)
+        for name, column in zip_longest(names, columns)
     )
+
+
+def column_names(named: Iterable[str], count: int) -> list[str]:
+    """Return the names in a record job's `columns`, and default names for any further fields.
+
+    >>> column_names(["user"], 3)
+    ['user', 'field_2', 'field_3']
+    """
+    names = list(named)
+    return names + field_names(count or len(names) or 2)[len(names) :]
 
 
 def field_names(count: int) -> list[str]:
