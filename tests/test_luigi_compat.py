@@ -8,6 +8,7 @@ is in reruns/test_rerun_scripts.py.
 import queue
 import subprocess
 import sys
+from pathlib import Path
 
 import luigi
 import pytest
@@ -40,6 +41,26 @@ def test_each_build_is_one_invocation(workers, tmp_path):
     assert len(list(tmp_path.glob("seen/*"))) == 2
     assert (tmp_path / "in a process").read_text() == str(workers > 1)
     assert invocation.current() is None
+
+
+@pytest.mark.slow
+def test_a_task_of_ours_gets_a_process_only_if_another_could_run_beside_it():
+    write("note.py", """
+import luigi
+from luigi_mapreduce.dag import luigi_compat
+from tasks import WordCount
+
+@luigi.Task.event_handler(luigi.Event.START)
+def note(task):
+    with open("started", "a") as log:
+        print(type(task).__name__, luigi_compat.is_task_process(), file=log)
+""")  # fmt: skip
+    write("in/a", "a\n")
+    write("in/b", "b\n")
+    run("WordCount", "--input", "in", "--output", "out", "--workers", 2, module="note")
+    started = set(Path("started").read_text().splitlines())
+    assert {line for line in started if line.endswith("True")} == {"Map True"}
+    assert {"WordCount False", "Split False", "Merge False"} <= started
 
 
 def test_the_command_line_and_the_task_classes_can_be_read():

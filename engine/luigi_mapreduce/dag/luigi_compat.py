@@ -33,6 +33,7 @@ from luigi_mapreduce.views.terminal import say
 
 INVOCATION = "_mapreduce_invocation"
 SERVER = "_mapreduce_server"
+UNFINISHED = "_mapreduce_unfinished"
 POLL_FOR_ASSISTANTS = 0.05  # seconds
 LAST_PING = 0.5  # seconds
 
@@ -72,6 +73,13 @@ def parameters_of(family: str) -> dict[str, Any]:
 def is_task_process() -> bool:
     """Return True if Luigi started this process for one task, as with several workers."""
     return isinstance(multiprocessing.current_process(), TaskProcess)
+
+
+def has_several_workers() -> bool:
+    """Return True if Luigi may run other tasks beside this one."""
+    here = invocation.current()
+    worker = here and here.notes.worker
+    return is_task_process() or bool(worker and worker.worker_processes > 1)
 
 
 def default_exit_code(name: str) -> None:
@@ -190,9 +198,36 @@ def _create_task_process(original: Any, worker: Worker, task: luigi.Task) -> Any
         worker._task_result_queue.close()
         worker._task_result_queue = ResultQueue()  # type: ignore[assignment]
     process = original(task)
+    if _needs_no_process(worker, task) and process.timeout_time is None:
+        process.use_multiprocessing = False
     vars(process)[INVOCATION] = _invocation_of(worker)
     vars(process)[SERVER] = server.folder
     return process
+
+
+def _needs_no_process(worker: Worker, task: luigi.Task) -> bool:
+    """Return True if a task only waits for a child, and the worker could start no other meanwhile.
+
+    Luigi forks for every task once it has several workers, which is a third of a small job's time.
+    Under luigid, another worker could make a task ready at any moment.
+    """
+    if isinstance(worker._scheduler, RemoteScheduler) or worker._config.force_multiprocessing:
+        return False
+    if worker._running_tasks or not getattr(task, "_works_in_child", False):
+        return False
+    unfinished: dict[str, set[str]] = vars(worker).get(UNFINISHED, {})
+    others = (needs for task_id, needs in unfinished.items() if task_id != task.task_id)
+    return not any(unfinished.keys().isdisjoint(needs) for needs in others)
+
+
+def _note_state(worker: Worker, state: dict[str, Any]) -> None:
+    """Keep what each unfinished task needs. Luigi tells only the scheduler."""
+    unfinished = vars(worker).setdefault(UNFINISHED, {})
+    if state["status"] == DONE:
+        unfinished.pop(state["task_id"], None)
+    else:
+        needs = unfinished.setdefault(state["task_id"], set())
+        needs.update(state.get("deps") or (), state.get("new_deps") or ())
 
 
 @_around(KeepAliveThread, "join")
@@ -217,6 +252,7 @@ def _add_task(original: Any, worker: Worker, /, **state: Any) -> None:
     if is_job(task) and state["status"] in (FAILED, UNKNOWN):
         # Under an ordinary root task, Luigi would exit with 0.
         default_exit_code("task_failed" if state["status"] == FAILED else "scheduling_error")
+    _note_state(worker, state)
     original(**state)
 
 

@@ -33,6 +33,7 @@ class Stage(luigi.Task):
     stage: ClassVar[str]
     patience: ClassVar[float] = 0.5
     """Seconds in which it may clean up after Ctrl-C."""
+    _works_in_child = True
 
     folder: Any = luigi.Parameter()
     number: Any = luigi.IntParameter(default=0)
@@ -92,7 +93,7 @@ class Split(Stage):
 
     def run(self) -> None:
         """Split the input, and plan the maps."""
-        has_one_worker = not luigi_compat.is_task_process()
+        has_one_worker = not luigi_compat.has_several_workers()
         has_idle_cores = has_one_worker and (self.threads or count_cores()) > 1
         self.call(partial(StageWork.split, has_idle_cores=has_idle_cores))
 
@@ -177,7 +178,7 @@ class Merge(Stage):
         work = self.directory.path.parent
         own = [task for task in tasks if task.stage == kind.stage]
         pending = [task for task in own if not (work / task.target).exists()]
-        if luigi_compat.is_task_process():
+        if luigi_compat.has_several_workers():
             # A large task that came last would leave the other workers idle.
             pending.sort(key=lambda task: task.size.bit_length(), reverse=True)
         for position, task in enumerate(pending):
@@ -193,7 +194,7 @@ class Merge(Stage):
     def _threads_for(self, position: int, pending: int) -> int:
         """Give each of several workers one thread. The last few tasks share the idle cores."""
         slots = min(self.threads or count_cores(), count_cores())
-        if slots == 1 or not luigi_compat.is_task_process():
+        if slots == 1 or not luigi_compat.has_several_workers():
             return int(self.threads)
         side_by_side = min(slots, pending - position // slots * slots)
         return slots // side_by_side

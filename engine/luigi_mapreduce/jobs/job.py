@@ -237,6 +237,11 @@ class Job(identity.KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, lu
         while stages := scheduling.next_stages(self):
             yield stages
 
+    @property
+    def _works_in_child(self) -> bool:
+        """Return False if the job has a `run` of its own, which Luigi's process would execute."""
+        return type(self).run is Job.run
+
     _is_under_way = scheduling.is_under_way
 
     def on_failure(self, exception: BaseException) -> Any:
