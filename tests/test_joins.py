@@ -105,6 +105,7 @@ def twice(self, k, left, right):
         (FrameJoin, {"map_rihgt": lambda self, rows: rows}, "map_rihgt would never be used"),
         (FrameJoin, {"combiner": lambda self, rows: rows}, "combiner would never be used"),
         (FrameJoin, {"reducer": lambda self, right, other: right}, "must take each input"),
+        (RecordJoin, {"map_right": lambda self, row: [("1", 3)]}, "str in right and number in"),
         (RecordJoin, {"map_right": None}, "needs a method map_right"),
         (RecordJoin, {"reducer": twice}, "'right' have been read already"),
         (RecordJoin, {"map_right": lambda self, row: 1 / 0}, "map_right failed on .*:2"),

@@ -496,6 +496,14 @@ def test_a_hook_that_would_never_run_is_refused(name):
         run_job(job(mapper=by_word, **{name: total}), ["a 1"])
 
 
+@pytest.mark.parametrize(
+    ("name", "meant"), [("reduce", "reducer"), ("redcuer", "reducer"), ("init_map", "init_mapper")]
+)
+def test_a_misspelt_hook_is_refused(name, meant):
+    with pytest.raises(RunError, match=f"Own.{name} would never be called. Name it {meant},"):
+        run_job(job(mapper=by_word, **{name: total}), ["a 1"])
+
+
 def test_a_method_that_the_job_calls_itself_may_have_any_name():
     own = job(mapper=lambda self, line: [self.finish(line)], finish=lambda self, line: line * 2)
     assert run_job(own, ["a"]).text == "aa\n"

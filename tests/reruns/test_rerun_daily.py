@@ -149,6 +149,8 @@ def test_the_days_of_a_batch_append_and_removed_partitions_are_named(capsys):
     write("in/2026-01-04", "a\nb\n")
     write("in/2026-01-05", "b\n")
     assert len(run()) == 3
+    with pytest.raises(ParameterException, match="would append the same rows"):
+        batch(job="DailyWords", input_path="in", until="2026-01-05")
     write("in/2026-01-04", "b\n")
     assert len(run(dry_run=True)) == 3 and "word=a" in capsys.readouterr().out
     assert run(format="csv") == [f"out/result/word=b/part-2026-01-0{day}-0.csv" for day in (4, 5)]

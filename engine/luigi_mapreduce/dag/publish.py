@@ -51,7 +51,7 @@ def publish(
 ) -> RunRecord:
     """Merge the partitions, and keep with the result all that its tasks read.
 
-    `warnings` gets those of the record's notes that tell of data left out, removed or set aside.
+    `warnings` gets those of the record's notes that tell of data that is missing or set aside.
     """
     from luigi_mapreduce.views.report import render
 
@@ -60,12 +60,15 @@ def publish(
     warnings += [*attempt.listing.notes, *gone_inputs(attempt)]
     output = attempt.output
     result = runner.result()
+    kernel.check_counters(result.counters)
     render_page = partial(render, worked_record=_worked_record(job, runner))
     result.counters.update(kind_of(job).earlier_counters())
     committer = OutputCommitter(output, spec.memory)
 
     def closing_notes(counters: Counters) -> list[str]:
-        lines = [*kernel.form.counter_notes(counters), *context.output_options.notes(counters)]
+        lines = kernel.form.counter_notes(counters)
+        warnings.extend(lines)
+        lines += context.output_options.notes(counters)
         if removed := committer.removed_partitions():
             whose = "this date's rows from " if output.appends else ""
             lines.append(f"Removed {whose}these partitions: {', '.join(removed)}")
@@ -75,7 +78,8 @@ def publish(
     options = replace(context.output_options, notes=closing_notes)
     if merge.keeps_typed_rows(spec, result.size) and not result.remote_result:
         options = replace(options, keeps_typed_rows=True)
-    notes = [*warnings, *runner.notes()]
+    warnings += runner.notes()
+    notes = list(warnings)
     if kernel.uses_core and not core.IS_COMPILED:
         notes.append(PLAIN_CORE)
     metadata = merge.AttemptMetadata(

@@ -19,6 +19,7 @@ from luigi_mapreduce.errors import JobFailed
 from luigi_mapreduce.jobs import command_line
 from luigi_mapreduce.jobs.identity import KeepsSecrets
 from luigi_mapreduce.jobs.job import Job
+from luigi_mapreduce.jobs.named_inputs import names_used
 from luigi_mapreduce.jobs.options import Option, Paths, as_whole_values, whole_number
 from luigi_mapreduce.plan import APPEND
 from luigi_mapreduce.views.terminal import count, say
@@ -139,6 +140,12 @@ class DailyBatch(KeepsSecrets, NewInEachInvocation, MixinNaiveBulkComplete, luig
         if not appends and len({_fill(output, date) for date in dates}) < len(dates):
             raise ParameterException(
                 "--output must hold {date}, or the days would overwrite each other."
+            )
+        inputs = {tuple(_fill(each, date) for each in flatten(self.input_path)) for date in dates}
+        repeats_input = appends and self.input_path and len(inputs) < len(dates)
+        if repeats_input and {"date", "batch_date"}.isdisjoint(names_used(job, Job)):
+            raise ParameterException(
+                "--input must hold {date}, or each day would append the same rows."
             )
         if job.sample and not self.input_path:
             raise ParameterException("Give --input, as in 'in/{date}'.")

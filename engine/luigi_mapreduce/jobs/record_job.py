@@ -170,14 +170,14 @@ class RecordKind(JobKind):
 
     def _new_copy(self, passes_rows_on: bool, counters: Counters) -> StartRole:
         """Copy the job. With `passes_rows_on`, an upstream job's rows are the reducer's pairs."""
-        from luigi_mapreduce.kernels.record.aggregates import Aggregator
-
         job = copy_for_role(self.job)
         job._mapreduce_counters = counters
         ours: dict[RoleName, Callable[..., Any]] = {}
         if passes_rows_on:
             ours["mapper"] = _row_mapper()
         if self._aggregate:
+            from luigi_mapreduce.kernels.record.aggregates import Aggregator
+
             aggregator = Aggregator(self._aggregate)
             ours |= {"combiner": aggregator.combine, "reducer": aggregator.reduce}
 

@@ -11,12 +11,12 @@ import luigi
 from luigi.configuration import get_config
 from luigi.task import flatten
 
-from luigi_mapreduce.dag import invocation, memoizing
+from luigi_mapreduce.dag import invocation
 from luigi_mapreduce.dag.kind import common_options, hook, input_names, is_job, kind_of, marks_of
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.write.result_types import declared_types
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs import backends, identity, named_inputs
+from luigi_mapreduce.jobs import backends, hooks, identity, named_inputs
 from luigi_mapreduce.jobs.targets import output_of, path_of, with_dates
 from luigi_mapreduce.plan import APPEND, ONLY_INPUT, OVERWRITE, JobSpec, ReadOptions, Sink, Source
 from luigi_mapreduce.storage import remote
@@ -53,8 +53,7 @@ def spec_of(job: Any) -> JobSpec:
 
 def standalone_spec(job: Any, sources: Mapping[str, Source], sink: Sink) -> JobSpec:
     """Return the JobSpec of a job apart from any pipeline or cluster."""
-    _check_hooks(job)
-    _check_decorators(job)
+    hooks.check(job)
     if is_join(job):
         named_inputs.check_formats(job)
         kind_of(job).check_join()
@@ -305,26 +304,3 @@ def _path_and_name(entry: Any) -> tuple[str, str]:
     path, name = entry if isinstance(entry, tuple | list) else (entry, "")
     path = path_of(path) if isinstance(path, luigi.Target) else os.fspath(path)
     return path, os.fspath(name)
-
-
-def _check_hooks(job: Any) -> None:
-    """Refuse a hook that this kind of job would never call, since it would pass for having run."""
-    for name, advice in kind_of(job).unused_hooks.items():
-        if callable(hook(job, name)):
-            raise RunError(f"{job.task_family}.{name} would never be called. {advice}")
-
-
-def _check_decorators(job: Any) -> None:
-    """Refuse `@batched` and `@memoized` where they would do nothing, or give a wrong result."""
-    mappers = [hook(job, name) for name in kind_of(job).record_mappers()]
-    for name, calls in memoizing.decorated_methods(job).items():
-        if getattr(job, name) not in mappers:
-            raise RunError(
-                f"{job.task_family}.{name} is not the mapper of a MapReduceTask, "
-                "so it cannot be @batched or @memoized."
-            )
-        if calls.is_memoized and callable(hook(job, "final_mapper")):
-            raise RunError(
-                f"{job.task_family}.final_mapper would miss the records whose answers are known, "
-                "since a @memoized mapper is not called on those. Yield all from the mapper."
-            )

@@ -114,6 +114,9 @@ class Kernel(ABC):
     def check_reducer(self, pairs: Iterable[pl.DataFrame]) -> None:  # noqa: B027 - optional
         """Check the reducer on these pairs, if `reduce` never held enough keys at once to do so."""
 
+    def check_counters(self, counters: Counters) -> None:  # noqa: B027 - optional
+        """Raise RunError if the whole job's counters show a mistake that no one task could see."""
+
     def finish(self, rows: Callable[[], Iterator[pl.DataFrame]], /) -> Iterator[pl.DataFrame]:
         """The last word on the whole result, which `rows()` streams in order."""
         return rows()

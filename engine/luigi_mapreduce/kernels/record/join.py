@@ -4,10 +4,12 @@ A key's runs reach the reducer in the order of the maps, and so input by input. 
 each run is the number of its input, so nothing is added to each value.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
+from numbers import Number
 from operator import itemgetter
 from typing import Any
 
@@ -28,6 +30,9 @@ from luigi_mapreduce.kernels.record.kernel import RecordKernel
 INPUT = "input"
 """The column of a map's bundles that names their input."""
 NOTHING = object()
+MATCHED = "Join", "Keys in several inputs"
+UNMATCHED = "Keys only in"
+"""With an input's name, the group of counters that has those keys by their type."""
 
 
 class SideKernel(RecordKernel):
@@ -73,10 +78,39 @@ class RecordJoinKernel(RecordKernel):
             return
         reducer = self.job.new_copy(load.counters)("reducer")
 
+        matched = 0
+        unmatched = Counter[tuple[int, Any]]()
+
         def call(key: Any, numbered: Iterable[bytes]) -> Any:
-            return reducer.call(key, *self._arguments(numbered, load.counters))
+            nonlocal matched
+            arguments = self._arguments(numbered, load.counters)
+            present = list(map(bool, arguments))
+            if sum(present) > 1:
+                matched += 1
+            else:
+                types = tuple(map(type, key)) if isinstance(key, tuple) else type(key)
+                unmatched[present.index(True), types] += 1
+            return reducer.call(key, *arguments)
 
         yield from self._reduce(replace(reducer, call=call), chain([first], groups))
+        load.counters[MATCHED] += matched
+        for (number, types), count in unmatched.items():
+            load.counters[f"{UNMATCHED} {self._names[number]}", _kind_of(types)] += count
+
+    def check_counters(self, counters: Counters) -> None:
+        """Refuse a join in which no key met another because the inputs' keys differ in type."""
+        kinds: dict[str, set[str]] = {name: set() for name in self._names}
+        for group, kind in counters:
+            if group.startswith(UNMATCHED) and kind != _kind_of(type(None)):
+                kinds[group.removeprefix(f"{UNMATCHED} ")].add(kind)
+        found = {name: own for name, own in kinds.items() if own}
+        if counters[MATCHED] or len(found) < 2 or set.intersection(*found.values()):
+            return
+        listed = " and ".join(f"{'/'.join(sorted(own))} in {name}" for name, own in found.items())
+        raise RunError(
+            f"No key is in more than one input, since the keys are {listed}. "
+            "Yield one type from every mapper, as with str(key) or int(key)."
+        )
 
     def show(self, pairs: pl.DataFrame) -> Iterator[tuple[str, str]]:
         """Yield each value of each run, after the name of its input."""
@@ -176,6 +210,17 @@ class Stream:
 
     def __bool__(self) -> bool:
         return self._has_any
+
+
+def _kind_of(types: Any) -> str:
+    """Return a name for a key's type, or for those of a tuple's items. All numbers can be equal.
+
+    >>> _kind_of(float), _kind_of((str, int))
+    ('number', '(str, number)')
+    """
+    if isinstance(types, tuple):
+        return f"({', '.join(map(_kind_of, types))})"
+    return "number" if issubclass(types, Number) else str(types.__name__)
 
 
 def _input_of(pairs: pl.DataFrame) -> str | None:
