@@ -52,6 +52,18 @@ def test_the_row_that_fails_the_mapper_is_found():
         run_job(job(mapper=by_word), ["a 1", "a 2", "a x", "a 4"])
 
 
+@pytest.mark.parametrize("step", ["mapper", "combiner", "reducer", "finish"])
+def test_a_query_that_cannot_run_is_named_with_no_traceback(step):
+    def mistyped(self, rows):
+        return rows.select("wrod")
+
+    with pytest.raises(RunError) as caught:
+        run_job(job(**{"mapper": by_word, step: mistyped}), ["a 1", "a 2", "b 3"])
+    said = str(caught.value)
+    assert f"the query that {step} returns" in said and '"wrod"' in said
+    assert len(said.splitlines()) <= 5, said
+
+
 def test_a_dropped_key_is_named():
     def reducer(self, pairs):
         return pairs.select("number")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 import sys
 import traceback
@@ -14,6 +15,7 @@ from luigi_mapreduce.redaction import redact
 # As frames have it, which differs from `__file__` where the package is loaded from a zip.
 ENGINE = os.path.dirname(sys._getframe().f_code.co_filename)
 NOT_THE_JOB = (ENGINE, os.path.dirname(os.__file__), "<frozen")
+QUERY_NOTE = "Polars cannot run the query that {} returns."
 PASSING = (errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
@@ -107,14 +109,30 @@ def _explanation(error: BaseException) -> str:
     if isinstance(error, OSError) and _raised_by_us(error):
         advice = "Fix that, and run again to resume."
         return f"Cannot read or write {error.filename or 'a file'}: {error.strerror}. {advice}"
+    if failed_query := _failed_query(error):
+        return failed_query
     start = error.__traceback__
-    while start and _is_engine_frame(start.tb_frame):
+    while start and _package_of(start.tb_frame) == "luigi_mapreduce":
         start = start.tb_next
     return "".join(
         traceback.format_exception(type(error), error, start or error.__traceback__)
     ).rstrip()
 
 
-def _is_engine_frame(frame: FrameType) -> bool:
-    # The frames of the compiled core name their source files by a relative path.
-    return str(frame.f_globals.get("__name__")).startswith("luigi_mapreduce.")
+def _failed_query(error: BaseException) -> str:
+    """Return which step's query failed and why, unless a traceback would show the job's code.
+
+    A lazy query runs after its step has returned, so its traceback has only our code and Polars'.
+    """
+    notes = getattr(error, "__notes__", [])
+    steps = [note for note in notes if note.startswith(QUERY_NOTE.partition("{}")[0])]
+    packages = {_package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)}
+    if not steps or packages - {"luigi_mapreduce", "polars", "contextlib"}:
+        return ""
+    reason = re.split(r"\s*(?:Resolved plan until failure|This error occurred)", str(error))[0]
+    return f"{steps[0]}\n{type(error).__name__}: {reason.strip()}"
+
+
+def _package_of(frame: FrameType) -> str:
+    # A file name would not do, since those of the compiled core's frames are relative.
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

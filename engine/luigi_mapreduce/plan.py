@@ -109,6 +109,11 @@ class JobSpec:
     backend_options: Mapping[str, object] = field(default_factory=dict)
 
     @property
+    def title(self) -> str:
+        """Return the job's name with its dates, which tells the days of a backfill apart."""
+        return " ".join([self.name, *(value for _, value in self.sink.dates)])
+
+    @property
     def is_join(self) -> bool:
         """Return True if the job's inputs have names."""
         return ONLY_INPUT not in self.inputs

@@ -18,13 +18,13 @@ def dry_run(attempt: Attempt) -> None:
     spec = attempt.spec
     result = staleness.result_location(spec)
     if not attempt.reasons:
-        say(f"{spec.name} is up to date: {result}. Nothing would run.")
+        say(f"{spec.title} is up to date: {result}. Nothing would run.")
         return
     if kept := lost_input.stands_with_less_input(spec, attempt.cache_key):
         say(*kept)
         return
     at_stake = losses(attempt)
-    say(f"{spec.name} would write {result}, because:")
+    say(f"{spec.title} would write {result}, because:")
     say(*(f"  {reason}" for reason in attempt.reasons), *at_stake)
     if outlook := backend_of(spec).outlook:
         say(outlook)
@@ -42,6 +42,7 @@ def losses(attempt: Attempt) -> list[str]:
         lines.append(
             f"It would replace {whose}these partitions, and remove any that get no rows: {names}"
         )
+        lines.append("New rows may also go to other partitions.")
     for path in found.edited:
         name = shown(attempt.output.url_of(path))
         lines.append(f"{name} may have been edited, so a copy would be kept.")

@@ -46,7 +46,10 @@ class Supervisor(threading.Thread):
     def run(self) -> None:
         """Show progress, and then how the attempt ended."""
         board = Board(self._directory.path)
-        displays: list[Display] = [display_for_stderr()]
+        spec = self._attempt.spec
+        # Several such jobs may write to one log at once.
+        label = spec.title if spec.is_in_pipeline else ""
+        displays: list[Display] = [display_for_stderr(label)]
         if self._reporter:
             displays.append(Visualiser(self._reporter))
         try:
@@ -84,7 +87,7 @@ class Supervisor(threading.Thread):
                 say(outcome.complaint, error=True)
         elif not outcome.input_changed:
             complaint = for_this_command(outcome.complaint, name, self._attempt.spec.options)
-            say(f"{name} failed: {complaint}", error=True)
+            say(f"{self._attempt.spec.title} failed: {complaint}", error=True)
 
 
 def supervise(directory: AttemptDirectory) -> None:

@@ -14,7 +14,7 @@ import luigi
 from luigi.cmdline_parser import CmdlineParser
 from luigi.configuration import get_config
 from luigi.interface import core
-from luigi.parameter import ParameterException
+from luigi.parameter import MissingParameterException, ParameterException
 from luigi.rpc import RPCError
 from luigi.task_register import TaskClassException
 
@@ -67,7 +67,11 @@ def set_defaults_if_root(task_class: Any) -> None:
     _check_typed_values(core, "core_")
     if core().workers < 1 and (core().local_scheduler or core().workers < 0):
         sys.exit("--workers: give a whole number from 1 up.")
-    root = CmdlineParser.get_instance().get_task_obj()
+    try:
+        root = CmdlineParser.get_instance().get_task_obj()
+    except MissingParameterException:
+        _name_missing_flags(task_class)
+        raise
     if is_job(root):
         Invocation.typed_root = Root(family, identity.digest_of(root), root.force is True)
     _set_default("workers", str(max(count_cores(), getattr(root, "cores", 0) or 0)))
@@ -88,6 +92,18 @@ def _check_typed_values(task_class: Any, prefix: str) -> None:
             sys.exit(str(error))
         except ValueError as error:
             sys.exit(f"--{name.replace('_', '-')} has a bad value: {error}.")
+
+
+def _name_missing_flags(task_class: Any) -> None:
+    """Exit if the command leaves out a parameter that has no default."""
+    family = task_class.get_task_family()
+    missing = [
+        "--" + name.replace("_", "-")
+        for name, parameter in task_class.get_params()
+        if not (luigi_compat.typed_arguments().get(name) or parameter.has_task_value(family, name))
+    ]
+    if missing:
+        sys.exit(f"{family} needs {' and '.join(missing)}.")
 
 
 def _set_default(name: str, value: str) -> None:

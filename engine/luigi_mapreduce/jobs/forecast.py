@@ -153,6 +153,10 @@ def _name(task: Any) -> str:
     """Return the task's class, with those of its parameters that tell it from others."""
     if is_job(task):
         shown = identity.dates(task) | identity.shown_parameters(task)
+        with suppress(RunError):
+            # DailyBatch gives an output folder even to a job that has a target of its own.
+            if resolve.result_path(task) != resolve.default_result(task):
+                shown.pop("output_path", None)
     else:
         shown = {
             name: redact_option(name, parameter.serialize(task.param_kwargs[name]))

@@ -54,7 +54,8 @@ def say_up_to_date(job: Any) -> None:
     """Tell the user of a job that Luigi has found complete."""
     here = invocation.current()
     if not (here and job.task_id in here.notes.expired):
-        say(f"{job.task_family} is up to date: {staleness.result_location(resolve.spec_of(job))}")
+        spec = resolve.spec_of(job)
+        say(f"{spec.title} is up to date: {staleness.result_location(spec)}")
 
 
 def stands_without_input(job: Any, unfinished: list[Any], here: Invocation) -> bool:

@@ -144,7 +144,7 @@ def _start(job: Any, spec: JobSpec, here: Invocation, number: int) -> AttemptDir
         if not (job.trace or job.trace_key):
             staleness.mark_checked(spec, here.id)
         staleness.accept(spec)
-        say(f"{spec.name} is up to date: {staleness.result_location(spec)}")
+        say(f"{spec.title} is up to date: {staleness.result_location(spec)}")
         return None
     if kept := lost_input.stands_with_less_input(spec, attempt.cache_key):
         staleness.accept(spec)

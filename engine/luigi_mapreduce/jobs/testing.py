@@ -3,27 +3,30 @@
 import io
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import replace
 
 from luigi_mapreduce import frames
 from luigi_mapreduce.counters import Grouped
 from luigi_mapreduce.dag.attempt import Attempt
-from luigi_mapreduce.dag.kind import input_names
+from luigi_mapreduce.dag.kind import hook, input_names
 from luigi_mapreduce.dag.publish import publish
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.errors import RunError, explain
 from luigi_mapreduce.formats.base import JsonLines
 from luigi_mapreduce.formats.table.table import Table
 from luigi_mapreduce.formats.write import rows as result_rows
+from luigi_mapreduce.formats.write.result_types import Columns, result_table
 from luigi_mapreduce.jobs import named_inputs, resolve
 from luigi_mapreduce.jobs.job import Job
 from luigi_mapreduce.plan import ONLY_INPUT, JobSpec, Sink, Source
 from luigi_mapreduce.runners.local import LocalRunner
 from luigi_mapreduce.storage.output import Output
+from luigi_mapreduce.storage.record import RejectedRecord
 
 Records = Iterable[Any] | pl.DataFrame | pl.LazyFrame
 """Lines, tuples, dicts or a frame."""
@@ -39,14 +42,25 @@ class RunJobResult:
     """The counters, by group and name."""
     text: str
     """The content of result.tsv."""
+    rejected: list[RejectedRecord]
+    """The bad records that were let through, each with its `file`, `line`, `reason` and `text`."""
+    _stored_rows: list[pl.DataFrame] = field(repr=False, compare=False)
+    _columns: Columns = field(repr=False, compare=False)
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        """The rows as a DataFrame with named columns, which `run_job` takes for the next job."""
+        table = result_table(lambda: iter(self._stored_rows), self._columns)
+        return pl.concat(table.frames())
 
 
 def run_job(job: Job | type[Job], lines: Records | Mapping[str, Any]) -> RunJobResult:
-    """Run a job on a few records in this process, and return its `rows`, `counters` and `text`.
+    """Run a job on a few records in this process, and return a RunJobResult.
 
     The input is lines, tuples, dicts, a frame, or `{file name: lines or bytes}`. A join takes a
     dict with one of those for each input. The job's `requires()` and `output()` are not used. A
-    failure raises RunError, and the mapper's own exception is its `__cause__`.
+    failure raises RunError. If the job's code raised an error other than BadRecord, that is its
+    `__cause__`.
     """
     job = job() if isinstance(job, type) else job
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,11 +70,18 @@ def run_job(job: Job | type[Job], lines: Records | Mapping[str, Any]) -> RunJobR
             for name, content in _by_input(job, lines).items()
         }
         sink = Sink(folder / "out", folder / "out" / "result.tsv")
-        counters = _run(job, resolve.standalone_spec(job, sources, sink))
-        stored = map(frames.from_line, Output.of(sink).typed_rows.read_bytes().splitlines())
+        try:
+            counters, rejected = _run(job, resolve.standalone_spec(job, sources, sink))
+        except pl.exceptions.PolarsError as error:
+            raise RunError(explain(error)) from error
+        stored = list(map(frames.from_line, Output.of(sink).typed_rows.read_bytes().splitlines()))
         rows = [row for frame in stored for row in result_rows.typed_rows(frame)]
         text = sink.result.read_bytes().decode(errors="surrogateescape")
-        return RunJobResult(rows, counters, text)
+        # The scratch folder means nothing to the caller.
+        rejected = [
+            replace(each, file=each.file.rpartition(folder.name + "/in/")[2]) for each in rejected
+        ]
+        return RunJobResult(rows, counters, text, rejected, stored, hook(job, "columns", ()))
 
 
 def _by_input(job: Job, given: Any) -> dict[str, Any]:
@@ -132,7 +153,7 @@ def _write_lines(path: Path, lines: Iterable[str] | bytes) -> None:
     path.write_bytes("".join(line.removesuffix("\n") + "\n" for line in lines).encode())
 
 
-def _run(job: Job, spec: JobSpec) -> Grouped:
+def _run(job: Job, spec: JobSpec) -> tuple[Grouped, list[RejectedRecord]]:
     """Give each task a job of its own, as a worker does."""
     Output.of(spec.sink).create()
     attempt, load_job = Attempt.in_this_process(job, spec)
@@ -141,4 +162,6 @@ def _run(job: Job, spec: JobSpec) -> Grouped:
             LocalRunner(spec, attempt.context(load_job())).execute(task)
     loaded = load_job()
     context = attempt.context(loaded)
-    return publish(attempt, loaded, context, LocalRunner(spec, context)).counters
+    runner = LocalRunner(spec, context)
+    rejected = list(runner.result().rejected)
+    return publish(attempt, loaded, context, runner).counters, rejected

@@ -85,7 +85,7 @@ class LocalRunner(Runner):
         counters[names.REDUCE_TASKS] = len(self.reduces)
         return merge.JobResult(
             counters,
-            [record for each in self.inputs.each for record in _described(each)],
+            [record for each in self.inputs.each for record in self._described(each)],
             [merge.task_record(store, task.stage, task.number, task.target) for task in tasks],
             mapping.rejected_records(self.inputs, self._numbered_map_outputs),
             [partial(store.frames, name) for name in self.row_files],
@@ -221,10 +221,9 @@ class LocalRunner(Runner):
         targets = self.inputs.map_targets
         return [Task("batched map", each, targets[each], 0) for each in self.batches[task.number]]
 
-
-def _described(source: SplitInput) -> list[InputRecord]:
-    readings = ((file.path, file.stamp.size, file.reading) for file in source.splits.files)
-    return merge.describe_inputs(source.kernel, readings)
+    def _described(self, source: SplitInput) -> list[InputRecord]:
+        readings = ((file.path, file.stamp.size, file.reading) for file in source.splits.files)
+        return merge.describe_inputs(source.kernel, self.spec.inputs[source.name], readings)
 
 
 def _advance_part(advance: Advance, number: int, count: int, share: float) -> None:

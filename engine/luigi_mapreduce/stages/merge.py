@@ -27,7 +27,7 @@ from luigi_mapreduce.formats.write import export, tsv
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable
 from luigi_mapreduce.formats.write.rows import TEXT, field_names, text_of, visible
 from luigi_mapreduce.kernels.base import HOT_KEYS, Kernel
-from luigi_mapreduce.plan import FileType, JobSpec
+from luigi_mapreduce.plan import FileType, JobSpec, Source
 from luigi_mapreduce.stages import parts
 from luigi_mapreduce.stages.folders import write_partitions
 from luigi_mapreduce.stages.parts import Parts
@@ -197,19 +197,19 @@ def keeps_typed_rows(spec: JobSpec, size: int) -> bool:
 
 
 def describe_inputs(
-    kernel: Kernel, files: Iterable[tuple[str, int, Reading | None]]
+    kernel: Kernel, source: Source, files: Iterable[tuple[str, int, Reading | None]]
 ) -> list[InputRecord]:
-    """Group files, given by name and size, by how they were read."""
+    """Group an input's files, given by name and size, by how they were read."""
     alike: dict[str, InputRecord] = {}
     describe = cache(lambda reading: reading.describe(kernel.form)[:1000] if reading else "")
     for name, size, reading in files:
-        read_as = describe(reading)
+        read_as = "typed rows" if source.upstream_results else describe(reading)
         if read_as not in alike and len(alike) >= SHOWN_READINGS:
             read_as = ""
         record = alike.setdefault(read_as, InputRecord([], 0, 0, read_as))
         record.files, record.size = record.files + 1, record.size + size
         if len(record.names) < SHOWN_FILES:
-            record.names.append(shown(name))
+            record.names.append(shown(source.upstream_results.get(name, name)))
     return list(alike.values())
 
 

@@ -157,15 +157,16 @@ class Visualiser:
         return self._sending
 
 
-def display_for_stderr() -> Display:
-    """Bars if stderr is a terminal."""
-    return Bars() if sys.stderr.isatty() else PlainLines()
+def display_for_stderr(label: str) -> Display:
+    """Return bars if stderr is a terminal, and otherwise lines that start with the label."""
+    return Bars() if sys.stderr.isatty() else PlainLines(label)
 
 
 class PlainLines:
     """For a pipe or a log: a line as each stage ends, and one a minute between."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str = "") -> None:
+        self._prefix = f"{label}: " if label else ""
         self._started = self._last_line = time.monotonic()
         self._ended: set[str] = set()
 
@@ -176,7 +177,7 @@ class PlainLines:
             detail = stage.describe()
             is_due = stage.is_finished or (now - self._last_line > 60 and stage.done)
             if name not in self._ended and is_due and now - self._started > QUIET_IN_LOG:
-                say(f"{name} {stage.done / stage.total:.0%}: {detail}", error=True)
+                say(f"{self._prefix}{name} {stage.done / stage.total:.0%}: {detail}", error=True)
                 self._last_line = now
                 self._ended.update([name] if stage.is_finished else [])
 

@@ -199,7 +199,7 @@ def _check_column(measure: Measure, schema: pl.Schema) -> None:
     """Refuse a column that the pairs lack, or whose type the function does not take."""
     column, function = str(measure.column), measure.function
     if column not in schema:
-        raise RunError(f"Aggregate needs the column {column!r}; the mapper gave {schema.names()}.")
+        raise RunError(f"Aggregate needs the column {column!r}, but got only {schema.names()}.")
     dtype = schema[column]
     is_number = dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
     if function in ("sum", "mean", "std"):

@@ -259,20 +259,21 @@ class FrameKernel(Kernel):
             return self.queries.map(self._lazy(rows, block))
         except RunError:
             raise
-        except Exception as error:
-            if rows.is_empty():
-                if isinstance(block, TypedBlock):
-                    block.explain(error)
-                raise
-            # Polars does not say which row failed: halve until one is left, or none is to blame.
-            for half in _halves(rows) if rows.height > 1 else [rows.clear()]:
-                self._map(half, block)
-            if rows.height > 1:
-                raise
-            line = rows[LINE_INDEX].item()
-            raise RecordError(
-                block.place(line), block.text(line), self.job.mapper_name, explain(error)
-            ) from error
+        except Exception as caught:
+            error = caught  # Raised again below, or each halving would add its own traceback.
+        if rows.is_empty():
+            if isinstance(block, TypedBlock):
+                block.explain(error)
+            raise error
+        # Polars does not say which row failed: halve until one is left, or none is to blame.
+        for half in _halves(rows) if rows.height > 1 else [rows.clear()]:
+            self._map(half, block)
+        if rows.height > 1:
+            raise error
+        line = rows[LINE_INDEX].item()
+        raise RecordError(
+            block.place(line), block.text(line), self.job.mapper_name, explain(error)
+        ) from error
 
     def _count(self, pairs: pl.DataFrame) -> int:
         if self.job.counted is None:

@@ -1,12 +1,13 @@
 """Running a frame job's mapper, combiner, reducer and finish, each on one frame."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import polars as pl
 
 from luigi_mapreduce import frames
-from luigi_mapreduce.errors import RunError
+from luigi_mapreduce.errors import QUERY_NOTE, RunError
 from luigi_mapreduce.formats.write.rows import RESERVED
 from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.frame import overflow
@@ -42,7 +43,7 @@ class Queries:
 
     def map(self, rows: pl.LazyFrame) -> pl.DataFrame:
         """Return the mapper's pairs."""
-        with repeatable("in-memory"):
+        with _running(self._mapper_name, "in-memory"):
             if not self.aggregation:
                 return self._widened(self._run_on_any_rows(self._mapper_name, self._mapper, rows))
             pairs = _built("mapper", self._mapper, rows)
@@ -61,7 +62,7 @@ class Queries:
         """Return fewer pairs, if the job has a way to combine them."""
         if pairs.is_empty() or not (self.aggregation or self.combiner):
             return pairs
-        with repeatable("in-memory"):
+        with _running("combiner", "in-memory"):
             if self.aggregation:
                 return self.aggregation.merge(pairs)
             run = partial(self._run_on_any_rows, "combiner", self.combiner)
@@ -69,7 +70,7 @@ class Queries:
 
     def reduce(self, pairs: pl.LazyFrame, engine: Engine = "in-memory") -> pl.DataFrame:
         """Return the result's rows, from all the pairs of some keys."""
-        with repeatable(engine):
+        with _running("reducer", engine):
             if self.aggregation:
                 pairs = self.aggregation.extract(pairs).lazy()
             if not self.reducer:
@@ -84,7 +85,7 @@ class Queries:
         def first_rows(some: pl.LazyFrame) -> pl.DataFrame:
             return _built("reducer", self.reducer, some).head(CHECKED_ROWS).collect()
 
-        with repeatable("streaming"):
+        with _running("reducer", "streaming"):
             values = [name for name in pairs.collect_schema() if name not in self.key]
             if overflow.could_wrap(pairs, values):
                 overflow.checked("reducer", first_rows, pairs, self.key)
@@ -96,12 +97,12 @@ class Queries:
 
     def finish(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return what is written of a result that fits in memory."""
-        with repeatable("in-memory"):
+        with _running("finish", "in-memory"):
             return overflow.checked("finish", self._run_finish, rows.lazy(), ())
 
     def finish_stream(self, rows: frames.Spill, folder: str | None) -> Iterator[pl.DataFrame]:
         """Yield what is written of a result of any size. The first frame has only the columns."""
-        with repeatable("streaming"):
+        with _running("finish", "streaming"):
             lazy = rows.lazy()
             query = self._finish_query(lazy)
             if overflow.could_wrap(lazy, lazy.collect_schema().names()):
@@ -142,6 +143,17 @@ class Queries:
         narrow = [name for name, dtype in pairs.schema.items() if dtype in (pl.Int32, pl.UInt32)]
         values = [name for name in narrow if name not in self.key]
         return pairs.cast(dict.fromkeys(values, pl.Int64)) if values else pairs
+
+
+@contextmanager
+def _running(method: str, engine: Engine) -> Iterator[None]:
+    """Run a step's queries, and note on an error of Polars' whose query it was."""
+    try:
+        with repeatable(engine):
+            yield
+    except pl.exceptions.PolarsError as error:
+        error.add_note(QUERY_NOTE.format(method))
+        raise
 
 
 def _built(method: str, step: Query | None, frame: pl.LazyFrame) -> pl.LazyFrame:

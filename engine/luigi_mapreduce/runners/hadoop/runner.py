@@ -115,7 +115,7 @@ class HadoopRunner(Runner):
         files, described = [], []
         for each in self.inputs:
             own = each.files_as_read(outcome.inputs[each.name].readings)
-            described += merge.describe_inputs(each.kernel, own)
+            described += merge.describe_inputs(each.kernel, self.spec.inputs[each.name], own)
             files += own
         counters[names.BYTES_READ] = sum(size for _, size, _ in files)
         planned = [task for stage in self.stages() for task in stage]
