@@ -30,6 +30,7 @@ NOTE = (
 BESIDE_MAPPERS = {RECORD_WORDS: Target(2.2), AVERAGE: Target(1.8), VISITS: Target(2.7)}
 BESIDE_DUCKDB = {WORDS: Target(1), FEW_NAMES: Target(1), MANY_NAMES: Target(1.4), TIES: Target(1)}
 UNTRACED = {"LUIGI_MAPREDUCE_PTRACE": "0"}
+OWN_ALLOCATOR = {"_RJEM_MALLOC_CONF": ""}
 MILLION_RECORDS = Input(inputs.visits, 1_000_000, 200_000)
 
 
@@ -43,6 +44,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield f"{workload.title}: DuckDB", partial(beside_duckdb, bench, workload, target)
     for workload in (VISITS, WORDS, TIES):
         yield f"{workload.title}: untraced", partial(beside_untraced, bench, workload)
+    yield f"{TIES.title}: memory, with Polars' own allocator settings", partial(allocator, bench)
     yield "A memoized rerun with one new record in a million: the first run", partial(memo, bench)
     yield "Start-up, a sample: importing luigi and polars", partial(sample, bench)
     yield (
@@ -75,6 +77,19 @@ def beside_untraced(bench: Bench, workload: Workload) -> list[str]:
     times = in_turn(partial(bench.first_run, workload.job, source), untraced, bench.pairs)
     workload.check(source, bench.result())
     return report.compared(times, Target(1.03))
+
+
+def allocator(bench: Bench) -> list[str]:
+    """Compare the largest processes under a small budget."""
+    source = bench.input(TIES.input)
+
+    def run(variables: dict[str, str]) -> Usage:
+        command = commands.ours(TIES.job, source, bench.fresh("ours"), "--memory", "256MB")
+        return timed(replace(command, variables=command.variables | variables))
+
+    ours, theirs, _ = in_turn(partial(run, {}), partial(run, OWN_ALLOCATOR), bench.pairs)
+    ratio = f"{ours.peak / theirs.peak:.2f} × the memory"
+    return [report.megabytes(ours), report.megabytes(theirs), ratio, "", ""]
 
 
 def memo(bench: Bench) -> list[str]:

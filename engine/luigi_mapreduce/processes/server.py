@@ -25,6 +25,11 @@ HASH_SEED = {"PYTHONHASHSEED": "0"}
 # Luigi imports these where they are installed, which doubles the time that it takes to load. They
 # serve to check parameters and to call luigid, and no process below the server does either.
 HIDDEN_FROM_LUIGI = ("jsonschema", "requests", "tornado")
+# With an arena for each of Polars' threads, and one for large blocks, memory that one has freed is
+# of no use to the next, and a task's peak is a third higher.
+ALLOCATOR = {
+    "_RJEM_MALLOC_CONF": f"oversize_threshold:0,narenas:{max(1, (os.cpu_count() or 1) // 4)}"
+}
 # A socket's path may have 107 bytes.
 LONGEST_TEMPORARY_FOLDER = 50
 OWNER_POLL = 0.05  # seconds
@@ -89,7 +94,7 @@ def _start() -> str:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
-            env=dict(os.environ) | HASH_SEED,
+            env=ALLOCATOR | dict(os.environ) | HASH_SEED,
         )
     atexit.register(_stop, tracer, new_folder, os.getpid())
     return new_folder
