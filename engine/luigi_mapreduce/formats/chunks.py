@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -39,6 +40,7 @@ from luigi_mapreduce.storage.stamps import Stamp, stamp_of
 WHOLE_FILE = "whole file"
 # What is fetched of an object before its turn comes: its ends, or all of a small text.
 ENDS, SMALL_OBJECT = 32 * KB, 4 * MB
+HASHED_AT_ONCE = 16 * MB
 
 Folders = Sequence[FolderColumn]
 
@@ -257,7 +259,11 @@ class Splitter:
                 for index, chunk in enumerate(chunks, first):
                     rows = range(chunk.offset or 0, (chunk.offset or 0) + (chunk.lines or 0))
                     yield from typed.blocks(
-                        rows, TYPED_BLOCKS * limit, file.reading.layout, file.path, index
+                        rows,
+                        TYPED_BLOCKS * limit,
+                        file.reading.layout,
+                        file.path,
+                        index,
                     )
 
 
@@ -348,8 +354,15 @@ def _hashes(stream: IO[bytes], groups: Sequence[RowGroup]) -> list[str]:
                 state.update(os.pread(stream.fileno(), min(256 * KB, start + size - at), at))
         return state.hexdigest()
 
-    is_large = sum(each.size for group in groups for each in group.column_chunks) > SMALL_OBJECT
-    return list((remote.in_parallel if is_large else map)(of_group, groups))
+    def of_run(run: Sequence[RowGroup]) -> list[str]:
+        return list(map(of_group, run))
+
+    # With less work than this for each, threads spend more time taking turns than they save.
+    runs = list(_runs(groups, HASHED_AT_ONCE))
+    hashed = (
+        remote.in_parallel(of_run, runs, os.cpu_count() or 1) if runs[1:] else map(of_run, runs)
+    )
+    return list(chain.from_iterable(hashed))
 
 
 def _whole_file(file: PlannedFile, index: int) -> Iterator[Block]:
