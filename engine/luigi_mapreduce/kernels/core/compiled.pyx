@@ -21,7 +21,7 @@ from cpython.datetime cimport (
     import_datetime,
 )
 from cpython.object cimport PyObject_GenericGetAttr, PyObject_GenericSetAttr
-from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -36,6 +36,8 @@ import sys
 from datetime import date, datetime
 from functools import partial
 from itertools import chain
+
+import polars as pl
 
 from luigi_mapreduce.formats.write import instances
 from luigi_mapreduce.formats.write import rows

@@ -45,13 +45,10 @@ def sum_by_key(pairs: pl.DataFrame) -> pl.DataFrame:
     return pairs.group_by(pl.first(), maintain_order=True).sum()
 
 
-def indexes(data: bytes) -> pl.Series:
-    """UInt32s, from their bytes."""
-    return pl.Series([data]).bin.reinterpret(dtype=pl.Array(pl.UInt32, len(data) // 4)).explode()
-
-
 def sort_order(keys: pl.DataFrame) -> pl.Series:
-    """Return the rows' indexes in stable order. Each column is Int64, text or bytes, with no nulls.
+    """Return the rows' indexes in stable order.
+
+    The compiled one takes only columns of Int64, text or bytes, with no nulls.
 
     >>> sort_order(pl.DataFrame({"name": ["b", "a", "b"], "age": [2, 3, 1]})).to_list()
     [1, 2, 0]

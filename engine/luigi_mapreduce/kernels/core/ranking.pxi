@@ -47,6 +47,47 @@ cdef class Lent:
             self.array.release(&self.array)
 
 
+@cython.final
+cdef class Indexes:
+    """UInt32s that become a Series with no copy. Polars then owns their memory."""
+
+    cdef ArrowSchema schema
+    cdef ArrowArray array
+    cdef uint32_t* values
+
+    def __cinit__(self, size_t count):
+        # One block has the list of buffers, and then the values.
+        buffers = <const char**>realloc(NULL, 2 * sizeof(char*) + 4 * count)
+        if buffers == NULL:
+            raise MemoryError
+        self.values = <uint32_t*>(buffers + 2)
+        buffers[0] = NULL
+        buffers[1] = <const char*>self.values
+        self.array.length, self.array.n_buffers, self.array.buffers = count, 2, buffers
+        self.array.release = release_indexes
+        self.schema.format, self.schema.name, self.schema.release = "I", "", release_schema
+
+    def __dealloc__(self):
+        if self.array.release != NULL:
+            self.array.release(&self.array)
+
+    def __arrow_c_array__(self, requested_schema=None):
+        """The capsules point into this object, so only `series` may ask for them."""
+        return PyCapsule_New(&self.schema, "arrow_schema", NULL), PyCapsule_New(&self.array, "arrow_array", NULL)
+
+    cdef series(self):
+        return pl.Series(self)
+
+
+cdef void release_indexes(ArrowArray* array) noexcept nogil:
+    free(array.buffers)
+    array.release = NULL
+
+
+cdef void release_schema(ArrowSchema* schema) noexcept nogil:
+    schema.release = NULL
+
+
 def sort_order(keys):
     """A radix sort from the first byte on, which reads no more of a key than its ties need."""
     if keys.height < 2:
@@ -61,6 +102,7 @@ def sort_order(keys):
     cdef size_t height = keys.height, index
     cdef vector[Ranked] ranked, spare
     cdef vector[Unsorted] left
+    cdef Indexes order = Indexes(height)
     ranked.resize(height)
     spare.resize(height)
     with nogil:
@@ -70,8 +112,8 @@ def sort_order(keys):
         while not left.empty():
             sort_step(left, ranked.data(), spare.data(), arrays, are_texts)
         for index in range(height):
-            (<uint32_t*>spare.data())[index] = ranked[index].row
-    return contract.indexes((<char*>spare.data())[: 4 * height])
+            order.values[index] = ranked[index].row
+    return order.series()
 
 
 cdef int sort_step(
@@ -201,12 +243,11 @@ def bucket_order(numbers, size_t buckets):
     sizes = [ends[bucket + 1] for bucket in range(buckets)]
     for bucket in range(buckets):
         ends[bucket + 1] += ends[bucket]
-    cdef bytes data = PyBytes_FromStringAndSize(NULL, 4 * height)
-    order = <uint32_t*><char*>data
+    cdef Indexes order = Indexes(height)
     for row in range(height):
-        order[ends[values[row]]] = row
+        order.values[ends[values[row]]] = row
         ends[values[row]] += 1
-    return contract.indexes(data), sizes
+    return order.series(), sizes
 
 
 def count_hashes(hashes):
@@ -214,7 +255,7 @@ def count_hashes(hashes):
         return contract.count_hashes(hashes)
     cdef Lent lent = Lent(hashes, b"L")
     cdef vector[Counted] counted
-    cdef vector[uint32_t] slots, firsts, sizes  # A slot has an index into `counted`, plus one.
+    cdef vector[uint32_t] slots  # A slot has an index into `counted`, plus one.
     cdef size_t row, at, index, mask = 1023
     cdef uint64_t wanted
     values = <const uint64_t*>lent.array.buffers[1] + lent.array.offset
@@ -237,11 +278,10 @@ def count_hashes(hashes):
                 while slots[at]:
                     at = (at + 1) & mask
                 slots[at] = index + 1
+    cdef Indexes firsts = Indexes(counted.size()), sizes = Indexes(counted.size())
     for index in range(counted.size()):
-        firsts.push_back(counted[index].first)
-        sizes.push_back(counted[index].size)
-    first = contract.indexes((<char*>firsts.data())[: 4 * firsts.size()]).alias("first")
-    size = contract.indexes((<char*>sizes.data())[: 4 * sizes.size()]).alias("size")
+        firsts.values[index], sizes.values[index] = counted[index].first, counted[index].size
+    first, size = firsts.series().alias("first"), sizes.series().alias("size")
     return hashes.gather(first).to_frame("hash").hstack([first, size])
 
 
