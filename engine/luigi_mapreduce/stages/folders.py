@@ -32,11 +32,13 @@ def write_partitions(
     partition_by: Sequence[str],
     budget: Budget,
     create: Callable[[str], AbstractContextManager[IO[bytes]]],
+    are_together: bool = False,
 ) -> None:
     """Write a file for each value of `partition_by`. `create` opens it, given `day=1/shop=a`.
 
     As in Hive, those columns are left out of the files, since pandas refuses a folder that has them
-    in both places.
+    in both places. If the rows of each value `are_together`, they need no sort. A folder whose rows
+    are apart after all is then created more than once.
     """
     if not table.height:
         return
@@ -45,10 +47,11 @@ def write_partitions(
     numbers: dict[str, int] = {}
     batches = frames.batches(filter(len, table.frames()), budget.groups)
     numbered = (_with_folders(frame, partition_by, numbers) for frame in batches)
-    in_order = sorting.sort(numbered, [FOLDER], budget, Counters())
+    in_order = numbered if are_together else sorting.sort(numbered, [FOLDER], budget, Counters())
     folders: list[str] = []
     for number, run in groupby(_runs(in_order), itemgetter(0)):
-        folders = folders or list(numbers)  # The sort has now seen every row.
+        if number >= len(folders):
+            folders = list(numbers)
         # A folder's rows come by only once, but a reader that peeks at the schema takes none.
         rows = partial(chain, [empty], map(itemgetter(1), run))
         with create(folders[number]) as file:

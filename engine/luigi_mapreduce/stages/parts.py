@@ -34,6 +34,8 @@ class PartOptions(NamedTuple):
     partition_by: tuple[str, ...]
     file_type: FileType
     columns: Columns
+    is_by_key: bool
+    """Whether the key alone names the folders, so that sorted rows come folder by folder."""
 
 
 class Contents(NamedTuple):
@@ -65,7 +67,8 @@ def options_for(
     has_whole_folders = kernel.groups_by_hash and set(kernel.group_by) <= set(sink.partition_by)
     if kernel.has_finish or not has_whole_folders:
         return None
-    return PartOptions(sink.partition_by, file_type(sink, export_format), columns)
+    is_by_key = set(kernel.group_by) == set(sink.partition_by)
+    return PartOptions(sink.partition_by, file_type(sink, export_format), columns, is_by_key)
 
 
 def store_with_rows(
@@ -89,7 +92,9 @@ def store_with_rows(
             folders.append((folder, len(writer.entry.segments) - first))
 
     table = result_table(kept.__iter__, options.columns)
-    write_partitions(options.file_type.form, table, options.partition_by, budget, create)
+    write_partitions(
+        options.file_type.form, table, options.partition_by, budget, create, options.is_by_key
+    )
     contents = Contents(str(table.schema), table.height, folders)
     writer.add(msgspec.msgpack.encode(contents), CONTENTS)
 
@@ -97,7 +102,8 @@ def store_with_rows(
 def stored(store: Store, reduces: Sequence[str]) -> Parts | None:
     """Return the reducers' files, or None if they differ in their types or share a folder.
 
-    Both take a reducer that changes its key or its types. Merge then writes the files by itself.
+    That takes a reducer that changes its key or its types, or two keys with one folder's name.
+    Merge then writes the files by itself.
     """
     contents = [
         msgspec.msgpack.decode(b"".join(store.read(name, [CONTENTS])), type=Contents)
