@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from luigi_mapreduce import frames
+from luigi_mapreduce import Aggregate, Table, frames
 from luigi_mapreduce.budget import MB, Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 from luigi_mapreduce.dag.kind import kind_of
@@ -207,7 +207,7 @@ def test_a_frame_mapper_is_given_as_many_rows_as_its_pairs_allow():
         (item, other) for basket in baskets for item in basket for other in basket
     )
     assert text == oracles.tsv((item, len(others), "x" * 5000) for item, others in pairs)
-    assert mapped < 16 * MB / 4
+    assert mapped < 16 * MB / 3
 
 
 def test_a_frame_reducer_is_given_as_many_keys_as_its_rows_allow():
@@ -219,3 +219,19 @@ def test_slices_are_bounded_where_a_few_rows_hold_most_bytes():
     frame = pl.DataFrame({"text": ["x"] * 1000 + ["x" * 1000] * 50})
     parts = list(frames.slices(frame, 2000))
     assert pl.concat(parts).equals(frame) and max(map(frames.size, parts)) <= 4000
+
+
+def test_a_hot_key_is_counted_and_passed_on_from_a_spill():
+    values = random.Random(6).choices(range(9000), k=20_000)
+    pairs = pl.DataFrame({"k": "hot", "v": [*values, None]})
+    members = {"__module__": __name__, "key": ("k",), "input_format": Table()}
+
+    def text(**own):
+        return spilled_text(type("Own", (FrameTask,), members | own)(memory="4MB"), pairs)
+
+    distinct = Aggregate(distinct=("v", "n_unique"), total=("v", "sum"))
+    assert text(reducer=distinct) == f"hot\t{len(set(values))}\t{sum(values)}\n"
+    assert text(reducer=lambda self, pairs: pairs.filter(pl.col("v") > 99)) == "".join(
+        f"hot\t{value}\n" for value in values if value > 99
+    )
+    assert text() == "".join(f"hot\t{value}\n" for value in [*values, ""])

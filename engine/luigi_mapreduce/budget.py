@@ -19,8 +19,8 @@ class Budget:
 
     @property
     def sort(self) -> int:
-        """Bytes of frames sorted at once; more are spilled."""
-        return self.memory // 10
+        """Bytes of frames that are held to be sorted or combined. A sort spills any more."""
+        return self.memory // 7
 
     @property
     def mapped(self) -> int:

@@ -17,6 +17,8 @@ from luigi_mapreduce.budget import Budget
 # An Arrow stream is its schema, its rows and an end mark. A mark and a length begin the schema.
 MARK_SIZE = 8
 MARK = b"\xff"
+WORD, VIEW, ROW_ROOM = 8, 16, 16  # bytes
+TEXT_LIST = pl.List(pl.String)
 NARROWED_FROM = 2000  # rows
 NARROW_TYPES = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31}
 
@@ -46,7 +48,7 @@ def encode_narrow(frame: pl.DataFrame) -> tuple[bytes, int]:
     narrow = pl.DataFrame(list(map(_narrowed, frame)))
     flags = bytes(old != new for old, new in zip(frame.dtypes, narrow.dtypes, strict=True))
     data = flags + encode(narrow) if any(flags) else encode(frame)
-    saved = sum(8 * len(each) - each.estimated_size() for each in compress(narrow, flags))
+    saved = sum(WORD * len(each) - each.estimated_size() for each in compress(narrow, flags))
     return data, len(data) + int(saved)
 
 
@@ -100,14 +102,17 @@ def of_columns(schema: Mapping[str, Any], *columns: Sequence[Any]) -> pl.DataFra
 
 
 def size(frame: pl.DataFrame) -> int:
-    """Bytes in memory, or once stored if that is more, as for a column that repeats one value."""
-    return sum(map(_column_size, frame.get_columns()))
+    """Return the bytes that a frame takes, with room for its rows to be sorted or grouped."""
+    return sum(map(_column_size, frame.get_columns())) + ROW_ROOM * frame.height
 
 
 def _column_size(column: pl.Series) -> int:
-    # Polars' estimate leaves out the 16 bytes that point to each string.
-    texts = int(column.list.len().sum()) if column.dtype == pl.List(pl.String) else 0
-    return int(column.estimated_size() + 16 * (len(column) + texts))
+    """Polars' estimate leaves out the view of each text, and counts a repeated value once."""
+    estimate, dtype = int(column.estimated_size()), column.dtype
+    if dtype.is_numeric() or dtype.is_temporal():
+        return max(estimate, WORD * len(column))
+    texts = int(column.list.len().sum()) if dtype == TEXT_LIST else 0
+    return estimate + VIEW * (len(column) + texts)
 
 
 def slices(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
@@ -216,11 +221,11 @@ class Spill:
 
     def __init__(self, frames: Iterable[pl.DataFrame], folder: str | None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._sizes: list[int] = []
+        self._places: list[tuple[int, int]] = []
         self._columns = pl.DataFrame()
         self.rows = 0
         for frame in frames:
-            self._sizes.append(self._file.write(encode(frame)))
+            self._places.append((self._file.tell(), self._file.write(encode(frame))))
             self._columns = (
                 joined([self._columns, frame.clear()]) if self._columns.width else frame.clear()
             )
@@ -228,14 +233,21 @@ class Spill:
         self._file.flush()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        offset = 0
-        for length in self._sizes:
-            yield decode(os.pread(self._file.fileno(), length, offset))
-            offset += length
+        return map(self._read, self._places)
 
-    def lazy(self) -> pl.LazyFrame:
-        """Every frame gets the columns that any has."""
-        return lazy(lambda: (joined([self._columns, frame]) for frame in self))
+    def lazy(self, only: Iterable[bool] | None = None) -> pl.LazyFrame:
+        """Return the frames, or `only` some, each with the columns that any has."""
+        places = list(self._places if only is None else compress(self._places, only))
+
+        def with_all_columns() -> Iterator[pl.DataFrame]:
+            yield self._columns
+            yield from (joined([self._columns, self._read(place)]) for place in places)
+
+        return lazy(with_all_columns)
+
+    def _read(self, place: tuple[int, int]) -> pl.DataFrame:
+        offset, length = place
+        return decode(os.pread(self._file.fileno(), length, offset))
 
     def __del__(self) -> None:
         self._file.close()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -12,11 +12,14 @@ from luigi_mapreduce import dtypes, frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 from luigi_mapreduce.kernels import core
+from luigi_mapreduce.kernels.core import contract
 
 FAN_IN = 64
 TEXTS = pl.String, pl.Binary
 SMALL_FRAME = 1000  # rows
 FIT_INT64 = {*dtypes.INTEGERS, pl.Boolean} - {pl.UInt64}
+
+Key = list[tuple[Any, ...]]
 
 
 def sort(
@@ -28,9 +31,6 @@ def sort(
             yield from frames.slices(batch, budget.frame)
         return
 
-    def ordered(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        return frames.slices(_sorted(frame, by), budget.frame)
-
     def spill(run: Iterable[pl.DataFrame]) -> frames.Spill:
         spilled = frames.Spill(run, budget.spill_folder)
         counters[SPILLED] += spilled.rows
@@ -40,8 +40,7 @@ def sort(
     last: Iterable[pl.DataFrame] = ()
     for held in frames.batched(unsorted, budget.sort):
         is_full = sum(map(frames.size, held)) >= budget.sort
-        last = ordered(frames.joined(held))
-        held.clear()
+        last = _sorted(held, by, budget)
         if is_full:
             runs.append(spill(last))
             last = ()
@@ -63,30 +62,44 @@ def merge(
     while len(cursors := [cursor for cursor in cursors if cursor.refill()]) > 1:
         # The run whose held rows end first sets the bound, as no row on disk can come before it.
         bound, first = min((cursor.last_key(), index) for index, cursor in enumerate(cursors))
-        ready = [
-            cursor.take_all() if index == first else cursor.take(bound, inclusive=index < first)
-            for index, cursor in enumerate(cursors)
-        ]
-        yield from frames.slices(_sorted(frames.joined(ready), by), budget.frame)
+        ready: list[pl.DataFrame] = []
+        for index, cursor in enumerate(cursors):
+            ready += [cursor.take_all()] if index == first else cursor.take(bound, index < first)
+        if len(ready) == 1:
+            yield ready.pop()
+        else:
+            yield from _sorted(ready, by, budget)
     for cursor in cursors:
         yield cursor.held
         yield from cursor.rest
 
 
-def _sorted(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Sort a frame stably. The core sorts texts and integers several times as fast as Polars."""
-    frame = frame.rechunk()
-    keys = frame.select(by)
-    first = keys.to_series()
+def _sorted(held: list[pl.DataFrame], by: Sequence[str], budget: Budget) -> Iterator[pl.DataFrame]:
+    """Empty a list of frames, and return their rows in stable order, as small frames.
+
+    Each small frame is gathered only when it is wanted, so the rows are never held twice.
+    """
+    frame = frames.joined(frames.drain(held))
+    first = frame[by[0]]
     # Polars takes a column for sorted with its nulls at either end.
     if len(by) == 1 and first.dtype.is_integer() and not first.has_nulls() and first.is_sorted():
-        return frame
-    suits_core = _is_plain(first) and all(_is_plain(key) or key.dtype.is_numeric() for key in keys)
-    if frame.height < SMALL_FRAME or not suits_core:
-        return frame.sort(by, maintain_order=True)
+        return frames.slices(frame, budget.frame)
+    del first
+    for index in range(frame.width):
+        frame.replace_column(index, frame.to_series(index).rechunk())
+    order = _order(frame.select(frame[name] for name in by))
+    step = max(1, frame.height * budget.frame // max(1, frames.size(frame)))
+    gathered = (frame[order.slice(start, step)] for start in range(0, frame.height, step))
+    return chain.from_iterable(frames.slices(part, 2 * budget.frame) for part in gathered)
+
+
+def _order(keys: pl.DataFrame) -> pl.Series:
+    """Return the rows' indexes in order. The core sorts several times as fast as Polars."""
+    are_flat = all(_is_plain(key) or key.dtype.is_numeric() for key in keys)
+    if keys.height < SMALL_FRAME or not (are_flat and _is_plain(keys.to_series())):
+        return contract.sort_order(keys)
     columns = chain.from_iterable(map(_for_core, keys))
-    numbered = {str(number): column for number, column in enumerate(columns)}
-    return frame[core.sort_order(pl.DataFrame(numbered))]
+    return core.sort_order(pl.DataFrame({str(at): column for at, column in enumerate(columns)}))
 
 
 def _is_plain(key: pl.Series) -> bool:
@@ -106,37 +119,47 @@ def _for_core(key: pl.Series) -> Iterator[pl.Series]:
 
 
 class _Cursor:
+    """The rows of a run that a merge holds, and the rest of that run."""
+
     def __init__(self, run: Iterable[pl.DataFrame], by: Sequence[str]) -> None:
         self.rest = (frame for frame in run if frame.height)
-        self.held = pl.DataFrame()
         self._by = by
-        self._low = 0
+        self._frame = pl.DataFrame()
+        self._start = self._low = 0
+
+    @property
+    def held(self) -> pl.DataFrame:
+        """Return the rows that have been read and not yet taken."""
+        return self._frame.slice(self._start)
 
     def refill(self) -> bool:
         """Top up when half is gone, so that every round of the merge moves many rows."""
-        if self.held.height <= self._low and (frame := next(self.rest, None)) is not None:
-            self.held = frames.joined([self.held, frame]) if self.held.height else frame
-            self._low = frame.height // 2
-        return self.held.height > 0
+        left = self._frame.height - self._start
+        if left <= self._low and (frame := next(self.rest, None)) is not None:
+            self._frame = frames.joined([self.held, frame]) if left else frame
+            self._start, self._low = 0, frame.height // 2
+            # An enum sorts by its number, and a time has more digits than Python's.
+            keys = [_ordered_form(self._frame[name]) for name in self._by]
+            self._key_at = cache(partial(_key, keys))
+        return self._start < self._frame.height
 
-    def last_key(self) -> list[tuple[Any, ...]]:
-        return _key(self._keys(), -1)
-
-    def take(self, bound: list[tuple[Any, ...]], inclusive: bool) -> pl.DataFrame:
-        key = partial(_key, self._keys())
-        count = (bisect_right if inclusive else bisect_left)(
-            range(self.held.height), bound, key=key
-        )
-        taken, self.held = self.held.head(count), self.held.slice(count)
-        return taken
+    def last_key(self) -> Key:
+        """Return the key of the last held row."""
+        return self._key_at(self._frame.height - 1)
 
     def take_all(self) -> pl.DataFrame:
-        taken, self.held = self.held, self.held.clear()
+        """Give up all the held rows."""
+        taken, self._start = self.held, self._frame.height
         return taken
 
-    def _keys(self) -> list[pl.Series]:
-        """An enum sorts by its number, and a time has more digits than Python's."""
-        return [_ordered_form(self.held[name]) for name in self._by]
+    def take(self, bound: Key, inclusive: bool) -> list[pl.DataFrame]:
+        """Give up the held rows that come before a key, or up to it. There may be no frame."""
+        if self._key_at(self._start) > bound:
+            return []
+        bisect = bisect_right if inclusive else bisect_left
+        end = bisect(range(self._frame.height), bound, self._start, key=self._key_at)
+        start, self._start = self._start, end
+        return [self._frame.slice(start, end - start)] if start < end else []
 
 
 def _ordered_form(column: pl.Series) -> pl.Series:
@@ -147,7 +170,7 @@ def _ordered_form(column: pl.Series) -> pl.Series:
     return column.to_frame().select(times).to_series().to_physical()
 
 
-def _key(columns: list[pl.Series], row: int) -> list[tuple[Any, ...]]:
+def _key(columns: list[pl.Series], row: int) -> Key:
     return [_comparable(column[row]) for column in columns]
 
 

@@ -26,7 +26,7 @@ from luigi_mapreduce.stages.task import Advance
 
 TWO_PARTITIONS_FROM = 2 * MB
 """Map output that is worth a second partition's two tasks."""
-PARTITION_SHARE_OF_SORT = 0.6
+PARTITION_SHARE_OF_SORT = 0.42
 STEP_SIZE = 4 * MB
 SAMPLED_BUCKETS = 4
 

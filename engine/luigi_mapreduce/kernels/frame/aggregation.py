@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from luigi_mapreduce import frames
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.kernels import core
+from luigi_mapreduce.kernels import core, sorting
 from luigi_mapreduce.kernels.aggregate import Aggregate, Measure
 from luigi_mapreduce.kernels.frame.overflow import MARGIN, could_wrap, largest_sum, too_large
 from luigi_mapreduce.kernels.frame.repeatable import engine_for
@@ -108,6 +111,11 @@ class Aggregation:
             if each.function == "n_unique"
         }
 
+    @property
+    def distinct_columns(self) -> list[str]:
+        """Return the columns that are grouped by beside the key, in the pairs and in the states."""
+        return [*self._distinct.values(), *self._distinct]
+
     def needed(self, pairs: pl.LazyFrame) -> pl.LazyFrame:
         """Return only the columns that the states are made of, so that no other is read."""
         schema = pairs.collect_schema()
@@ -140,12 +148,31 @@ class Aggregation:
 
     def extract(self, states: pl.LazyFrame) -> pl.DataFrame:
         """Return the result's rows, from all the states of some keys."""
-        groups = [*self.key, *self._hidden(states.collect_schema().names())]
         distinct = [pl.col(name).drop_nulls().n_unique().cast(pl.Int64) for name in self._distinct]
+        return self._measured(self._totals(states, distinct))
+
+    def extract_spilled(self, states: frames.Spill, budget: Budget) -> pl.DataFrame:
+        """Return what `extract` does, for states that do not fit in memory."""
+        batches = frames.batches(states, budget.groups)
+        merged = frames.joined(self.merge(batch.drop(self._distinct)) for batch in batches)
+        totals = self._totals(merged.lazy(), [])
+        groups = self._groups(totals.columns)
+        for name in self._distinct:
+            counts = _count_distinct(states, groups, name, budget)
+            totals = totals.join(counts, groups, "left", nulls_equal=True, maintain_order="left")
+        return self._measured(totals)
+
+    def _totals(self, states: pl.LazyFrame, others: list[pl.Expr]) -> pl.DataFrame:
+        groups = self._groups(states.collect_schema().names())
         merged = [state.merged() for state in self._states]
-        totals = self._with_room(states).group_by(groups).agg(*merged, *distinct).collect()
+        return self._with_room(states).group_by(groups).agg(*merged, *others).collect()
+
+    def _measured(self, totals: pl.DataFrame) -> pl.DataFrame:
         measures = (_extracted(each, totals).alias(each.name) for each in self._measures)
-        return totals.select(*groups, *measures)
+        return totals.select(*self._groups(totals.columns), *measures)
+
+    def _groups(self, names: Sequence[str]) -> list[str]:
+        return [*self.key, *self._hidden(names)]
 
     def needs_only_totals(self, column: str) -> bool:
         """Return True if each key's count of pairs, and its sum of this column, give the states."""
@@ -185,6 +212,22 @@ class Aggregation:
             if sizes.select(pl.max(name)).collect().item() >= MARGIN * (largest_sum(dtype) or 0):
                 raise too_large(f"The sum of {sums[name].column!r}", dtype)
         return frame
+
+
+def _count_distinct(
+    states: frames.Spill, groups: list[str], name: str, budget: Budget
+) -> pl.DataFrame:
+    """Return each group's number of distinct values in a column, by an external sort."""
+    by = [*groups, name]
+    ordered = sorting.sort((frame.select(by) for frame in states), by, budget, Counters())
+    counts: list[pl.DataFrame] = []
+    last: list[pl.DataFrame] = []
+    for batch in frames.batches(ordered, budget.groups):
+        # The last value of one batch may go on in the next.
+        new = frames.joined([*last, batch]).unique(maintain_order=True).slice(len(last))
+        counts.append(new.group_by(groups).agg(pl.col(name).count().cast(pl.Int64)))
+        last = [batch.tail(1)]
+    return frames.joined(counts).group_by(groups).sum()
 
 
 def _state(kind: str, column: object) -> pl.Expr:

@@ -6,8 +6,10 @@ A key's pairs stay in their order. The parts follow from the pairs alone, as a s
 by where they end.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import chain
 
 import polars as pl
 
@@ -28,7 +30,7 @@ PARTS = 16
 class Combiner:
     """Combines the pairs of one task. `key` has the columns that `combine` groups by."""
 
-    def __init__(self, key: Sequence[str], combine: Combine, budget: Budget) -> None:
+    def __init__(self, key: Container[str], combine: Combine, budget: Budget) -> None:
         self._key, self._combine, self._budget = key, combine, budget
         self._parts: dict[int, list[pl.DataFrame]] = defaultdict(list)
         self._schema = pl.Schema()
@@ -39,27 +41,35 @@ class Combiner:
         if self._parts and pairs.schema != self._schema:
             yield from self.flush()
         if not (self._parts or self._has_many_keys(pairs)):
-            yield from map(self._combine, _even_slices(pairs))
+            yield from map(self._combine, self._slices(pairs))
             return
         self._schema = pairs.schema
-        for some in _even_slices(pairs):
+        for some in self._slices(pairs):
             self._hold(some)
-            if self._size >= self._budget.mapped:
+            if self._size >= self._budget.sort:
                 yield from self.flush()
 
     def flush(self) -> Iterator[pl.DataFrame]:
-        """Yield the held pairs, combined. No key is in two of the frames."""
-        parts, self._parts, self._size = self._parts, defaultdict(list), 0
-        combined = (self._combine(pl.concat(parts.pop(number))) for number in sorted(parts))
-        yield from frames.batches(combined, self._budget.hashed)
+        """Yield the held pairs, combined. A hot key's part is too large to be combined at once."""
+        slices = chain.from_iterable(map(self._slices, self._take()))
+        return frames.batches(map(self._combine, slices), self._budget.groups)
 
     def whole(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Return the pairs combined, with all those of a key in one call."""
         if not self._has_many_keys(pairs):
             return self._combine(pairs)
-        for some in _even_slices(pairs):
+        for some in self._slices(pairs):
             self._hold(some)
-        return frames.joined(self.flush())
+        return frames.joined(map(self._combine, self._take()))
+
+    def _take(self) -> Iterator[pl.DataFrame]:
+        parts, self._parts, self._size = self._parts, defaultdict(list), 0
+        return (pl.concat(parts.pop(number)) for number in sorted(parts))
+
+    def _slices(self, pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        """Return equal slices, since grouping takes several times the room of the pairs."""
+        count = math.ceil(max(pairs.height / SLICE_ROWS, frames.size(pairs) / self._budget.groups))
+        return pairs.iter_slices(math.ceil(pairs.height / count)) if count > 1 else [pairs]
 
     def _hold(self, pairs: pl.DataFrame) -> None:
         numbers = pl.select(bucket_of(pl.lit(self._hashes(pairs)), PARTS)).to_series()
@@ -73,11 +83,4 @@ class Combiner:
         return core.count_hashes(self._hashes(pairs.head(COUNTED_ROWS))).height > MANY_KEYS
 
     def _hashes(self, pairs: pl.DataFrame) -> pl.Series:
-        return pairs.select(self._key).hash_rows(seed=3)
-
-
-def _even_slices(pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
-    if pairs.height <= SLICE_ROWS:
-        return [pairs]
-    count = -(-pairs.height // SLICE_ROWS)
-    return pairs.iter_slices(-(-pairs.height // count))
+        return pl.DataFrame([each for each in pairs if each.name in self._key]).hash_rows(seed=3)

@@ -53,6 +53,11 @@ class Side:
         """Return the input's own names for those of some columns that are its own."""
         return [name.removeprefix(self._prefix) for name in shared if name.startswith(self._prefix)]
 
+    def is_in(self, shared: pl.DataFrame) -> bool:
+        """Return True if some of these pairs are this input's."""
+        flag = shared.get_column(self._prefix + self._key[0], default=None)
+        return flag is not None and flag.count() > 0
+
     def rows(self, shared: pl.LazyFrame) -> pl.LazyFrame:
         """Return the input's pairs as its mapper gave them."""
         names = self.columns(shared.collect_schema())
@@ -150,10 +155,16 @@ class JoinedGroups(WholeGroups):
         return self._queries.reduce_stream(pairs.lazy(), self._budget.spill_folder)
 
     def _rows_of_hot_key(self, pairs: frames.Spill) -> Iterable[pl.DataFrame]:
-        # Each input has a scan of its own, or Polars might keep the rows of a shared one.
+        # Polars holds the rows of every input until one ends. So each has a scan of its own, which
+        # skips the frames of the others.
+        present = [{each.name for each in self._sides if each.is_in(frame)} for frame in pairs]
+
+        def rows_of(side: Side) -> pl.LazyFrame:
+            return side.rows(pairs.lazy(side.name in names for names in present))
+
         def query(_: pl.LazyFrame) -> pl.LazyFrame:
             with holding_smaller_side():
-                return self._reducer(*(side.rows(pairs.lazy()) for side in self._sides))
+                return self._reducer(*map(rows_of, self._sides))
 
         return self._queries.reduce_stream(pairs.lazy(), self._budget.spill_folder, query)
 

@@ -42,6 +42,8 @@ class FrameKernel(Kernel):
         self.queries = queries = Queries(job)
         self.has_combiner = bool(queries.aggregation or queries.combiner)
         self.uses_core = bool(queries.aggregation and has_one_pass(job, queries.aggregation, form))
+        distinct = queries.aggregation.distinct_columns if queries.aggregation else []
+        self._combined_by = {*job.key, *distinct}
         self._combiner_needs_check = bool(queries.combiner) and job.check_combiner
         self._whole_groups = WholeGroups(queries, budget, self.key_text, job.check_reducer)
 
@@ -76,7 +78,7 @@ class FrameKernel(Kernel):
         """Run the combiner, if there is one."""
         if not self.has_combiner:
             return pairs
-        return Combiner(self.group_by, self.queries.combine, self.budget).whole(pairs)
+        return Combiner(self._combined_by, self.queries.combine, self.budget).whole(pairs)
 
     def group_by_key(self, pairs: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Yield the pairs as they are, checked for a key whose types have no common type."""
@@ -156,7 +158,7 @@ class FrameKernel(Kernel):
         one_pass = None
         if self.uses_core and self.queries.aggregation:
             one_pass = OnePass(self.job, self.queries.aggregation, self.form, self.budget)
-        combiner = Combiner(self.group_by, self.queries.combine_mapped, self.budget)
+        combiner = Combiner(self._combined_by, self.queries.combine_mapped, self.budget)
         for block in blocks:
             counts = one_pass.add(block) if one_pass else None
             if counts:

@@ -1,12 +1,13 @@
 """Running a frame job's mapper, combiner, reducer and finish, each on one frame."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.errors import QUERY_NOTE, RunError
 from luigi_mapreduce.formats.write.rows import RESERVED
 from luigi_mapreduce.kernels.aggregate import Aggregate
@@ -68,28 +69,44 @@ class Queries:
             run = partial(self._run_on_any_rows, "combiner", self.combiner)
             return self._widened(overflow.checked("combiner", run, pairs.lazy(), self.key))
 
-    def reduce(self, pairs: pl.LazyFrame, engine: Engine = "in-memory") -> pl.DataFrame:
+    def reduce(self, pairs: pl.LazyFrame) -> pl.DataFrame:
         """Return the result's rows, from all the pairs of some keys."""
-        with _running("reducer", engine):
+        with _running("reducer", "in-memory"):
             if self.aggregation:
                 pairs = self.aggregation.extract(pairs).lazy()
-            if not self.reducer:
-                return pairs.collect()
-            return overflow.checked("reducer", self._run_reducer, pairs, self.key)
+            return self._reduced(pairs)
+
+    def reduce_spilled(self, pairs: frames.Spill, budget: Budget) -> Iterable[pl.DataFrame]:
+        """Return the rows of a key whose pairs do not fit in memory."""
+        if self.aggregation:
+            with _running("reducer", "in-memory"):
+                return [self._reduced(self.aggregation.extract_spilled(pairs, budget).lazy())]
+        if not self.reducer:
+            return pairs
+        lazy = pairs.lazy()
+        with _running("reducer", "streaming"):
+            if overflow.could_wrap(lazy, self._values(lazy)):  # Every row must then be compared.
+                return [self._reduced(lazy)]
+        return self._streamed(self.reducer, lazy, budget.spill_folder)
 
     def reduce_stream(
         self, pairs: pl.LazyFrame, folder: str | None, reducer: Query | None = None
     ) -> Iterator[pl.DataFrame]:
-        """Yield rows that may not fit in memory. `reducer` is another form of the job's own."""
+        """Return rows that may not fit in memory. `reducer` is another form of the job's own."""
 
         def first_rows(some: pl.LazyFrame) -> pl.DataFrame:
             return _built("reducer", self.reducer, some).head(CHECKED_ROWS).collect()
 
         with _running("reducer", "streaming"):
-            values = [name for name in pairs.collect_schema() if name not in self.key]
-            if overflow.could_wrap(pairs, values):
+            if overflow.could_wrap(pairs, self._values(pairs)):
                 overflow.checked("reducer", first_rows, pairs, self.key)
-            query = _built("reducer", reducer or self.reducer, pairs)
+        return self._streamed(reducer or self.reducer, pairs, folder)
+
+    def _streamed(
+        self, reducer: Query | None, pairs: pl.LazyFrame, folder: str | None
+    ) -> Iterator[pl.DataFrame]:
+        with _running("reducer", "streaming"):
+            query = _built("reducer", reducer, pairs)
             no_rows = self._tidied("reducer", pl.DataFrame(schema=query.collect_schema()))
             rows = frames.Spill(query.collect_batches(), folder)
         yield no_rows
@@ -117,6 +134,14 @@ class Queries:
 
     def _run_finish(self, rows: pl.LazyFrame, limit: int | None = None) -> pl.DataFrame:
         return self._finish_query(rows).slice(0, limit).collect()
+
+    def _values(self, pairs: pl.LazyFrame) -> list[str]:
+        return [name for name in pairs.collect_schema() if name not in self.key]
+
+    def _reduced(self, pairs: pl.LazyFrame) -> pl.DataFrame:
+        if not self.reducer:
+            return pairs.collect()
+        return overflow.checked("reducer", self._run_reducer, pairs, self.key)
 
     def _run_reducer(self, pairs: pl.LazyFrame) -> pl.DataFrame:
         return self._tidied("reducer", _built("reducer", self.reducer, pairs).collect())

@@ -21,6 +21,8 @@ from luigi_mapreduce.cache.reads import unrecorded
 
 Engine = Literal["in-memory", "streaming"]
 
+STREAMED_ROWS = 16_384
+"""Polars has several batches under way, and its own size for them would fill a small budget."""
 ORDER_OPTION = "maintain_order"
 ORDERED = {False: True, None: "left_right"}  # A join's default is None.
 
@@ -50,6 +52,7 @@ def repeatable(engine: Engine) -> Iterator[None]:
             pl.thread_pool_size()  # This starts the pool at its full size, for later queries.
             undo.callback(pl.Config.reload_env_vars)
             undo.enter_context(_variable("POLARS_MAX_THREADS", "1"))
+            undo.enter_context(_variable("POLARS_IDEAL_MORSEL_SIZE", str(STREAMED_ROWS)))
             pl.Config.reload_env_vars()
         yield
 

@@ -94,7 +94,7 @@ class WholeGroups:
         return [self._queries.reduce(pairs.lazy())]
 
     def _rows_of_hot_key(self, pairs: frames.Spill) -> Iterable[pl.DataFrame]:
-        return [self._queries.reduce(pairs.lazy(), "streaming")]
+        return self._queries.reduce_spilled(pairs, self._budget)
 
     def _keys_of(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """Return each key's `hash`, the `size` of its group, and the index of its `first` pair."""
