@@ -23,13 +23,17 @@ def describe_python() -> str:
 
 
 class CompiledModuleFinder:
-    """Finds the compiled modules of a zipped package, which lie in the folder that has the zip."""
+    """Finds the compiled modules of a zipped package, which lie in the folder that has the zip.
+
+    It is asked first, since a compiled module takes the place of a source file of the same name.
+    """
 
     @staticmethod
     def find_spec(name: str, path: "Sequence[str] | None", _: object = None) -> "ModuleSpec | None":
         """Look in a package's unpacked twin."""
         folders = [each.replace(os.sep + INNER_ZIP, "") for each in path or () if INNER_ZIP in each]
-        return PathFinder.find_spec(name, folders)
+        spec = PathFinder.find_spec(name, folders)
+        return spec if spec and spec.has_location else None
 
 
 def main() -> None:
@@ -42,9 +46,7 @@ def main() -> None:
     # The wire keeps stdout to itself: whatever else is printed goes to the task's log.
     wire = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    folders = [os.path.join(each, at) for each in (code, libraries) for at in (INNER_ZIP, "")]
-    sys.path[:1] = map(os.path.abspath, folders)
-    sys.meta_path.append(CompiledModuleFinder)
+    import_from(code, libraries)
     cores = os.environ.get("mapreduce_" + role + "_cpu_vcores", "1")
     os.environ.setdefault("POLARS_MAX_THREADS", cores)
     # Each of jemalloc's arenas and threads reserves virtual memory, which YARN counts.
@@ -56,6 +58,13 @@ def main() -> None:
 
     if not tasks.serve(role, sys.stdin.buffer, wire):
         fail()
+
+
+def import_from(*archives: str) -> None:
+    """Have modules imported from some unpacked archives, and not from this script's folder."""
+    folders = [os.path.join(each, at) for each in archives for at in (INNER_ZIP, "")]
+    sys.path[:1] = map(os.path.abspath, folders)
+    sys.meta_path.insert(0, CompiledModuleFinder)
 
 
 def start_tracing(code: str) -> None:
