@@ -8,7 +8,9 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -23,18 +25,21 @@ pytestmark = pytest.mark.slow
 
 JOBS = """
 import os, random, time
-import polars as pl
+from pathlib import Path
+import luigi, polars as pl
 from luigi_mapreduce import Aggregate, BadRecord, FrameTask, MapReduceTask, Table
 
 random.seed(1)
 
 class Words(MapReduceTask):
+    api_key = luigi.Parameter(default="")
     def mapper(self, line):
         self.incr_counter("Mine", "lines", 1)
         if line == "bad":
             raise BadRecord("it says so")
-        while line == "endless":
-            time.sleep(1)
+        if line.startswith("/"):
+            Path(line).write_text(str(os.getpid()))
+            time.sleep(1000)
         for word in line.split():
             yield word, 1 // (word != "zero")
     def reducer(self, word, counts):
@@ -43,6 +48,11 @@ class Words(MapReduceTask):
 class Rated(Words):
     def mapper(self, line):
         yield line, int(open("rates/rate.txt").read()) * int(os.environ["FACTOR"])
+
+class Beside(Words):
+    def mapper(self, line):
+        for path in sorted(Path(__file__).with_name("rates").iterdir()):
+            yield line, int(path.read_text())
 
 class Drawn(MapReduceTask):
     def mapper(self, line):
@@ -207,6 +217,15 @@ def test_a_rerun_maps_what_is_new_or_what_read_something_that_changed(on_dask, s
 
 
 @pytest.mark.thorough
+def test_files_beside_the_module_are_shipped_and_a_new_one_is_noticed(on_dask):
+    write("in.txt", "a\n")
+    for name, total in (("2", 2), ("3", 5)):
+        write(f"rates/{name}.txt", name)
+        on_dask("Beside", "--input", "in.txt", "--output", "out")
+        assert result() == f"a\t{total}\n"
+
+
+@pytest.mark.thorough
 def test_a_workers_own_variable_gives_way_or_else_the_job_is_always_redone(own_cluster, s3):
     own_cluster.add_workers(FACTOR="7")
     for worker in own_cluster.workers[:2]:
@@ -247,8 +266,8 @@ class Interruption:
             self.is_over.wait(120)
 
 
-def start(cluster, s3):
-    flags = ["--input", f"{s3.url}/in", "--output", "out", *flags_for(cluster, s3)]
+def start(cluster, s3, *others):
+    flags = [*others, "--input", f"{s3.url}/in", "--output", "out", *flags_for(cluster, s3)]
     return subprocess.Popen(
         command("Words", *flags, module="mine"),
         env=environment(),
@@ -292,29 +311,17 @@ def test_a_job_outlives_its_workers_its_scheduler_and_its_client(own_cluster, s3
     assert ran()["map"] <= 6
 
 
-def test_ctrl_c_ends_the_tasks_on_the_workers(shared_cluster, s3):
-    s3.put("in/0.txt", "endless\n")
-
-    def sleepers():
-        """Return the tasks that have read the input, and so have their own connection."""
-        workers = (psutil.Process(each.pid) for each in shared_cluster.workers)
-        children = [child for each in workers for child in each.children(recursive=True)]
-        return [child for child in children if is_connected(child)]
-
-    client = start(shared_cluster, s3)
-    wait_until(lambda: s3.server.requests.count(("GET", "in/0.txt")) > 1)
-    assert sleepers()
+def test_a_running_job_stores_no_secret_and_ctrl_c_ends_its_tasks(shared_cluster, s3, tmp_path):
+    note = tmp_path / "process"
+    s3.put("in/0.txt", f"{note}\n")
+    client = start(shared_cluster, s3, "--api-key", "plum-and-pear")
+    wait_until(lambda: note.exists() and note.read_text())
+    stored = [s3.get(name) for name in s3.names("w/")]
+    assert len(stored) > 3 and not any(b"plum-and-pear" in each for each in stored)
     os.killpg(client.pid, signal.SIGINT)
     said, _ = client.communicate(timeout=60)
     assert "Stopped" in said and "Traceback" not in said, said
-    wait_until(lambda: not sleepers(), 20)
-
-
-def is_connected(process):
-    try:
-        return bool(process.net_connections("tcp"))
-    except psutil.Error:
-        return False
+    wait_until(lambda: not psutil.pid_exists(int(note.read_text())), 20)
 
 
 @pytest.mark.thorough
@@ -339,12 +346,31 @@ def test_a_task_that_runs_twice_counts_once(own_cluster, s3):
 
 
 @pytest.mark.thorough
-def test_requests_do_not_grow_as_maps_times_partitions(on_dask, s3):
-    expected = put_texts(s3, 70)
-    on_dask("Words", "--input", f"{s3.url}/in", "--output", "out", "--partitions", "70")
-    assert (result(), ran()["map"], ran()["reduce"]) == (expected, 70, 70)
-    reads = [key for verb, key in s3.server.requests if verb == "GET" and key.startswith("w/")]
-    assert len(reads) < 10 * (70 + 70)
+def test_requests_do_not_grow_as_maps_times_partitions(shared_cluster, s3):
+    maps, partitions = (int(os.environ.get(name, 70)) for name in ("MAPS", "PARTITIONS"))
+    draw = random.Random(0)
+    lines = [" ".join(f"{draw.randrange(9000):04}" for _ in range(12)) for _ in range(maps)]
+    for first in range(0, maps, 100):
+        s3.put(f"in/{first}.txt", "\n".join(lines[first : first + 100]) + "\n")
+    s3.server.reset()
+    flags = ["--split-size", 32, "--partitions", partitions]
+    client = start(shared_cluster, s3, *flags)
+    peak, seconds = 0, {}
+    while client.poll() is None:
+        with suppress(psutil.Error):
+            for each in psutil.Process(client.pid).children(recursive=True):
+                peak = max(peak, each.memory_info().rss)
+                seconds[each.pid] = sum(each.cpu_times()[:2])
+        time.sleep(1)
+    said, _ = client.communicate()
+
+    words = Counter(" ".join(lines).split())
+    assert result() == "".join(f"{word}\t{words[word]}\n" for word in sorted(words)), said
+    assert (ran()["map"], ran()["reduce"]) == (maps, partitions)
+    kinds = Counter((verb, re.sub(r".*\.run/|[-/].*", "", key)) for verb, key in s3.server.requests)
+    print(sorted(kinds.items()), f"{kinds.total()} requests", said[-300:], sep="\n")
+    print(f"The client took {sum(seconds.values()):.0f} s of CPU, and {peak >> 20} MB at most.")
+    assert kinds.total() < 8 * maps + 30 * partitions + 200
 
 
 @pytest.mark.thorough
@@ -379,6 +405,21 @@ def test_with_no_scheduler_a_cluster_is_started_and_reads_are_still_seen(job):
         )
         assert result() == f"a\t{rate}\n"
     assert json.loads(Path("out/run.json").read_text())["reasons"] == ["rates/rate.txt changed"]
+
+
+def test_the_default_cluster_listens_on_loopback_alone(tmp_path):
+    note = tmp_path / "process"
+    write("in.txt", f"{note}\n")
+    words = command("Words", "--backend", "dask", "--input", "in.txt", module="mine")
+    with subprocess.Popen(words, env=environment()) as client:
+        try:
+            wait_until(lambda: note.exists() and note.read_text())
+            family = psutil.Process(client.pid).children(recursive=True)
+            sockets = [each for child in family for each in child.net_connections("inet")]
+        finally:
+            client.kill()
+    assert any(each.status == psutil.CONN_LISTEN for each in sockets)
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 
 
 def test_a_work_directory_that_a_worker_cannot_see_is_named(shared_cluster):

@@ -206,11 +206,13 @@ class Store:
             writer = Writer(draft, self.run_id)
             yield writer
             writer.close()
-            if not (self.keeps_first and self._is_of_this_run(name)):
-                self._files.put([draft])
+            if self.keeps_first and self._is_of_this_run(name):
+                return
+            self._files.put([draft])
         finally:
             draft.discard()
         self.forget(name)
+        self._entries[name] = writer.entry
         self.leave_receipts([name])
 
     def add_file(self, name: str, source: Path | str) -> None:
@@ -263,15 +265,13 @@ class Store:
         self, name: str, start: int, size: int, stamp: Stamp | None = None
     ) -> Iterator[bytes]:
         """Yield some of a file's bytes as they are stored. A known stamp saves a request."""
+        spans = [(start + at, min(remote.RANGE, size - at)) for at in range(0, size, remote.RANGE)]
         try:
             if self._is_remote and (version := stamp or self.stamp(name)):
-                file = remote.RemoteFile(self.location_of(name), version)
-                yield from (part for _, part in file.read_ranges([(start, size)]))
+                yield from (remote.read(self.location_of(name), *span, version) for span in spans)
                 return
-            with self._open(name) as source:
-                source.seek(start)
-                for at in range(0, size, remote.RANGE):
-                    yield source.read(min(remote.RANGE, size - at))
+            with self._open(name) as file:
+                yield from (os.pread(file.fileno(), length, at) for at, length in spans)
         except FileNotFoundError:
             raise InputChanged(f"{self.shown(name)} was removed during the run.") from None
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +59,17 @@ class JobBundler:
         spec = self.spec
         earlier = Output.of(spec.sink).manifest()
         known = ["variable:TZ", *loading.loaded.reads, *(earlier.reads if earlier else ())]
-        self._wanted.update(filter(_can_ship, known))
-        undeclared = filter(os.path.exists, self._wanted_names(*FILE_KINDS))
+        self._wanted.update(filter(self._can_ship, known))
+        present = list(filter(os.path.exists, self._wanted_names(*FILE_KINDS)))
+        undeclared = filter(is_inside, present)
         places = {
             path: f"{SIDE_FILES}/{number}/{Path(path).name}"
             for number, path in enumerate(dict.fromkeys([*spec.side_files, *undeclared]))
         }
         files, libraries = self._modules()
         origins = _origins_of_modules(files) | dict.fromkeys([*own_places, SIDE_FILES], "")
+        for path in filter(os.path.isabs, present):
+            files |= tree(Path(path), self._place_beside_modules(path))
         for path, place in places.items():
             files |= tree(Path(self.job.side_file(path)), place)
             origins[place] = "" if path in spec.side_files else path
@@ -119,7 +123,7 @@ class JobBundler:
     def _ship(self, lacking: list[str]) -> None:
         self._submissions += 1
         for key in lacking:
-            if key in self._wanted or not _can_ship(key) or self._submissions == SUBMISSIONS:
+            if key in self._wanted or not self._can_ship(key) or self._submissions == SUBMISSIONS:
                 raise RunError(
                     f"The job reads {reads.label(key)}, which is not the same on the cluster "
                     "as here. Return a file from extra_files() and open it as "
@@ -128,6 +132,31 @@ class JobBundler:
         self._wanted.update(lacking)
         names = list(dict.fromkeys(map(reads.label, lacking)))[:SHOWN_READS]
         say(f"The job reads {', '.join(names)}. Shipping that too.", error=True)
+
+    def _can_ship(self, key: str) -> bool:
+        kind, name = reads.kind_of(key), reads.name_of(key)
+        if kind not in FILE_KINDS:
+            return kind in ("variable", "setting", "section", *LIBRARY_KINDS)
+        # Finding a module's real path asks about its folders, which a node has anyway.
+        if kind == "path" and any(each.is_relative_to(name) for each in self._module_folders):
+            return False
+        has_place = is_inside(name) or bool(self._place_beside_modules(name))
+        return has_place and _size_of(name) <= LARGEST_UNDECLARED
+
+    def _place_beside_modules(self, path: str) -> str:
+        """Return the place in the bundle at which a module would find a path by `__file__`."""
+        for folder, place in self._module_folders.items():
+            if Path(path).is_relative_to(folder):
+                inside = str(place / Path(path).relative_to(folder))
+                return inside if is_inside(inside) else ""
+        return ""
+
+    @cached_property
+    def _module_folders(self) -> dict[Path, Path]:
+        """Return the place of each folder that has a module of the job's, the deepest first."""
+        files, _ = self._modules()
+        folders = {path.parent: Path(place).parent for place, path in files.items()}
+        return dict(sorted(folders.items(), reverse=True))
 
     def _leave_out_nodes_files(self, found: Reads) -> None:
         """Drop the files that a task made on its node, and that are not here."""
@@ -195,13 +224,6 @@ def _with_fallback(prepared: Prepared, job: Any) -> Prepared:
         serialized = replace(prepared.serialized, by_value=class_by_value(dependencies))
         return replace(prepared, serialized=serialized)
     return prepared
-
-
-def _can_ship(key: str) -> bool:
-    kind, name = reads.kind_of(key), reads.name_of(key)
-    if kind in FILE_KINDS:
-        return is_inside(name) and _size_of(name) <= LARGEST_UNDECLARED
-    return kind in ("variable", "setting", "section", *LIBRARY_KINDS)
 
 
 def _size_of(path: str) -> int:

@@ -22,6 +22,7 @@ from luigi_mapreduce.dag.program import Imports
 from luigi_mapreduce.dag.serialized_job import OtherCode
 from luigi_mapreduce.dag.surroundings import Surroundings
 from luigi_mapreduce.errors import InputChanged, RunError, TransientError, explain, is_transient
+from luigi_mapreduce.storage import remote
 
 T = TypeVar("T")
 
@@ -104,6 +105,8 @@ def import_drivers(imports: Imports, invocation_id: str, names: Sequence[str]) -
     """Import what the engine needs for a job's URLs. What that reads has no say in a result."""
     import_modules(imports, invocation_id, names)
     loaded.sources, loaded.reads = loaded.sources | loaded.reads, {}
+    if "s3fs" in sys.modules:
+        remote.s3_models()
 
 
 def check_imports(invocation_id: str) -> None:

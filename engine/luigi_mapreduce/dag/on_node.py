@@ -22,7 +22,7 @@ from luigi_mapreduce.dag.prepare import Prepared
 from luigi_mapreduce.dag.program import Imports
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.plan import Source
-from luigi_mapreduce.runners.bundle import CODE, LIBRARIES, SIDE_FILES
+from luigi_mapreduce.runners.bundle import CODE, LIBRARIES
 
 
 @dataclass
@@ -164,9 +164,6 @@ class OnNode:
         tops = (str(top) for top in (Path(place), *Path(place).parents))
         top = next((top for top in tops if top in self.origins), None)
         if top is None or not self.origins[top] or kind == "link":
-            return None
-        # A module's folder has only some of its files here, so a listing of it would differ.
-        if not top.startswith(SIDE_FILES) and os.path.isdir(f"{CODE}/{place}"):
             return None
         return os.path.normpath(os.path.join(self.origins[top], os.path.relpath(place, top)))
 

@@ -1,6 +1,7 @@
 """A job's result, read from the reducers' partitions in the way that each use of it needs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import IO
 
 import polars as pl
@@ -48,8 +49,20 @@ class ResultRows:
 
     def _merged(self) -> Iterator[pl.DataFrame]:
         yield from self._types
-        runs = list(map(self._of, self._partitions))
+        runs = self._spilled_runs or list(map(self._of, self._partitions))
         yield from sorting.merge(runs, self._kernel.result_order, self._kernel.budget)
+
+    @cached_property
+    def _spilled_runs(self) -> Sequence[Iterable[pl.DataFrame]]:
+        """Merge very many partitions in groups first, since each holds a file and some frames."""
+        order, budget = self._kernel.result_order, self._kernel.budget
+        if not order or len(self._partitions) <= sorting.FAN_IN:
+            return []
+        spilled = []
+        for at in range(0, len(self._partitions), sorting.FAN_IN):
+            runs = list(map(self._of, self._partitions[at : at + sorting.FAN_IN]))
+            spilled.append(frames.Spill(sorting.merge(runs, order, budget), budget.spill_folder))
+        return spilled
 
     def _of(self, partition: Rows) -> Iterator[pl.DataFrame]:
         """Yield a partition's rows, in the types that they share with the other partitions."""

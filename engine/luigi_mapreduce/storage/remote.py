@@ -149,7 +149,7 @@ def listing(url: str, stem: str = "") -> dict[str, Stamp]:
 def stamp(url: str) -> Stamp | None:
     """One object's stamp, or None if it is not there."""
     with _requests("read", url):
-        info = _info(*file_system(url))
+        info = (_head_s3 if url.startswith(S3) else _info)(*file_system(url))
         return _stamp(url, info) if info and info["type"] == "file" else None
 
 
@@ -367,12 +367,34 @@ def _event_loop(_process: int) -> Any:
 def _s3(_process: int, _settings: object) -> Any:
     """Return this process's S3 client. Its event loop would not survive a fork."""
     import fsspec
+    from aiobotocore.session import AioSession
 
     system = fsspec.filesystem(
         "s3", use_listings_cache=False, skip_instance_cache=True, loop=_event_loop(os.getpid())
     )
+    system.session = AioSession(**system.kwargs)
+    system.session.register_component("data_loader", s3_models())
     system.connect()  # Or each of several threads would make a client.
     return system
+
+
+@cache
+def s3_models() -> Any:
+    """Return botocore's loader, with its descriptions of S3 read. A fork inherits those.
+
+    Reading them takes most of the time in which a client is made, and each task makes one.
+    """
+    from botocore.loaders import create_loader
+
+    with unrecorded():
+        loader = create_loader(os.environ.get("AWS_DATA_PATH"))
+        # The loader's cache tells these calls apart by how their arguments are given.
+        for kind in ("service-2", "endpoint-rule-set-1"):
+            loader.load_service_model("s3", kind, api_version=None)
+        loader.load_data_with_path("endpoints")
+        for name in ("partitions", "sdk-default-configuration", "_retry"):
+            loader.load_data(name)
+    return loader
 
 
 def _get(url: str, start: int, size: int) -> tuple[bytes, Stamp | None]:
@@ -403,6 +425,16 @@ def _info(system: Any, path: str) -> dict[str, Any] | None:
         if cause := web.cause_if_not_gone(error):
             raise cause from None
         return None
+
+
+def _head_s3(system: Any, path: str) -> dict[str, Any] | None:
+    """s3fs' own `info` follows a miss with a listing, which is a second request."""
+    bucket, _, key = path.rstrip("/").partition("/")
+    with suppress(FileNotFoundError):
+        if key:
+            answer = system.call_s3("head_object", Bucket=bucket, Key=key, **system.req_kw)
+            return {"type": "file", "size": answer["ContentLength"], "ETag": answer["ETag"]}
+    return None
 
 
 def _get_s3(url: str, start: int, size: int) -> tuple[bytes, Stamp]:

@@ -42,7 +42,7 @@ def connected(address: str, from_job: Callable[[], Any]) -> Iterator["Cluster"]:
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             client = distributed.Client(where, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError) as error:
             raise RunError(
                 redact(f"Cannot reach the Dask scheduler {where}: {str(error).rstrip('.')}. ")
                 + "Check the address, as in tcp://HOST:8786, and that the scheduler is running."
@@ -57,6 +57,8 @@ def _local_cluster() -> Any:
         host=LOOPBACK,
         protocol="tcp://",
         dashboard_address=None,
+        # Even with no dashboard it serves HTTP, by default on a port that may be taken.
+        scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
         processes=False,
         n_workers=1,
         threads_per_worker=count_cores(),

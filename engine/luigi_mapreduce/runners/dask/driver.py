@@ -50,11 +50,13 @@ class Driver(LocalRunner):
         limit = self.spec.max_bad_records
         mapping.check_bad_record_limit(self.inputs, self._numbered_map_outputs, limit)
         sources = self._shuffle()
-        orders = [
+        works = [
             partial(tasks.reduce_partition, target, plans, each, index)
             for target, each, index in zip(self.reduces, sources, self.shuffles, strict=True)
         ]
-        self._make("reduce", self.reduces, orders)
+        share = sum(map(self.store.size, self.map_outputs)) // len(sources)
+        reduces = [Task("reduce", *each, share) for each in enumerate(self.reduces)]
+        self._make(reduces, works, self._dispatcher.missing(self.reduces))
         return self._write_result() if self.spec.sink.partition_by else ""
 
     def _split(self) -> None:
@@ -68,8 +70,9 @@ class Driver(LocalRunner):
         cuts = [
             cut for each in sources if each.name in known for cut in _cuts(each, known[each.name])
         ]
-        targets = [each.target for each in cuts] + [each.task.target for each in sources]
-        self._progress.begin(*_tasks("split", targets, set(targets)))
+        sizes = [sum(file.stamp.size for file in each.files) for each in cuts]
+        local = [file for each in sources for file in each.files if not remote.is_url(file.path)]
+        self._begin("split", [*sizes, sum(file.stamp.size for file in local)])
         self._run("split", {number: partial(tasks.cut, each) for number, each in enumerate(cuts)})
         of_cuts = [self._dispatcher.summaries.pop(each.target).entry.reads for each in cuts]
 
@@ -79,8 +82,8 @@ class Driver(LocalRunner):
                 known[cut.input_name][file.listed] = file
 
         list(remote.in_parallel(fetch, cuts))
-        for number, source in enumerate(sources, len(cuts)):
-            with self._progress.task(Task("split", number, "", 0)) as advance:
+        with self._progress.task(Task("split", len(cuts), "", 0)) as advance:
+            for source in sources:
                 if source.name in known:
                     source.execute(advance, known[source.name], of_cuts)
 
@@ -102,15 +105,15 @@ class Driver(LocalRunner):
             partial(tasks.map_split, target, plans, source.name, number, buckets)
             for target, (source, number) in splits
         ]
-        self._make("map", inputs.map_targets, works, missing)
+        maps = [Task("map", n, name, inputs.size(n)) for n, name in enumerate(inputs.map_targets)]
+        self._make(maps, works, missing)
 
         batches = {task.target: self._batched_maps(task) for task in self.map_tasks}
         orders = {}
         for name in self._dispatcher.missing(batches):
-            maps = [each.target for each in batches[name]]
-            orders[name] = Order(
-                "A batch of maps", partial(tasks.combine, name, plans, maps, buckets)
-            )
+            members = [each.target for each in batches[name]]
+            work = partial(tasks.combine, name, plans, members, buckets)
+            orders[name] = Order("A batch of maps", work)
         self._dispatcher.run("combine", orders)
         return plans
 
@@ -143,25 +146,30 @@ class Driver(LocalRunner):
         files = list(map(packs.MapFile.of, maps))
         groups = list(packs.groups(maps, len(partitions), self.spec.memory))
         members = [files[group.start : group.stop] for group in groups]
+        share = sum(file.stored_size for file in files) // (len(partitions) + len(groups))
+        self._begin("shuffle", [share] * (len(partitions) + len(groups)))
+
         names = [packs.target(each, partitions) for each in members]
         missing = self._dispatcher.missing(names)
-        self._progress.begin(*_tasks("shuffle", [""] * len(partitions) + names, {"", *missing}))
-        packing = {
-            number: Order("A pack of maps", partial(packs.pack, each, partitions), needs_job=False)
-            for number, (each, name) in enumerate(zip(members, names, strict=True), len(partitions))
-            if name in missing
-        }
-        self._dispatcher.run("pack", packing, partial(self._tick, "shuffle"))
+        orders = {}
+        for number, (name, each) in enumerate(zip(names, members, strict=True), len(partitions)):
+            if name in missing:
+                work = partial(packs.pack, each, partitions)
+                orders[number] = Order("A pack of maps", work, needs_job=False)
+            else:
+                self._tick("shuffle", number)
+        self._dispatcher.run("pack", orders, partial(self._tick, "shuffle"))
 
         direct = packs.read_by_all(maps) if groups else dict(enumerate(files))
         firsts = [(summaries[name], group.start) for name, group in zip(names, groups, strict=True)]
-        sources = [
-            packs.Sources(direct, [packs.Slice.of(*each, number) for each in firsts])
-            for number in range(len(partitions))
-        ]
-        orders = map(partial(partial, tasks.index_partition), sources, partitions)
-        indexes = self._run("shuffle", dict(enumerate(orders)))
-        self.shuffles = [indexes[number] for number in range(len(partitions))]
+        sources = []
+        works: dict[int, Work] = {}
+        for number, buckets in enumerate(partitions):
+            slices = [packs.Slice.of(pack, first, number) for pack, first in firsts]
+            sources.append(packs.Sources(direct, slices))
+            works[number] = partial(tasks.index_partition, sources[number], buckets)
+        indexes = self._run("shuffle", works)
+        self.shuffles = [indexes[number] for number in works]
         return sources
 
     def _write_result(self) -> str:
@@ -172,21 +180,15 @@ class Driver(LocalRunner):
         self._dispatcher.run("write", {0: Order("Writing the result", work)})
         return target
 
-    def _make(
-        self,
-        stage: str,
-        targets: Sequence[str],
-        works: Sequence[Work],
-        missing: set[str] | None = None,
-    ) -> None:
+    def _make(self, every: Sequence[Task], works: Sequence[Work], missing: set[str]) -> None:
         """Run those of a stage's tasks whose targets are missing. Equal ones run once."""
-        missing = self._dispatcher.missing(targets) if missing is None else missing
-        self._progress.begin(*_tasks(stage, targets, missing))
-        numbers = {name: number for number, name in enumerate(targets) if name in missing}
-        self._run(stage, {number: works[number] for number in sorted(numbers.values())})
-        for number, name in enumerate(targets):
-            if numbers.get(name, number) != number:
-                self._tick(stage, number)
+        stage = every[0].stage
+        pending = {task for task in every if task.target in missing}
+        self._progress.begin(every, pending)
+        distinct = {task.target: task.number for task in every if task in pending}
+        self._run(stage, {number: works[number] for number in distinct.values()})
+        for task in pending:
+            self._tick(stage, task.number)
 
     def _run(self, stage: str, works: Mapping[int, Work]) -> dict[int, str]:
         """Run some of a stage's tasks, and return the name of each one's work file."""
@@ -196,15 +198,15 @@ class Driver(LocalRunner):
         done = self._dispatcher.run(stage, orders, partial(self._tick, stage))
         return {number: summary.name for number, summary in done.items()}
 
+    def _begin(self, stage: str, sizes: Sequence[int]) -> None:
+        """Show a stage whose tasks have these sizes, and are all pending."""
+        every = [Task(stage, number, "", size) for number, size in enumerate(sizes)]
+        self._progress.begin(every, set(every))
+
     def _tick(self, stage: str, number: int) -> None:
+        """Show a task as done."""
         with self._progress.task(Task(stage, number, "", 0)):
             pass
-
-
-def _tasks(stage: str, targets: Sequence[str], missing: set[str]) -> tuple[list[Task], set[Task]]:
-    """Return a stage's tasks for the progress bars, and those of them that are pending."""
-    every = [Task(stage, number, name, 0) for number, name in enumerate(targets)]
-    return every, {task for task in every if task.target in missing}
 
 
 def _cuts(source: SplitInput, known: split.Planned) -> Iterator[tasks.Cut]:

@@ -108,10 +108,11 @@ class Summary(msgspec.Struct):
     entry: Entry
     version: str
     """A hash of the content, which is the same if the task runs twice."""
-    stamp: Stamp | None
     first_buckets: list[int]
     segments: int
     stored_size: int
+    stamp: Stamp | None = None
+    """A pack's version, so that a reducer need not ask for it."""
     offsets: bytes = b""
     """In a pack, where each bucket starts, and then where the last one ends."""
 
@@ -122,19 +123,19 @@ class Summary(msgspec.Struct):
         pairs = [each for each in entry.segments if each.bucket >= 0]
         others = [each for each in entry.segments if each.bucket < 0]
         stand_in = Segment(ALL_PAIRS, 0, sum(each.size for each in pairs), "", 0, "none")
-        stored_size = sum(each.stored_size for each in entry.segments)
-        starts = {each.bucket: each.offset for each in reversed(pairs)}
-        offsets = array("q", [*sorted(starts.values()), stored_size])
-        return cls(
+        summary = cls(
             name,
             replace(entry, segments=[*others, stand_in]),
             version_of(entry),
-            store.stamp(name),
             list(dict.fromkeys(each.bucket for each in pairs))[:SAMPLED_BUCKETS],
             len(entry.segments),
-            stored_size,
-            offsets.tobytes() if name.startswith("pack-") else b"",
+            sum(each.stored_size for each in entry.segments),
         )
+        if name.startswith("pack-"):
+            starts = {each.bucket: each.offset for each in reversed(pairs)}
+            summary.offsets = array("q", [*sorted(starts.values()), summary.stored_size]).tobytes()
+            summary.stamp = store.stamp(name)
+        return summary
 
 
 def version_of(entry: Entry) -> str:
