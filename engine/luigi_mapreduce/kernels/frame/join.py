@@ -148,10 +148,15 @@ class JoinedGroups(WholeGroups):
         self._reducer = reducer
         self._sides = sides
 
-    def _rows_of(self, pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
-        row_size = frames.size(pairs) / pairs.height
-        if self._most_rows(pairs) * row_size <= self._budget.mapped:
-            return super()._rows_of(pairs)
+    def _rows_of(self, pairs: pl.DataFrame, sizes: pl.Series) -> Iterable[pl.DataFrame]:
+        for side in self._sides:
+            side.rows(pairs.lazy())  # This refuses an input that has no columns.
+        room = self._budget.mapped * pairs.height / frames.size(pairs)
+        # A key gives most rows when the inputs share its pairs equally. That is quick to find.
+        count = len(self._sides)
+        bound = (((sizes + count - 1) / count) ** count).sum()
+        if bound <= room or self._most_rows(pairs) <= room:
+            return super()._rows_of(pairs, sizes)
         return self._queries.reduce_stream(pairs.lazy(), self._budget.spill_folder)
 
     def _rows_of_hot_key(self, pairs: frames.Spill) -> Iterable[pl.DataFrame]:
@@ -170,8 +175,6 @@ class JoinedGroups(WholeGroups):
 
     def _most_rows(self, pairs: pl.DataFrame) -> float:
         """Return the number of rows that a full join of these pairs gives."""
-        for side in self._sides:
-            side.rows(pairs.lazy())  # This refuses an input that has no columns.
         counts = [side.flag.count().clip(1).cast(pl.Float64) for side in self._sides]
         product = reduce(mul, counts).alias("_rows")
         by_key = pairs.lazy().group_by(self._hashes(pairs).alias("_hash")).agg(product)

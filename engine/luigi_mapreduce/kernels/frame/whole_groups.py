@@ -85,12 +85,12 @@ class WholeGroups:
         hot = hot.sort("first")
         load.weigh(zip(self._key_text(pairs[hot["first"]]), hot["size"], strict=True))
         made = 0
-        for rows in self._rows_of(pairs):
+        for rows in self._rows_of(pairs, keys["size"]):
             made += frames.size(rows)
             yield rows
         self._growth = made / max(1, frames.size(pairs))
 
-    def _rows_of(self, pairs: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    def _rows_of(self, pairs: pl.DataFrame, sizes: pl.Series) -> Iterable[pl.DataFrame]:
         return [self._queries.reduce(pairs.lazy())]
 
     def _rows_of_hot_key(self, pairs: frames.Spill) -> Iterable[pl.DataFrame]:
