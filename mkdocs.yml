@@ -65,6 +65,7 @@ nav:
       - running.md
       - reruns.md
       - scheduling.md
+      - dask.md
       - hadoop.md
   - Built-in jobs:
       - jobs.md
