@@ -9,6 +9,7 @@ that folder, as in `/srv/shop/./rates.csv`. The read then also holds in a copy o
 
 import datetime
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -82,6 +83,15 @@ def differs(one: str, other: str) -> bool:
     False
     """
     return one.partition(" ")[0] != other.partition(" ")[0]
+
+
+def without_rights(found: str) -> str:
+    """Return what a read of a path found, less the owner's rights.
+
+    >>> without_rights("-rw-12"), without_rights("drwx"), without_rights(MISSING)
+    ('-12', 'd', 'missing')
+    """
+    return re.sub(r"(?<=^.)[r-][w-][xsS-](?=\d*$)", "", found)
 
 
 def changed(reads: Reads) -> Iterator[str]:

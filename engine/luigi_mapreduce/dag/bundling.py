@@ -173,6 +173,9 @@ class JobBundler:
             return value != MISSING and not backend_of(self.spec).imposes_variables
         if kind == "section":  # On a node it also holds what the command line gave here.
             return key in self._wanted
+        if kind in FILE_KINDS and (plain := reads.without_rights(value)) != value:
+            # Hadoop gives each file that it unpacks the same rights.
+            return plain == reads.without_rights(reads.current(key))
         return kind in ("package", "variables", "environment", "date")
 
     def _modules(self) -> tuple[dict[str, Path], set[str]]:
