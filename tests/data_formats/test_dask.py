@@ -74,6 +74,8 @@ class Sales(FrameTask):
     input_format = Table()
     key = ("shop",)
     reducer = Aggregate(total=("price", "sum"))
+    def mapper(self, rows):
+        return rows.with_columns(pl.col("price").cast(pl.Float64))
 
 class SalesTable(Sales):
     partition_by = ("shop",)

@@ -30,9 +30,8 @@ def choose(job: Any, inputs: Sequence[str], result: str) -> tuple[str, Mapping[s
     scheduler = _setting(job, "dask_scheduler")
     if _setting(job, "backend") == "dask" or (scheduler and not job.backend):
         _check_fits_dask(job)
-        return "dask", {
-            "scheduler": scheduler or get_config().get("mapreduce", "dask_scheduler", "")
-        }
+        scheduler = scheduler or get_config().get("mapreduce", "dask_scheduler", "")
+        return "dask", {"scheduler": scheduler, "cores": _setting(job, "cores")}
     return "local", {}
 
 

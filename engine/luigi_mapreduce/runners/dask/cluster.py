@@ -26,15 +26,15 @@ RESUME = "Finished work is kept: run the same command to go on."
 
 
 @contextmanager
-def connected(address: str, from_job: Callable[[], Any]) -> Iterator["Cluster"]:
-    """Give the cluster at an address, or else the job's own, the configured one or a local one."""
+def connected(options: Mapping[str, Any], from_job: Callable[[], Any]) -> Iterator["Cluster"]:
+    """Give the cluster that was named, or else the job's own, Dask's own or a local one."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         # The versions that matter are checked by us, and a large graph is as it must be.
         warnings.filterwarnings("ignore", category=distributed.versions.VersionMismatchWarning)
         warnings.filterwarnings("ignore", "Sending large graph")
-        where = address or from_job() or dask.config.get("scheduler-address", None)
-        where = where or _local_cluster()
+        where = options["scheduler"] or from_job() or dask.config.get("scheduler-address", None)
+        where = where or _local_cluster(options["cores"] or count_cores())
         if not isinstance(where, str):
             stack.callback(where.close)
         # Dask would log a traceback for a lost scheduler, of which we tell in plain words.
@@ -51,7 +51,7 @@ def connected(address: str, from_job: Callable[[], Any]) -> Iterator["Cluster"]:
         yield Cluster(client)
 
 
-def _local_cluster() -> Any:
+def _local_cluster(cores: int) -> Any:
     """Each task has a process of its own, so the worker needs only threads to wait in."""
     return distributed.LocalCluster(
         host=LOOPBACK,
@@ -61,7 +61,7 @@ def _local_cluster() -> Any:
         scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
         processes=False,
         n_workers=1,
-        threads_per_worker=count_cores(),
+        threads_per_worker=cores,
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )

@@ -57,10 +57,10 @@ class DaskRunner(Runner):
         from luigi_mapreduce.runners.dask.dispatcher import Dispatcher
         from luigi_mapreduce.runners.dask.driver import Driver
 
-        context, address = self.context, str(self.spec.backend_options["scheduler"])
+        context = self.context
         dispatcher = Dispatcher(self.spec, context)
         try:
-            with connected(address, context.own_cluster) as cluster:
+            with connected(self.spec.backend_options, context.own_cluster) as cluster:
                 if url := cluster.dashboard():
                     context.announce("Dask's dashboard", url)
                 dispatcher.use(cluster)

@@ -160,7 +160,7 @@ def write_result(
     """Write the result's files into the work directory, and store the list of them."""
     store = place.store
     partitions = [partial(store.frames, name) for name in row_files]
-    work = merge.JobResult(counters, [], [], (), partitions)
+    work = merge.JobResult(counters.copy(), [], [], (), partitions)
     work.parts = parts.stored(store, row_files) if _part_options(place) else None
     options = replace(place.output_options, keeps_typed_rows=keeps_typed_rows)
 
