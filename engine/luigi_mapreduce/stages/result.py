@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import IO
 
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.budget import MB
 from luigi_mapreduce.formats.write.result_types import Columns, ResultTable, Rows, result_table
 from luigi_mapreduce.formats.write.rows import TEXT, for_next_job, text_of
 from luigi_mapreduce.kernels import sorting
 from luigi_mapreduce.kernels.base import Kernel
 from luigi_mapreduce.storage.remote import in_parallel
 
-FRAMES_AT_ONCE = 4
+BATCH_SIZE = 2 * MB
+BATCHES_AT_ONCE = 3
 
 
 class ResultRows:
@@ -82,28 +86,35 @@ def write_lines(
     Either file may be left out. Returns the bytes of the text.
     """
 
-    def encoded(rows: pl.DataFrame) -> tuple[pl.DataFrame, bytes, bytes]:
-        if rows.is_empty():
-            return rows, b"", b""
-        lines = text_of(rows) if text else b""
-        return rows, lines, frames.to_line(for_next_job(rows)) if typed else b""
+    no_rows: list[pl.DataFrame] = []
 
+    def with_rows() -> Iterator[pl.DataFrame]:
+        for rows in parts:
+            if rows.is_empty():
+                no_rows[:] = [rows]
+            else:
+                yield rows
+
+    def encoded(batch: list[pl.DataFrame]) -> tuple[int, bytes, list[bytes]]:
+        rows = pl.concat(batch)
+        lines = text_of(rows) if text else b""
+        typed_lines = [frames.to_line(for_next_job(each)) for each in batch if typed]
+        return rows.height, lines, typed_lines
+
+    alike = (run for _, run in groupby(with_rows(), attrgetter("schema")))
+    batches = (batch for run in alike for batch in frames.batched(run, BATCH_SIZE))
     size = 0
-    no_rows = None
     has_rows = False
     # Merge is one task, so only threads keep the other cores at work.
-    for rows, lines, typed_line in in_parallel(encoded, parts, FRAMES_AT_ONCE):
-        if rows.is_empty():
-            no_rows = rows
-            continue
+    for count, lines, typed_lines in in_parallel(encoded, batches, BATCHES_AT_ONCE):
         has_rows = True
         if text:
             text.write(lines)
             size += len(lines)
         if typed:
-            typed.write(typed_line)
-        count_rows(rows.height)
+            typed.writelines(typed_lines)
+        count_rows(count)
     # A join needs the columns of a frame job's result, even if it has no rows.
-    if typed and not has_rows and no_rows is not None and TEXT not in no_rows.columns:
-        typed.write(frames.to_line(no_rows))
+    if typed and not has_rows and no_rows and TEXT not in no_rows[0].columns:
+        typed.write(frames.to_line(no_rows[0]))
     return size
