@@ -19,13 +19,18 @@ class Budget:
 
     @property
     def sort(self) -> int:
-        """Bytes of frames that are held to be sorted or combined. A sort spills any more."""
+        """Bytes of frames sorted at once; more are spilled."""
         return self.memory // 7
 
     @property
     def mapped(self) -> int:
         """Bytes of frames that a frame job's mapper makes at once."""
         return self.memory // 6
+
+    @property
+    def uncombined(self) -> int:
+        """Bytes of pairs that wait for the combiner. A small budget has little room for them."""
+        return max(self.groups, (self.memory - 192 * MB) // 5)
 
     @property
     def groups(self) -> int:

@@ -46,7 +46,7 @@ class Combiner:
         self._schema = pairs.schema
         for some in self._slices(pairs):
             self._hold(some)
-            if self._size >= self._budget.sort:
+            if self._size >= self._budget.uncombined:
                 yield from self.flush()
 
     def flush(self) -> Iterator[pl.DataFrame]:
