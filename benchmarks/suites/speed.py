@@ -1,6 +1,7 @@
 """Record jobs beside their mappers alone, the built-in jobs beside DuckDB, and fixed costs."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -30,7 +31,10 @@ NOTE = (
 BESIDE_MAPPERS = {RECORD_WORDS: Target(2.2), AVERAGE: Target(1.8), VISITS: Target(2.7)}
 BESIDE_DUCKDB = {WORDS: Target(1), FEW_NAMES: Target(1), MANY_NAMES: Target(1.4), TIES: Target(1)}
 UNTRACED = {"LUIGI_MAPREDUCE_PTRACE": "0"}
-OWN_ALLOCATOR = {"_RJEM_MALLOC_CONF": ""}
+# These are jemalloc's defaults.
+OWN_ALLOCATOR = {
+    "_RJEM_MALLOC_CONF": f"oversize_threshold:{8 * 2**20},narenas:{4 * (os.cpu_count() or 1)}"
+}
 MILLION_RECORDS = Input(inputs.visits, 1_000_000, 200_000)
 
 

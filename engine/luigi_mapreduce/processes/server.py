@@ -27,9 +27,8 @@ HASH_SEED = {"PYTHONHASHSEED": "0"}
 HIDDEN_FROM_LUIGI = ("jsonschema", "requests", "tornado")
 # With an arena for each of Polars' threads, and one for large blocks, memory that one has freed is
 # of no use to the next, and a task's peak is a third higher.
-ALLOCATOR = {
-    "_RJEM_MALLOC_CONF": f"oversize_threshold:0,narenas:{max(1, (os.cpu_count() or 1) // 4)}"
-}
+ALLOCATOR_SETTINGS = f"oversize_threshold:0,narenas:{max(1, (os.cpu_count() or 1) // 4)}"
+ALLOCATOR_VARIABLE = "_RJEM_MALLOC_CONF"
 # A socket's path may have 107 bytes.
 LONGEST_TEMPORARY_FOLDER = 50
 OWNER_POLL = 0.05  # seconds
@@ -94,10 +93,16 @@ def _start() -> str:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
-            env=ALLOCATOR | dict(os.environ) | HASH_SEED,
+            env=dict(os.environ) | _allocator() | HASH_SEED,
         )
     atexit.register(_stop, tracer, new_folder, os.getpid())
     return new_folder
+
+
+def _allocator() -> dict[str, str]:
+    """Return our settings, followed by those of the user or of Polars' import, which prevail."""
+    settings = (ALLOCATOR_SETTINGS, os.environ.get(ALLOCATOR_VARIABLE))
+    return {ALLOCATOR_VARIABLE: ",".join(filter(None, settings))}
 
 
 def _stop(tracer: "subprocess.Popen[bytes]", its_folder: str, owner: int) -> None:
