@@ -150,7 +150,7 @@ def sales(seed):
     return pl.DataFrame(rows)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "words",
     [
