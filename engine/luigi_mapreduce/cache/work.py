@@ -24,7 +24,7 @@ from luigi_mapreduce import frames
 from luigi_mapreduce.cache.compression import Codec, compress, decompress
 from luigi_mapreduce.counters import Counters, Grouped, grouped
 from luigi_mapreduce.errors import InputChanged
-from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage import downloads, remote
 from luigi_mapreduce.storage.commit import DRAFT_PREFIX, TemporaryFile, committed, make_folder
 from luigi_mapreduce.storage.files import READ_AHEAD, Files, LocalFiles, RemoteFiles
 from luigi_mapreduce.storage.stamps import Stamp
@@ -188,7 +188,7 @@ class Store:
         """What a file says of itself."""
         if name not in self._entries:
             with self._open(name) as file:
-                if isinstance(file, remote.RemoteFile):
+                if isinstance(file, downloads.RemoteFile):
                     size = file.version.size
                     file.hold([(max(0, size - READ_AHEAD), min(size, READ_AHEAD))])
                 end = file.seek(-LENGTH_SIZE - CHECKSUM_SIZE, os.SEEK_END)
@@ -378,7 +378,7 @@ def _read_segments(file: IO[bytes], segments: list[Segment]) -> Iterator[bytes]:
     for run in _adjoining(segments, remote.RANGE):
         start = run[0].offset
         size = sum(segment.stored_size for segment in run)
-        if isinstance(file, remote.RemoteFile):
+        if isinstance(file, downloads.RemoteFile):
             data = b"".join(part for _, part in file.read_ranges([(start, size)]))
             source: IO[bytes] = io.BytesIO(data)
         else:

@@ -34,7 +34,7 @@ from luigi_mapreduce.plan import JobSpec
 from luigi_mapreduce.processes.child import Layer
 from luigi_mapreduce.runners.base import Bundler, Fingerprints, RunContext
 from luigi_mapreduce.stages.merge import OutputOptions
-from luigi_mapreduce.storage import remote, web
+from luigi_mapreduce.storage import downloads, remote, web
 from luigi_mapreduce.storage.cache_key import CacheKey
 from luigi_mapreduce.storage.layout import DATES
 from luigi_mapreduce.storage.links import linked
@@ -250,7 +250,7 @@ def _fingerprints(spec: JobSpec, prepared: Prepared, listing: Listing) -> Finger
 
 
 def _fetched(folder: Path, path: str) -> str:
-    return remote.fetch(path, folder) if remote.is_url(path) else path
+    return downloads.fetch(path, folder) if remote.is_url(path) else path
 
 
 def _announce(job: Any, description: str, url: str) -> None:

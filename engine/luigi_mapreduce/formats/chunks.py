@@ -32,9 +32,9 @@ from luigi_mapreduce.formats.text.records import count_line_ends
 from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.plan import ReadOptions
 from luigi_mapreduce.processes.events import open_unrecorded
-from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage import downloads, remote
+from luigi_mapreduce.storage.downloads import RemoteFile
 from luigi_mapreduce.storage.listing import FolderColumn, InputFile, current_stamp, shown
-from luigi_mapreduce.storage.remote import RemoteFile
 from luigi_mapreduce.storage.stamps import Stamp, stamp_of
 
 WHOLE_FILE = "whole file"
@@ -271,7 +271,7 @@ def read_in_place(file: PlannedFile, chunk: Chunk) -> bytes:
     """The bytes where a chunk of text was. The caller checks them against its digest."""
     assert chunk.offset is not None
     if remote.is_url(file.listed.path):
-        return remote.read_all(file.listed.path, chunk.offset, chunk.size, file.stamp)
+        return downloads.read_all(file.listed.path, chunk.offset, chunk.size, file.stamp)
     with open_input(file.listed) as stream:
         stream.seek(chunk.offset)
         return stream.read(chunk.size)
@@ -369,7 +369,7 @@ def _whole_file(file: PlannedFile, index: int) -> Iterator[Block]:
     block = RawBlock([f"{file.chunks[0].digest}\n".encode()], None, file.path, index)
     path = file.listed.path
     with tempfile.TemporaryDirectory() as scratch:
-        block.local_path = remote.fetch(path, Path(scratch)) if remote.is_url(path) else path
+        block.local_path = downloads.fetch(path, Path(scratch)) if remote.is_url(path) else path
         yield block
     if current_stamp(path) != file.stamp:
         raise changed(file.path)

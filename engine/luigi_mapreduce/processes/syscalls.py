@@ -69,6 +69,8 @@ NUMBERS: dict[str, int] = {
     name: number for name, call in CALLS.items() if (number := getattr(call, MACHINE, None))
 }
 OPERANDS = {number: CALLS[name].operands for name, number in NUMBERS.items()}
+ACCESS_NUMBERS = {number for name, number in NUMBERS.items() if "access" in name}
+"""The calls behind `os.access`, by which a process speaks to its tracer."""
 
 # Classic BPF instructions, and the offsets in `struct seccomp_data`.
 LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06

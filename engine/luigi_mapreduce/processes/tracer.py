@@ -195,8 +195,10 @@ class Tracer:
             raise OSError
         own = self._threads[thread]
         is_logged = own.process.log and not (own.pause or own.is_ignored)
+        if not (is_logged or number in syscalls.ACCESS_NUMBERS):
+            return
         for action, folder_at, path_at, flags_at in syscalls.OPERANDS[number]:
-            if not arguments[path_at] or not (is_logged or action == "ask"):
+            if not arguments[path_at]:
                 continue
             flags = 0 if flags_at is None else arguments[flags_at]
             if action == "open by struct":

@@ -26,7 +26,7 @@ from msgspec.structs import replace
 from luigi_mapreduce.budget import GB
 from luigi_mapreduce.errors import InputChanged, RunError
 from luigi_mapreduce.hashing import file_digest
-from luigi_mapreduce.storage import legacy, remote
+from luigi_mapreduce.storage import downloads, legacy, remote
 from luigi_mapreduce.storage.commit import TemporaryFile, committed, make_folder
 from luigi_mapreduce.storage.files import LocalFiles
 from luigi_mapreduce.storage.layout import (
@@ -74,7 +74,7 @@ class OutputCommitter:
         elif digest and remote.is_one_store(location, self.output.url):
             draft.source = location
         elif version := remote.stamp(location):
-            shutil.copyfileobj(remote.RemoteFile(location, version), draft.file, remote.RANGE)
+            shutil.copyfileobj(downloads.RemoteFile(location, version), draft.file, remote.RANGE)
         else:
             raise InputChanged(f"{remote.masked(location)} was removed during the run.")
         draft.seal()

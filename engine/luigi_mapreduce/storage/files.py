@@ -15,7 +15,7 @@ from typing import IO, cast
 from luigi_mapreduce.budget import GB, KB
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.processes.events import unrecorded
-from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage import downloads, remote
 from luigi_mapreduce.storage.commit import TemporaryFile, make_folder, sync_folder
 from luigi_mapreduce.storage.stamps import Stamp, stamp_of
 
@@ -189,7 +189,7 @@ class RemoteFiles(Files):
         stamp = stamp or self.stamp(path)
         if stamp is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.location(path))
-        file = remote.RemoteFile(self.location(path), stamp)
+        file = downloads.RemoteFile(self.location(path), stamp)
         if stamp.size <= READ_AHEAD:
             file.hold([(0, stamp.size)])
         return cast(IO[bytes], file)

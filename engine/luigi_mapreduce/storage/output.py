@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.redaction import redact_url
-from luigi_mapreduce.storage import legacy, remote
+from luigi_mapreduce.storage import downloads, legacy
 from luigi_mapreduce.storage.files import LocalFiles
 from luigi_mapreduce.storage.hashes import Hashes, hashes_in
 from luigi_mapreduce.storage.layout import (
@@ -196,4 +196,4 @@ def in_the_way(location: str) -> RunError:
 
 @lru_cache(maxsize=64)
 def _download(url: str, version: Stamp) -> bytes:
-    return remote.read_all(url, 0, version.size, version)
+    return downloads.read_all(url, 0, version.size, version)

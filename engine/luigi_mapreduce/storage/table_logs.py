@@ -18,7 +18,7 @@ import polars as pl
 
 from luigi_mapreduce import frames
 from luigi_mapreduce.errors import RunError
-from luigi_mapreduce.storage import remote
+from luigi_mapreduce.storage import downloads, remote
 from luigi_mapreduce.storage.paths import shown
 from luigi_mapreduce.storage.tables import (
     DELTA,
@@ -286,7 +286,7 @@ def _read(path: str) -> bytes:
         return Path(path).read_bytes()
     if (stamp := remote.stamp(path)) is None:
         raise FileNotFoundError(f"{shown(path)} does not exist")
-    return remote.read_all(path, 0, stamp.size, stamp)
+    return downloads.read_all(path, 0, stamp.size, stamp)
 
 
 def _packed(file: TableFile) -> bytes:

@@ -12,7 +12,7 @@ from luigi_mapreduce import dtypes
 from luigi_mapreduce.formats.columnar import arrow_schema
 from luigi_mapreduce.formats.columnar.parquet_footer import MAGIC, Footer, StoredColumn
 from luigi_mapreduce.formats.columnar.reader import Column, ColumnChunk, Reader, Unheld
-from luigi_mapreduce.storage.remote import RemoteFile
+from luigi_mapreduce.storage.downloads import RemoteFile
 
 # Polars gives these as bytes. They are text.
 TEXT_TYPES = {"ENUM", "JSON", "UUID"}

@@ -22,8 +22,8 @@ from luigi_mapreduce.formats.columnar.parquet import open_parquet
 from luigi_mapreduce.formats.columnar.reader import Column, Reader, RowGroup, Unheld
 from luigi_mapreduce.formats.columnar.typed_block import TypedBlock, as_frame, scan
 from luigi_mapreduce.formats.text.containers import ARROW, ARROW_STREAM, AVRO, ORC, PARQUET
+from luigi_mapreduce.storage.downloads import RemoteFile
 from luigi_mapreduce.storage.paths import FolderColumn
-from luigi_mapreduce.storage.remote import RemoteFile
 from luigi_mapreduce.storage.stamps import stamp_of
 from luigi_mapreduce.storage.tables import TableColumn, TableFile
 
