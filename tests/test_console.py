@@ -112,7 +112,7 @@ def test_a_backfill_prints_a_line_for_each_job_and_advice_that_works():
     assert "amy" not in said
 
 
-class Dated(First):
+class DatedFirst(First):
     date = luigi.DateParameter()
 
     def output(self):
@@ -122,18 +122,22 @@ class Dated(First):
 def test_each_line_on_a_day_names_that_day(capsys):
     write("in/2026-05-01", "a\n")
     write("in/2026-05-02", "b\n")
-    days = {"job": "Dated", "input_path": "in/{date}", "date": date(2026, 5, 2), "days": 2}
+    days = {"job": "DatedFirst", "input_path": "in/{date}", "date": date(2026, 5, 2), "days": 2}
     assert build(DailyBatch(**days))
     write("in/2026-05-02", "c\n")
     capsys.readouterr()
     assert build(DailyBatch(**days, options={"dry_run": True}))
     said = capsys.readouterr().out
-    assert "Dated 2026-05-01 is up to date" in said and "Dated 2026-05-02 would write" in said
+    assert (
+        "DatedFirst 2026-05-01 is up to date" in said
+        and "DatedFirst 2026-05-02 would write" in said
+    )
     assert show_plan(DailyBatch(**days))
-    assert "Dated(date=2026-05-02, input_path=in/2026-05-02) would" in capsys.readouterr().out
+    assert "DatedFirst(date=2026-05-02, input_path=in/2026-05-02) would" in capsys.readouterr().out
 
 
 def test_a_parameter_that_is_left_out_is_named_as_a_flag():
     assert (
-        run("Dated", "--input", "in", module="test_console", fails=True) == "Dated needs --date.\n"
+        run("DatedFirst", "--input", "in", module="test_console", fails=True)
+        == "DatedFirst needs --date.\n"
     )

@@ -280,7 +280,10 @@ def test_a_run_on_hadoop_whose_rows_stay_there():
     page = Page(
         render(
             record(
-                application="application_1_0001", tasks=tasks, result=ResultRecord("hdfs:///out", 7)
+                backend="hadoop",
+                application="application_1_0001",
+                tasks=tasks,
+                result=ResultRecord("hdfs:///out", 7),
             )
         )
     )
