@@ -6,7 +6,7 @@ from pathlib import Path
 import luigi
 import polars as pl
 import pytest
-from harness import build, write
+from harness import build, run, write
 from page_rank import PageRank
 
 from tasks import FollowsInput, FrameTask, MapReduceTask, RunError
@@ -82,3 +82,24 @@ def test_page_rank_stops_when_it_has_settled():
     expected = {"c": 3 - b - 0.15, "b": b, "a": 0.15}
     assert {page: float(rank) for page, rank in ranks.items()} == pytest.approx(expected)
     assert len(list(Path("out").glob("Turn-*"))) == 3
+
+
+@pytest.mark.slow
+def test_the_same_command_in_another_folder_is_not_locked_out():
+    source = """
+import os, subprocess, sys, luigi
+from luigi_mapreduce import FollowsInput
+
+class Twice(FollowsInput, luigi.Task):
+    def output(self):
+        return luigi.LocalTarget("done")
+
+    def run(self):
+        if os.path.isdir("other"):
+            subprocess.run(sys.orig_argv, cwd="other", check=True)
+        open("done", "w").close()
+"""
+    write("twice.py", source)
+    write("other/twice.py", source)
+    run("Twice", module="twice")
+    assert Path("other/done").exists()

@@ -6,7 +6,9 @@ Whatever the user has set stays, and so does a pipeline with any other root task
 import atexit
 import gc
 import logging
+import os
 import sys
+import tempfile
 from types import TracebackType
 from typing import Any
 
@@ -22,6 +24,7 @@ from luigi_mapreduce.dag import invocation, luigi_compat, program, signals, supe
 from luigi_mapreduce.dag.invocation import Invocation, Root
 from luigi_mapreduce.dag.kind import is_job
 from luigi_mapreduce.errors import JobFailed, RunError
+from luigi_mapreduce.hashing import digest
 from luigi_mapreduce.jobs import identity
 from luigi_mapreduce.jobs.options import Option
 from luigi_mapreduce.runners.base import count_cores
@@ -77,6 +80,18 @@ def set_defaults_if_root(task_class: Any) -> None:
     _set_default("workers", str(max(count_cores(), getattr(root, "cores", 0) or 0)))
     gc.freeze()  # Spares each collection, and the exit, a walk through all that was imported.
     atexit.register(program.flush_module_files)  # What is frozen is never closed.
+
+
+def lock_by_folder_if_root(task_class: Any) -> None:
+    """Narrow Luigi's lock to the current folder, if the command names this class.
+
+    The lock goes by the command's words alone. So the same words in another project would do
+    nothing, and exit with 0.
+    """
+    if luigi_compat.typed_arguments().get("root_task") == task_class.get_task_family():
+        name = f"luigi-{digest(os.getuid(), os.fsencode(os.getcwd()))[:16]}"
+        _set_default("lock_pid_dir", os.path.join(tempfile.gettempdir(), name))
+        luigi_compat.default_exit_code("already_running")
 
 
 def _check_typed_values(task_class: Any, prefix: str) -> None:

@@ -14,7 +14,7 @@ from luigi.task import flatten
 from luigi_mapreduce.dag.kind import is_job
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.hashing import digest
-from luigi_mapreduce.jobs import resolve, yielded
+from luigi_mapreduce.jobs import command_line, resolve, yielded
 from luigi_mapreduce.jobs.targets import is_hdfs, path_of
 from luigi_mapreduce.jobs.yielded import YieldedTask
 from luigi_mapreduce.storage import remote
@@ -36,6 +36,12 @@ class FollowsInput:
         super().__init_subclass__(**options)
         if _yields_tasks(cls):
             cls.run = _recording_yields(cls.run)
+
+    @classmethod
+    def get_params(cls) -> Any:
+        """Return the parameters. Luigi asks for them just before it takes its lock."""
+        command_line.lock_by_folder_if_root(cls)
+        return super().get_params()  # type: ignore[misc]
 
     def complete(self: Any) -> bool:
         """Whether the outputs are there, and were made from the inputs as they are now."""
