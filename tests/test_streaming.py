@@ -20,6 +20,9 @@ from harness import PROJECT, build, command, counters, environment, ran, result,
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from luigi_mapreduce.budget import Budget
+from luigi_mapreduce.kernels.streaming.contract import Contract
+from luigi_mapreduce.kernels.streaming.kernel import Filters, StreamingKernel
 from luigi_mapreduce.kernels.streaming.key_fields import parse_options, sort_keys
 from tasks import RunError, StreamingJob, run_job
 
@@ -405,3 +408,11 @@ def test_no_program_outlives_the_command(stop, workers):
         programs = [psutil.Process(int(pid)) for pid in note.read_text().split()]
         luigi.send_signal(stop)
     soon(lambda: all(map(has_ended, programs)))
+
+
+def test_one_reducer_gets_all_the_pairs_of_a_large_frame_in_several_chunks():
+    kernel = StreamingKernel(Filters(None, None, None), Contract.of({}), False, Budget())
+    pairs = pl.concat([pl.DataFrame({"key": ["k"] * 200_000})] * 4, rechunk=False)
+    assert {bucket: len(each) for bucket, each in kernel.partition(pairs, 64).items()} == {
+        0: 800_000
+    }

@@ -77,8 +77,6 @@ class Kernel(ABC):
     def bucket(self, buckets: int) -> pl.Expr:
         """Return each pair's bucket, by its key's hash."""
         keys = self.group_by
-        if not keys:
-            return bucket_of(pl.lit(0, pl.UInt64), buckets)
         key = pl.col(keys[0]) if len(keys) == 1 else pl.struct(keys)
         return bucket_of(key.hash(seed=1), buckets)
 
@@ -90,10 +88,9 @@ class Kernel(ABC):
         """The pairs of each bucket that has any, in their order."""
         if pairs.is_empty():
             return {}
-        numbers = self.buckets_of(pairs, buckets)
-        if len(numbers) == 1:  # A constant stands for every pair.
-            return {numbers[0]: pairs}
-        return by_bucket(pairs, numbers, buckets)
+        if not self.group_by:
+            return {0: pairs}
+        return by_bucket(pairs, self.buckets_of(pairs, buckets), buckets)
 
     @abstractmethod
     def map(self, blocks: Iterable[Block], context: MapContext) -> Iterator[pl.DataFrame]:
