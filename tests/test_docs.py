@@ -22,16 +22,21 @@ PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*.md"))]
 BLOCK = r"```{}\n((?:(?!```).*\n)*)```\n"
 SAMPLE = re.compile("^" + BLOCK.format("(sh|python)") + f"(?:\n{BLOCK.format('text')})?", re.M)
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
+SECONDS = r"(?<= in )[\d.]+(?= s\b)"
 
 
 def shows(printed, expected):
-    """Whether the expected lines were printed, in order, with any text for `…` and any times."""
+    """Whether the expected lines were printed, in order, with any text for `…` and any times.
+
+    A line with a time says that a job has ended, and jobs that run side by side end in any order.
+    """
     lines = iter(printed.splitlines())
     for wanted in expected.splitlines():
         if wanted.strip() not in ("", "…"):
-            parts = re.split(r"…|(?<= in )[\d.]+(?= s\b)", wanted)
+            parts = re.split(f"…|{SECONDS}", wanted)
             pattern = re.compile(".*".join(map(re.escape, parts)) + r"\s*")
-            if not any(map(pattern.fullmatch, lines)):
+            candidates = printed.splitlines() if re.search(SECONDS, wanted) else lines
+            if not any(map(pattern.fullmatch, candidates)):
                 return False
     return True
 

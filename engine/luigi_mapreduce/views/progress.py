@@ -149,8 +149,9 @@ class Visualiser:
 
         def send() -> None:
             with suppress(Exception):
-                self._reporter.update_status_message("<br>".join(lines))
+                # The message goes last, so that whoever has seen it also sees its percentage.
                 self._reporter.update_progress_percentage(int(100 * done))
+                self._reporter.update_status_message("<br>".join(lines))
 
         self._sending = Thread(target=send, daemon=True)
         self._sending.start()
