@@ -101,7 +101,8 @@ def yield_all(items):
 
 def fed(sink, calls, empty):
     """All that happens as a sink is fed, and emptied each time that it is full."""
-    events, remaining = [], enumerate(calls)
+    tags = (bytes([number]) if number % 2 else number for number in range(len(calls)))
+    events, remaining = [], zip(tags, calls, strict=True)
     while True:
         try:
             is_done = sink.feed(remaining, yield_all, False)
@@ -111,6 +112,10 @@ def fed(sink, calls, empty):
         events.append((is_done, sink.calls, empty(sink)))
         if is_done:
             return events
+
+
+def listed(columns):
+    return [(column.dtype, column.to_list()) for column in columns]
 
 
 def collected(module, calls, limit, run_size):
@@ -131,7 +136,8 @@ def collected(module, calls, limit, run_size):
         pairs.clear()
         return seen
 
-    return fed(module.Collector(limit, run_size), calls, empty), shuffle.columns(), shuffle.size
+    events = fed(module.Collector(limit, run_size), calls, empty)
+    return events, listed(shuffle.columns()), shuffle.size
 
 
 @many
@@ -221,10 +227,11 @@ def test_many_pairs_are_collected_alike(value, limit, run_size):
     st.booleans(),
 )
 def test_rows_are_written_alike(calls, is_tight):
-    ours, theirs = (
-        fed(each.Rows(300 if is_tight else 10**7), calls, each.Rows.take) for each in (core, plain)
-    )
-    assert ours == theirs
+    def written(module):
+        rows = module.Rows(300 if is_tight else 10**7)
+        return fed(rows, calls, lambda full: listed(full.take()))
+
+    assert written(core) == written(plain)
 
 
 names = st.sampled_from(
@@ -307,7 +314,7 @@ def test_a_damaged_bundle_is_an_error_or_gives_only_what_it_holds(data):
     packed_keys = runs = []
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         shuffle.absorb(bundle)
-        _, packed_keys, runs, _ = shuffle.columns()
+        _, packed_keys, runs, _ = map(list, shuffle.columns())
     assert sum(map(len, packed_keys + runs)) <= len(bundle)
     with contextlib.suppress(Exception):
         assert len(list(core.Values(runs))) <= len(bundle)

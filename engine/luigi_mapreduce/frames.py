@@ -26,9 +26,8 @@ NARROW_TYPES = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31}
 def encode(frame: pl.DataFrame) -> bytes:
     """A frame as an Arrow stream."""
     if any(dtype.is_nested() for dtype in frame.dtypes):
-        frame = frame[
-            pl.int_range(frame.height, eager=True)
-        ]  # A slice of lists still holds all of their items.
+        # A slice of lists still holds all of their items.
+        frame = frame[pl.int_range(frame.height, eager=True)]
     # The oldest Arrow layout has no shared string buffers, so equal frames give equal bytes.
     return frame.rechunk().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
 

@@ -11,6 +11,7 @@ from rerun_kit import call_counts, clean_run, finished, published, summing, work
 
 from luigi_mapreduce import MapReduceTask
 from luigi_mapreduce.cache.work import Store
+from luigi_mapreduce.storage.commit import TemporaryFile
 from luigi_mapreduce.errors import explain
 
 
@@ -56,13 +57,13 @@ def test_an_output_without_permission(capsys, monkeypatch):
     assert "Permission denied. Choose another --output." in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("step", ["fsync", "replace"])
+@pytest.mark.parametrize("step", [(TemporaryFile, "write"), (os, "replace")])
 def test_a_full_disk_leaves_no_part_of_a_work_file(step, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     os.mkdir("work")
-    monkeypatch.setattr(os, step, fail)
+    monkeypatch.setattr(*step, fail)
     store = Store(Path("work"), "run")
     with pytest.raises(OSError) as failure, store.writing(f"map-{'0' * 32}") as writer:
         writer.add(b"pairs")

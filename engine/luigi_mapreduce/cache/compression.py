@@ -10,17 +10,30 @@ import cramjam
 
 Codec = Literal["none", "lz4", "zstd"]
 
-SAMPLES, SAMPLE_SIZE = 4, 4096
+SAMPLES, SAMPLE_SIZE = 8, 1024
+SAMPLED_FROM = 4 * SAMPLES * SAMPLE_SIZE
 WORTHWHILE_RATIO = 0.8
-ONLY_COPIES = 65537
-"""LZ4's highest acceleration, at which it hardly looks for repeats."""
+
+
+def worthwhile(codec: Codec, data: bytes) -> Codec:
+    """Return "none" if samples show few repeats, since a codec then takes longer than the disk.
+
+    >>> import random
+    >>> worthwhile("zstd", bytes(10**5)), worthwhile("zstd", random.Random(0).randbytes(10**5))
+    ('zstd', 'none')
+    """
+    if codec == "none" or len(data) < SAMPLED_FROM:
+        return codec
+    step = len(data) // SAMPLES
+    sample = b"".join(data[at : at + SAMPLE_SIZE] for at in range(step // 2, len(data), step))
+    has_repeats = len(compress(sample, "lz4")) < WORTHWHILE_RATIO * len(sample)
+    return codec if has_repeats else "none"
 
 
 def compress(data: bytes, codec: Codec) -> bytes:
     """Return the bytes as they are stored."""
     if codec == "lz4":
-        speed = 1 if _is_compressible(data) else ONLY_COPIES
-        return bytes(cramjam.lz4.compress_block(data, mode="fast", acceleration=speed))
+        return bytes(cramjam.lz4.compress_block(data, mode="fast"))
     if codec == "zstd":
         return bytes(cramjam.zstd.compress(data, level=1))
     return data
@@ -33,12 +46,3 @@ def decompress(stored: bytes, codec: Codec) -> bytes:
     if codec == "zstd":
         return bytes(cramjam.zstd.decompress(stored))
     return stored
-
-
-def _is_compressible(data: bytes) -> bool:
-    """Return False if samples show little gain, for which LZ4 takes longer than the disk does."""
-    if len(data) < 8 * SAMPLES * SAMPLE_SIZE:
-        return True
-    step = len(data) // SAMPLES
-    sample = b"".join(data[at : at + SAMPLE_SIZE] for at in range(step // 2, len(data), step))
-    return len(cramjam.lz4.compress_block(sample)) < WORTHWHILE_RATIO * len(sample)

@@ -12,7 +12,6 @@ from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from importlib.machinery import PathFinder, SourceFileLoader
-from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -102,7 +101,8 @@ class Recording:
         """Return False if the nearest caller that is no library is the engine, or a bystander."""
         if events.is_paused():
             return False
-        for frame, _ in walk_stack(caller or sys._getframe(1)):
+        frame: FrameType | None = caller or sys._getframe(1)
+        while frame:  # `walk_stack` would work out each line's number, which is slow.
             file = frame.f_globals.get("__file__") or frame.f_code.co_filename
             if str(frame.f_globals.get("__name__")).partition(".")[0] in BYSTANDERS:
                 return False
@@ -110,6 +110,7 @@ class Recording:
                 return self.is_loading
             if self.code.has_file(file):
                 return True
+            frame = frame.f_back
         return True  # A library's thread works for the job.
 
     def note_variable(self, name: str) -> None:

@@ -21,7 +21,7 @@ import polars as pl
 import xxhash
 
 from luigi_mapreduce import frames
-from luigi_mapreduce.cache.compression import Codec, compress, decompress
+from luigi_mapreduce.cache.compression import Codec, compress, decompress, worthwhile
 from luigi_mapreduce.counters import Counters, Grouped, grouped
 from luigi_mapreduce.errors import InputChanged
 from luigi_mapreduce.storage import downloads, remote
@@ -72,17 +72,18 @@ class Writer:
         self.entry = Entry(run_id, time.time())
         self.counters = Counters()
         self.codec: Codec = "none"
-        """How the segments that are added from now on are compressed."""
+        """How the segments that are added from now on are compressed, if they gain by it."""
         self._draft = draft
         self._checksum = xxhash.xxh3_128(draft.path.name.encode())
         self._offset = 0
 
     def add(self, data: bytes, bucket: int = 0, size: int = 0) -> None:
         """Append one segment. `size` is for data that already stands for more bytes."""
-        stored = compress(data, self.codec)
+        codec = worthwhile(self.codec, data)
+        stored = compress(data, codec)
         digest = xxhash.xxh3_128_hexdigest(stored)
         size = size or len(data)
-        segment = Segment(bucket, self._offset, size, digest, len(stored), self.codec)
+        segment = Segment(bucket, self._offset, size, digest, len(stored), codec)
         self.entry.segments.append(segment)
         self._write(stored)
 
@@ -199,9 +200,9 @@ class Store:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Writer]:
-        """Write a file whole or not at all."""
+        """Write a file whole or not at all. If a power cut tears it, its checksum fails."""
         make_folder(self._home)
-        draft = TemporaryFile(self._home / name, self._home)
+        draft = TemporaryFile(self._home / name, self._home, is_durable=False)
         try:
             writer = Writer(draft, self.run_id)
             yield writer

@@ -4,14 +4,16 @@ import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import accumulate
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
 import polars as pl
 
 from luigi_mapreduce import frames
+from luigi_mapreduce.budget import KB
 from luigi_mapreduce.counters import MAP_INPUT, Counters
 from luigi_mapreduce.errors import RunError
 from luigi_mapreduce.formats.block import LINE_INDEX, Block, MapContext, Schema, read_lines
@@ -22,6 +24,7 @@ from luigi_mapreduce.formats.write.rows import typed_frame, typed_rows
 from luigi_mapreduce.plan import ReadOptions
 
 INDEX_STEP = 1 << 18
+JSON_AT_ONCE = 16 * KB
 DEEPEST_JSON = 128
 SHORTEST_TOO_DEEP = 2 * DEEPEST_JSON
 LACKING = "JSON lines without the field"
@@ -178,13 +181,30 @@ class JsonLines(Format):
 
     def records(self, block: Block, context: MapContext) -> Iterable[tuple[int, Any]]:
         """Each value as Python objects. Blank lines are skipped."""
+        return chain.from_iterable(self._batches(block, context))
+
+    def _batches(self, block: Block, context: MapContext) -> Iterator[Iterable[tuple[int, Any]]]:
+        """Decode some lines at once, which is quicker, unless one of them needs a closer look."""
         decode = msgspec.json.Decoder().decode
-        for index, line in enumerate(block.lines()):
+        first = 0
+        for lines in iter(partial(io.BytesIO(block.data).readlines, JSON_AT_ONCE), []):
+            batch = self._one_by_one(enumerate(lines, first), block, context)
+            if not _may_be_too_deep(lines):
+                with suppress(msgspec.DecodeError):
+                    batch = enumerate(list(map(decode, lines)), first)
+            yield batch
+            first += len(lines)
+
+    def _one_by_one(
+        self, lines: Iterable[tuple[int, bytes]], block: Block, context: MapContext
+    ) -> Iterator[tuple[int, Any]]:
+        for index, data in lines:
+            line = data.decode().removesuffix("\n")
             if len(line) > SHORTEST_TOO_DEEP and _is_too_deep(line):
                 context.reject(block.place(index), TOO_DEEP, line)
                 continue
             try:
-                yield index, decode(line)
+                yield index, msgspec.json.decode(line)
             except msgspec.DecodeError as error:
                 if line.strip():
                     context.reject(block.place(index), _fault(line) or str(error), line)
@@ -253,6 +273,12 @@ def _fault(line: str) -> str | None:
     if re.search(SURROGATE, re.sub(WHOLE_ESCAPES, "", line)):
         return "half a surrogate pair, which is no character"
     return TOO_DEEP if _is_too_deep(line) else None
+
+
+def _may_be_too_deep(lines: list[bytes]) -> bool:
+    if max(map(len, lines)) <= SHORTEST_TOO_DEEP:
+        return False
+    return any(line.count(b"[") + line.count(b"{") > DEEPEST_JSON for line in lines)
 
 
 def _is_too_deep(line: str) -> bool:

@@ -21,11 +21,12 @@ def dict_rows(columns: Mapping[str, Cells], height: int) -> Iterator[dict[str, A
     """
     if not columns:
         return ({} for _ in range(height))
-    make_dict = _dict_maker(len(columns))(*columns)
+    make_dicts = _dicts_maker(len(columns))(*columns)
     step = max(256, CELLS_AT_ONCE // len(columns))
 
-    def some_rows(start: int) -> Iterator[dict[str, Any]]:
-        return map(make_dict, *(_values(cells, start, step) for cells in columns.values()))
+    def some_rows(start: int) -> list[dict[str, Any]]:
+        some_columns = [_values(cells, start, step) for cells in columns.values()]
+        return make_dicts(zip(*some_columns, strict=True))
 
     return chain.from_iterable(map(some_rows, range(0, height, step)))
 
@@ -43,12 +44,13 @@ def _values(cells: Cells, start: int, count: int) -> Sequence[Any]:
 
 
 @lru_cache(maxsize=16)
-def _dict_maker(width: int) -> Callable[..., Callable[..., dict[str, Any]]]:
-    """Return `lambda k0, k1: lambda v0, v1: {k0: v0, k1: v1}`, for any number of columns.
+def _dicts_maker(width: int) -> Callable[..., Callable[..., list[dict[str, Any]]]]:
+    """Return `lambda k0: lambda rows: [{k0: v0} for v0, in rows]`, for any number of columns.
 
     Such a display is twice as quick as `dict(zip(names, values))`. No name is part of its source.
     """
     names = ", ".join(f"k{at}" for at in range(width))
     values = ", ".join(f"v{at}" for at in range(width))
     items = ", ".join(f"k{at}: v{at}" for at in range(width))
-    return eval(f"lambda {names}: lambda {values}: {{{items}}}", {})  # type: ignore[no-any-return]
+    source = f"lambda {names}: lambda rows: [{{{items}}} for {values}, in rows]"
+    return eval(source, {})  # type: ignore[no-any-return]

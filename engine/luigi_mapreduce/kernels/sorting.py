@@ -13,6 +13,7 @@ from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import SPILLED, Counters
 from luigi_mapreduce.kernels import core
 from luigi_mapreduce.kernels.core import contract
+from luigi_mapreduce.storage.remote import in_parallel
 
 FAN_IN = 64
 TEXTS = pl.String, pl.Binary
@@ -52,12 +53,27 @@ def sort(
 
 
 def merge(
-    runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget
+    runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str], budget: Budget, threads: int = 1
 ) -> Iterator[pl.DataFrame]:
-    """Merge sorted runs, holding under two frames of each. Equal keys keep their runs' order."""
+    """Merge sorted runs. Equal keys keep their runs' order.
+
+    It holds under two frames of each run, for each of the `threads` that put rows in order.
+    """
     if not by:
-        yield from (frame for run in runs for frame in run if frame.height)
-        return
+        return (frame for run in runs for frame in run if frame.height)
+
+    def in_order(ready: list[pl.DataFrame]) -> list[pl.DataFrame]:
+        return ready if len(ready) == 1 else list(_sorted(ready, by, budget))
+
+    rounds = _rounds(runs, by)
+    ordered = in_parallel(in_order, rounds, threads) if threads > 1 else map(in_order, rounds)
+    return chain.from_iterable(map(frames.drain, ordered))
+
+
+def _rounds(
+    runs: Sequence[Iterable[pl.DataFrame]], by: Sequence[str]
+) -> Iterator[list[pl.DataFrame]]:
+    """Yield the rows of one range of keys after another, as a frame from each run that has any."""
     cursors = [_Cursor(run, by) for run in runs]
     while len(cursors := [cursor for cursor in cursors if cursor.refill()]) > 1:
         # The run whose held rows end first sets the bound, as no row on disk can come before it.
@@ -65,13 +81,9 @@ def merge(
         ready: list[pl.DataFrame] = []
         for index, cursor in enumerate(cursors):
             ready += [cursor.take_all()] if index == first else cursor.take(bound, index < first)
-        if len(ready) == 1:
-            yield ready.pop()
-        else:
-            yield from _sorted(ready, by, budget)
+        yield ready
     for cursor in cursors:
-        yield cursor.held
-        yield from cursor.rest
+        yield from ([frame] for frame in chain([cursor.held], cursor.rest))
 
 
 def _sorted(held: list[pl.DataFrame], by: Sequence[str], budget: Budget) -> Iterator[pl.DataFrame]:

@@ -77,7 +77,6 @@ def store_with_rows(
     """Store a partition's rows, and then its files."""
     kept = frames.kept(rows, budget)
     writer.add_frames(kept)
-    writer.codec = "none" if options.file_type.form == "parquet" else writer.codec
     folders: list[tuple[str, int]] = []
 
     @contextmanager

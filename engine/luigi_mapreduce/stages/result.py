@@ -18,6 +18,7 @@ from luigi_mapreduce.storage.remote import in_parallel
 
 BATCH_SIZE = 2 * MB
 BATCHES_AT_ONCE = 3
+MERGING_THREADS = 2
 
 
 class ResultRows:
@@ -54,7 +55,9 @@ class ResultRows:
     def _merged(self) -> Iterator[pl.DataFrame]:
         yield from self._types
         runs = self._spilled_runs or list(map(self._of, self._partitions))
-        yield from sorting.merge(runs, self._kernel.result_order, self._kernel.budget)
+        # Each thread holds up to two frames of every run, which many runs leave no room for.
+        threads = MERGING_THREADS if 1 < len(runs) <= sorting.FAN_IN // MERGING_THREADS else 1
+        yield from sorting.merge(runs, self._kernel.result_order, self._kernel.budget, threads)
 
     @cached_property
     def _spilled_runs(self) -> Sequence[Iterable[pl.DataFrame]]:

@@ -1,13 +1,19 @@
 """The one way that a file is written: temporary name, flush, fsync, rename, fsync the folder."""
 
+import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
+from typing import IO, Any
+
+from luigi_mapreduce.budget import MB
 
 DRAFT_PREFIX = "draft-"
+WRITTEN_BEHIND = 2 * MB
 
 
 def new_draft_name() -> str:
@@ -15,13 +21,49 @@ def new_draft_name() -> str:
     return f"{DRAFT_PREFIX}{secrets.token_hex(16)}"
 
 
+class _WriteBehind(io.FileIO):
+    """A file whose bytes go to the disk while more are made, so that the last fsync is short."""
+
+    _unsynced = 0
+    _syncing: Thread | None = None
+    _error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        """Write, and now and then start a sync."""
+        count = super().write(data)
+        self._unsynced += count
+        if self._unsynced >= WRITTEN_BEHIND and not (self._syncing and self._syncing.is_alive()):
+            self._unsynced = 0
+            self._syncing = Thread(target=self._sync, daemon=True)
+            self._syncing.start()
+        return count
+
+    def close(self) -> None:
+        """Raise the error of any sync, since Linux reports a lost write only once."""
+        if self._syncing:
+            self._syncing.join()
+        super().close()
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+    def _sync(self) -> None:
+        try:
+            os.fsync(self.fileno())
+        except OSError as error:
+            self._error = error
+
+
 class TemporaryFile:
     """A file on its way to `path`. Until then it lies in `scratch`, on the same file system."""
 
-    def __init__(self, path: Path, scratch: Path) -> None:
+    def __init__(self, path: Path, scratch: Path, is_durable: bool = True) -> None:
         self.path = path
+        self.is_durable = is_durable
+        """Whether it must outlast a power cut. A cache that has a checksum is just made again."""
         self.temporary = scratch / new_draft_name()
-        self.file = self.temporary.open("xb")
+        kind = _WriteBehind if is_durable else io.FileIO
+        self.file: IO[bytes] = io.BufferedWriter(kind(self.temporary, "x"))
         self.source = ""
         """The URL of an object that has the content, and that the store will copy by itself."""
 
@@ -40,10 +82,10 @@ class TemporaryFile:
 
     def seal(self) -> None:
         """Get every byte onto the disk, so that a full disk shows before anything is replaced."""
-        if not self.file.closed:
+        if self.is_durable and not self.file.closed:
             self.file.flush()
             os.fsync(self.file.fileno())
-            self.file.close()
+        self.file.close()
 
     def commit(self) -> None:
         """Put the file in its place, for good."""

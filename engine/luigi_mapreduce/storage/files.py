@@ -100,7 +100,7 @@ class LocalFiles(Files):
             draft.seal()
             make_folder(draft.path.parent)
             os.replace(draft.temporary, draft.path)
-        for folder in dict.fromkeys(draft.path.parent for draft in drafts):
+        for folder in dict.fromkeys(draft.path.parent for draft in drafts if draft.is_durable):
             sync_folder(folder)
 
     def remove(self, paths: Iterable[Path]) -> None:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -76,9 +77,10 @@ def refuse_parts(tree: Tree, paths: Iterable[str], top: str, cleared: set[tuple[
     """
     # For each folder above the paths, the names in it that lead to one, each with such a path.
     inside: dict[str, dict[str, str]] = defaultdict(dict)
+    real = cache(tree.real)
     for path in paths:
         below, name = os.path.split(path)
-        for folder, child in _folders_above(f"{tree.real(below)}/{name}"):
+        for folder, child in _folders_above(f"{real(below)}/{name}"):
             if child in inside[folder]:
                 break
             inside[folder][child] = path

@@ -81,12 +81,20 @@ cdef class Collector(Sink):
             places.push_back(place_of(orders.data + start, ends[run] - start, run))
             start = ends[run]
         sort(places.begin(), places.end(), comes_first)
-        return (
-            [place.order[: place.size] for place in places],
-            [self.key(place.run) for place in places],
-            [self.packed(place.run) for place in places],
-            [self.counts[place.run] for place in places],
-        )
+        cdef Binaries sorted_orders = Binaries(), packed_keys = Binaries(), packed_values = Binaries()
+        cdef Indexes counts = Indexes(places.size())
+        cdef size_t at
+        for at in range(places.size()):
+            run = places[at].run
+            sorted_orders.append(places[at].order, places[at].size)
+            if self.originals:
+                key = self.key(run)
+                packed_keys.append(key, len(key))
+            else:
+                packed_keys.append(self.table.key_data(run), self.table.key_size(run))
+            packed_values.append(self.arranged.data + self.starts[run], self.sizes[run])
+            counts.values[at] = self.counts[run]
+        return sorted_orders.series(), packed_keys.series(), packed_values.series(), counts.series().cast(pl.Int64)
 
     def sample(self, size_t most, int64_t fewest_values):
         cdef vector[uint64_t] places  # For each run, its slot and then its index in one number.

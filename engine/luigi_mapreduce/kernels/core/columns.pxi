@@ -1,33 +1,6 @@
-# Sums over a frame's own buffers, which Arrow's C stream interface lends. Its structs are a frozen ABI.
-
-cdef struct ArrowSchema:
-    const char* format
-    const char* name
-    const char* metadata
-    int64_t flags, n_children
-    ArrowSchema** children
-    ArrowSchema* dictionary
-    void (*release)(ArrowSchema*) noexcept
-    void* private_data
-
-cdef struct ArrowArray:
-    int64_t length, null_count, offset, n_buffers, n_children
-    const char** buffers
-    ArrowArray** children
-    ArrowArray* dictionary
-    void (*release)(ArrowArray*) noexcept
-    void* private_data
-
-cdef struct ArrowArrayStream:
-    int (*get_schema)(ArrowArrayStream*, ArrowSchema*) noexcept
-    int (*get_next)(ArrowArrayStream*, ArrowArray*) noexcept
-
-cdef struct View:
-    # A text of up to INLINE bytes starts at `prefix`, and is padded with zeros.
-    uint32_t size, prefix, buffer, offset
+# Sums over a frame's own buffers.
 
 cdef enum:
-    INLINE = 12
     # Polars joins a frame's chunks before it lends them, which is quick only while they fit the cache.
     LENT_ROWS = 16384
     # Among so many reads of the table, the processor does not see that the columns are read in order.

@@ -89,13 +89,14 @@ cdef extern from *:
     const char* utf8_or_null(object text, Py_ssize_t* size) noexcept
     bint fits_int64(object item, int64_t* number) noexcept
     bint PyGen_CheckExact(object item) noexcept
-    void prefetch "__builtin_prefetch"(const void*) noexcept
+    void prefetch "__builtin_prefetch"(const void*) noexcept nogil
     const uint32_t SOURCES_CHECKSUM  # Defined by the build.
 
 SOURCES = SOURCES_CHECKSUM
 import_datetime()
 
 include "table.pxi"
+include "arrow.pxi"
 include "packing.pxi"
 include "instances.pxi"
 include "order.pxi"

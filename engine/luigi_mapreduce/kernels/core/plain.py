@@ -149,15 +149,15 @@ class Collector(Sink):
             (None, (unpack(self._key(run)), Values([bytes(run.values)]))) for run in self._grouped()
         )
 
-    def columns(self) -> tuple[list[bytes], list[bytes], list[bytes], list[int]]:
+    def columns(self) -> tuple[pl.Series, ...]:
         """Return the order, packed key, packed values and count of each run, sorted by key."""
         ordered = [(order(unpack(self._key(run))), run) for run in self._grouped()]
         ordered.sort(key=itemgetter(0))
         return (
-            [key_order for key_order, _ in ordered],
-            [self._key(run) for _, run in ordered],
-            [bytes(run.values) for _, run in ordered],
-            [run.count for _, run in ordered],
+            _binaries(key_order for key_order, _ in ordered),
+            _binaries(self._key(run) for _, run in ordered),
+            _binaries(bytes(run.values) for _, run in ordered),
+            pl.Series([run.count for _, run in ordered], dtype=pl.Int64),
         )
 
     def sample(self, most: int, fewest_values: int) -> list[tuple[bytes, bytes]]:
@@ -234,24 +234,25 @@ class Collector(Sink):
 
 
 class Rows(Sink):
-    """Result rows, each with the tag of the call that yielded it."""
+    """Result rows. One that a reducer yields has its call's tag, which is the order of its key."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self._rows: list[tuple[Any, bytes, bytes, bytes]] = []
+        self._rows: list[tuple[bytes, bytes, bytes, bytes]] = []
         self._mark = 0, 0
 
-    def take(self) -> tuple[list[Any], ...]:
-        """The tags, then the three columns of `rows.written`. It is empty afterwards."""
+    def take(self) -> tuple[pl.Series, ...]:
+        """The orders, then the three columns of `rows.written`. It is empty afterwards."""
         held, self._rows, self.size = self._rows, [], 0
-        return tuple([row[column] for row in held] for column in range(4))
+        return tuple(_binaries(row[column] for row in held) for column in range(4))
 
     def _begin(self) -> None:
         self._mark = len(self._rows), self.size
 
     def _put(self, tag: Any, item: Any) -> int:
         text, packed, shape = rows.written(item)
-        self._rows.append((tag, text, packed, shape))
+        order = tag if type(tag) is bytes else b""
+        self._rows.append((order, text, packed, shape))
         self.size += len(text) + len(packed) + ROW_COST
         return self.size - self._mark[1]
 
@@ -297,6 +298,10 @@ class Sums:
         """Return the keys as lines, and as int64 their sums in thousandths and their counts."""
         keys, sums, counts = self._totals
         return _lines(keys), array("q", sums).tobytes(), array("q", counts).tobytes()
+
+
+def _binaries(items: Iterable[bytes]) -> pl.Series:
+    return pl.Series(list(items), dtype=pl.Binary)
 
 
 def _words(lines: pl.Series) -> pl.DataFrame:

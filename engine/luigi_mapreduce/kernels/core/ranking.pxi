@@ -1,4 +1,4 @@
-# Sorting and counting the rows of a frame, over the buffers that columns.pxi borrows.
+# Sorting and counting the rows of a frame, over the buffers that arrow.pxi borrows.
 
 cdef enum:
     FEW_ROWS = 24  # So many are sorted by insertion.
@@ -18,74 +18,6 @@ cdef struct Unsorted:
 cdef struct Counted:
     uint64_t hash
     uint32_t first, size
-
-
-@cython.final
-cdef class Lent:
-    """A column that has no nulls, in one of some Arrow formats."""
-
-    cdef ArrowArray array
-    cdef object capsule
-    cdef bint is_text
-
-    def __cinit__(self, column, *formats):
-        self.is_text = not column.dtype.is_integer()
-        self.capsule = column.alias("").rechunk().__arrow_c_stream__()
-        stream = <ArrowArrayStream*>PyCapsule_GetPointer(self.capsule, "arrow_array_stream")
-        cdef ArrowSchema schema
-        if stream.get_schema(stream, &schema):
-            raise MemoryError
-        found = <bytes>schema.format
-        schema.release(&schema)
-        if found not in formats:
-            raise TypeError(f"Expected one of the formats {formats}, not {found}.")
-        if stream.get_next(stream, &self.array) or self.array.length != len(column):
-            raise MemoryError
-
-    def __dealloc__(self):
-        if self.array.release != NULL:
-            self.array.release(&self.array)
-
-
-@cython.final
-cdef class Indexes:
-    """UInt32s that become a Series with no copy. Polars then owns their memory."""
-
-    cdef ArrowSchema schema
-    cdef ArrowArray array
-    cdef uint32_t* values
-
-    def __cinit__(self, size_t count):
-        # One block has the list of buffers, and then the values.
-        buffers = <const char**>realloc(NULL, 2 * sizeof(char*) + 4 * count)
-        if buffers == NULL:
-            raise MemoryError
-        self.values = <uint32_t*>(buffers + 2)
-        buffers[0] = NULL
-        buffers[1] = <const char*>self.values
-        self.array.length, self.array.n_buffers, self.array.buffers = count, 2, buffers
-        self.array.release = release_indexes
-        self.schema.format, self.schema.name, self.schema.release = "I", "", release_schema
-
-    def __dealloc__(self):
-        if self.array.release != NULL:
-            self.array.release(&self.array)
-
-    def __arrow_c_array__(self, requested_schema=None):
-        """The capsules point into this object, so only `series` may ask for them."""
-        return PyCapsule_New(&self.schema, "arrow_schema", NULL), PyCapsule_New(&self.array, "arrow_array", NULL)
-
-    cdef series(self):
-        return pl.Series(self)
-
-
-cdef void release_indexes(ArrowArray* array) noexcept nogil:
-    free(array.buffers)
-    array.release = NULL
-
-
-cdef void release_schema(ArrowSchema* schema) noexcept nogil:
-    schema.release = NULL
 
 
 def sort_order(keys):
@@ -167,16 +99,30 @@ cdef void read_text_digits(Ranked* ranked, size_t count, ArrowArray* array, size
     cdef uint64_t digit
     views = <const View*>array.buffers[1] + array.offset
     for index in range(count):
+        if index + AHEAD < count:
+            prefetch(&views[ranked[index + AHEAD].row])
         view = &views[ranked[index].row]
         if view.size > INLINE:
             text = <const uint8_t*>array.buffers[2 + view.buffer] + view.offset + depth
         else:
             text = <const uint8_t*>&view.prefix + depth
         size = min(<size_t>view.size - depth, <size_t>GOES_ON)
-        digit = size
-        for at in range(min(size, <size_t>DIGIT_BYTES)):
-            digit |= <uint64_t>text[at] << (56 - 8 * at)
-        ranked[index].digit = digit
+        if size == GOES_ON or (view.size <= INLINE and depth == 0):
+            # Eight bytes can be read, and those past the text's end are zeros.
+            digit = big_endian(text) >> 8 << 8
+        else:
+            digit = 0
+            for at in range(size):
+                digit |= <uint64_t>text[at] << (56 - 8 * at)
+        ranked[index].digit = digit | size
+
+
+cdef inline uint64_t big_endian(const uint8_t* data) noexcept nogil:
+    """Compilers make one load and one swap of this."""
+    return (
+        <uint64_t>data[0] << 56 | <uint64_t>data[1] << 48 | <uint64_t>data[2] << 40 | <uint64_t>data[3] << 32
+        | <uint64_t>data[4] << 24 | <uint64_t>data[5] << 16 | <uint64_t>data[6] << 8 | <uint64_t>data[7]
+    )
 
 
 cdef void insertion_sort(Ranked* ranked, size_t count) noexcept nogil:

@@ -130,43 +130,45 @@ cdef Py_ssize_t put_fields(Buffer out, item, int depth) except -2:
 
 @cython.final
 cdef class Rows(Sink):
-    cdef list tags, texts, packed, shapes
+    cdef Binaries orders, texts, packed, shapes
     cdef size_t marked_rows, marked_size
     cdef Buffer text, row, shape
 
     def __cinit__(self, size_t limit):
         self.limit, self.text, self.row, self.shape = limit, Buffer(), Buffer(), Buffer()
-        self.take()
+        self.start_anew()
 
     def take(self):
-        held = self.tags, self.texts, self.packed, self.shapes
-        self.tags, self.texts, self.packed, self.shapes, self.size = [], [], [], [], 0
-        return held
+        cdef Binaries column
+        held = self.orders, self.texts, self.packed, self.shapes
+        self.start_anew()
+        return tuple([column.series() for column in held])
+
+    cdef start_anew(self):
+        self.orders, self.texts, self.packed, self.shapes = Binaries(), Binaries(), Binaries(), Binaries()
+        self.size = 0
 
     cdef void begin(self) noexcept:
-        self.marked_rows, self.marked_size = len(self.tags), self.size
+        self.marked_rows, self.marked_size = self.orders.length(), self.size
 
     cdef size_t put(self, tag, item) except 0:
+        cdef bytes text, packed, shape
+        cdef bytes order = tag if type(tag) is bytes else b""
         row = tuple(item) if type(item) is list else (item,) if type(item) is str else item
         if type(row) is tuple and self.write(<tuple>row):
-            text, packed = self.text.data[: self.text.size - 1], self.row.data[: self.row.size]
-            shape = self.shape_bytes()
+            self.texts.append(self.text.data, self.text.size - 1)
+            self.packed.append(self.row.data, self.row.size)
+            self.shapes.append(self.shape.data, self.shape.size)
+            self.size += self.text.size - 1 + self.row.size
         else:
             text, packed, shape = rows.written(item)
-        self.tags.append(tag)
-        self.texts.append(text)
-        self.packed.append(packed)
-        self.shapes.append(shape)
-        self.size += len(text) + len(packed) + ROW_COST
+            self.texts.append(text, len(text))
+            self.packed.append(packed, len(packed))
+            self.shapes.append(shape, len(shape))
+            self.size += len(text) + len(packed)
+        self.orders.append(order, len(order))
+        self.size += ROW_COST
         return self.size - self.marked_size
-
-    cdef bytes shape_bytes(self):
-        """Most rows have the shape of the one before, and share its bytes."""
-        cdef bytes last = self.shapes[-1] if self.shapes else b""
-        if <size_t>len(last) == self.shape.size:
-            if memcmp(<const char*>last, self.shape.data, self.shape.size) == 0:
-                return last
-        return self.shape.data[: self.shape.size]
 
     cdef bint write(self, tuple row) except -1:
         """False if the row is left to `rows.written`."""
@@ -188,7 +190,8 @@ cdef class Rows(Sink):
         return self.text.size > 0
 
     cdef int undo(self) except -1:
-        for column in self.tags, self.texts, self.packed, self.shapes:
-            del column[self.marked_rows :]
+        cdef Binaries column
+        for column in self.orders, self.texts, self.packed, self.shapes:
+            column.truncate(self.marked_rows)
         self.size = self.marked_size
         return 0

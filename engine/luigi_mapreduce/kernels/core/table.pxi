@@ -44,6 +44,13 @@ cdef class Buffer:
         copy(self.extend(size), data, size)
         return 0
 
+    cdef char* give_up(self) noexcept:
+        """Leave the memory to the caller to free."""
+        cdef char* data = self.data
+        self.data = NULL
+        self.size = self.capacity = 0
+        return data
+
     cdef int grow(self, size_t size) except -1:
         cdef size_t capacity = 2 * self.capacity + size + 64
         cdef void* data = realloc(self.data, capacity)

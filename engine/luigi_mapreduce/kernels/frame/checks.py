@@ -65,11 +65,20 @@ def _reduced(queries: Queries, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def _difference(one: pl.DataFrame, other: pl.DataFrame) -> tuple[Row, Row] | None:
     """Return the first two rows that differ by more than rounding. A missing row is None."""
-    if not one.equals(other):
-        for rows in zip_longest(one.iter_rows(named=True), other.iter_rows(named=True)):
-            if not agree(*rows):
-                return rows
+    if one.schema == other.schema and one.height == other.height and all(map(_close, one, other)):
+        return None
+    for rows in zip_longest(one.iter_rows(named=True), other.iter_rows(named=True)):
+        if not agree(*rows):
+            return rows
     return None
+
+
+def _close(one: pl.Series, other: pl.Series) -> bool:
+    """Return True for columns that plainly agree, which spares a look at each row."""
+    if one.equals(other):
+        return True
+    is_float = one.dtype.is_float() and not (one.has_nulls() or other.has_nulls())
+    return is_float and ((one - other).abs() <= one.abs().clip(0, 1e300) * 1e-9).all()
 
 
 def _key_of(rows: tuple[Row, Row], key: Sequence[str]) -> str:

@@ -17,7 +17,6 @@ from typing import Any, Literal
 import polars as pl
 
 from luigi_mapreduce import frames
-from luigi_mapreduce.cache.reads import unrecorded
 
 Engine = Literal["in-memory", "streaming"]
 
@@ -105,8 +104,7 @@ def _default(defaults: dict[str, Any], option: str, value: object) -> Iterator[N
 @contextmanager
 def _variable(name: str, value: str) -> Iterator[None]:
     """Set a variable for Polars alone. `os.environ`, which the job sees, stays as it is."""
-    with unrecorded():
-        usual = os.environ.get(name)
+    usual = os.environ.get(name)
     os.putenv(name, value)
     try:
         yield

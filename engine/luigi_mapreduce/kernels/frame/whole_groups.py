@@ -122,10 +122,11 @@ class WholeGroups:
         wanted = max(2, int(size * pairs.height / max(1, frames.size(pairs))))
         keys = keys.bottom_k(SAMPLED_KEYS, by="hash").sort("hash")
         count = max(2, int((keys["size"].cum_sum() <= wanted).sum()))
-        sample = pairs.filter(self._hashes(pairs) <= keys["hash"].head(count).tail(1))
-        if sample.height <= wanted:
-            return sample
-        return sample.filter(pl.int_range(pl.len()).over(self._key) < wanted // 2)
+        keys, hashes = keys.head(count), self._hashes(pairs)
+        if keys["size"].sum() <= wanted:
+            return pairs.filter(hashes <= keys["hash"].tail(1))
+        firsts = ((hashes == each).arg_true().head(wanted // 2) for each in keys["hash"])
+        return pairs[pl.concat(firsts).sort()]
 
     def _sorted(self, pairs: Iterable[pl.DataFrame], load: ReduceContext) -> Iterator[pl.DataFrame]:
         """Yield the pairs in key order, in large frames that all have the same types."""

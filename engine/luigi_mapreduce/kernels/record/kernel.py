@@ -13,7 +13,6 @@ from typing import Any
 import polars as pl
 
 from luigi_mapreduce import counters as names
-from luigi_mapreduce import frames
 from luigi_mapreduce.budget import Budget
 from luigi_mapreduce.counters import Counters
 from luigi_mapreduce.errors import BadRecord, InputChanged, RecordError, RunError, excerpt, explain
@@ -258,7 +257,7 @@ class RecordKernel(Kernel):
         reducing = _call_on_keys(made, groups, reducer.call, "reducer")
         for _ in chain(reducing, _call_final(made, reducer, "final_reducer"), [None]):
             orders, *columns = made.take()
-            yield _row_frame(columns).with_columns(pl.Series(ORDER, orders, pl.Binary))
+            yield _row_frame(columns).hstack([orders.alias(ORDER)])
 
     def _check_combiner(self, samples: runs.Samples) -> None:
         """Reduce each sampled key twice: as it was mapped, and combined part by part."""
@@ -353,9 +352,9 @@ def _call_final(sink: Sink, role: Role, method: str) -> Iterator[None]:
         raise RunError(f"{method} failed\n{_detail(failure.__cause__)}") from failure.__cause__
 
 
-def _row_frame(columns: Sequence[list[bytes]]) -> pl.DataFrame:
-    schema = dict.fromkeys([rows.TEXT, rows.ROW, rows.SHAPE], pl.Binary)
-    return frames.of_columns(schema, *columns).cast({rows.TEXT: pl.String})
+def _row_frame(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    texts, packed, shapes = map(pl.Series.alias, columns, (rows.TEXT, rows.ROW, rows.SHAPE))
+    return pl.DataFrame([texts.cast(pl.String), packed, shapes])
 
 
 def _typed_records(index: int, stored: pl.DataFrame) -> Iterator[tuple[int, Any]]:

@@ -86,7 +86,7 @@ def group_by_key(mapped: Iterable[pl.DataFrame], budget: Budget) -> Iterator[pl.
     def taken() -> pl.DataFrame:
         columns = held.columns()
         held.clear()
-        return frames.of_columns(RUNS, *columns)
+        return pl.DataFrame(list(map(pl.Series.alias, columns, RUNS)))
 
     for frame in mapped:
         if "bundle" in frame.columns:
