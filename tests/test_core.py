@@ -101,7 +101,7 @@ def yield_all(items):
 
 def fed(sink, calls, empty):
     """All that happens as a sink is fed, and emptied each time that it is full."""
-    tags = (bytes([number]) if number % 2 else number for number in range(len(calls)))
+    tags = (b"%d" % number if number % 2 else number for number in range(len(calls)))
     events, remaining = [], zip(tags, calls, strict=True)
     while True:
         try:

@@ -3,6 +3,7 @@
 import random
 from datetime import date
 
+import luigi
 import oracles
 import polars as pl
 import pytest
@@ -116,6 +117,49 @@ def test_a_hot_key_in_a_frame_job():
     assert outcome.text == oracles.missing_cards(cards)
     assert outcome.counters["Map-Reduce Framework"]["Reduce input groups"] == 4
     assert outcome.counters["Map-Reduce Framework"]["Spilled Records"] > len(cards)
+
+
+NUMBER = pl.col("line").cast(pl.Int64)
+IS_HOT = NUMBER % 10 > 0
+HOT_KEYS = {
+    "text and null": [IS_HOT.cast(pl.String), pl.when(~IS_HOT).then(1)],
+    "decimal and time": [
+        IS_HOT.cast(pl.Int8).cast(pl.Decimal(9, 2)),
+        pl.lit(1).cast(pl.Datetime("ns", "UTC")),
+    ],
+    "zeros and struct": [(NUMBER % 2 - 0.5) * ~IS_HOT, pl.struct(IS_HOT)],
+    "list and enum": [pl.concat_list(IS_HOT), pl.lit("x", pl.Enum(["y", "x"]))],
+}
+WHOLE_KEY_REDUCERS = [
+    lambda pairs: pairs.group_by("a", "b").agg(pl.median("n"), top=pl.col("n").top_k(2).sort()),
+    lambda pairs: pairs.filter(pl.col("n") > pl.mean("n").over("a", "b")),
+    lambda pairs: pairs.sort("n", descending=True).group_by("a", "b").head(2),
+    lambda pairs: pairs.join(pairs.group_by("a").agg(most=pl.max("n")), "a"),
+]
+
+
+class OfWholeKeys(FrameTask):
+    key = ("a", "b")
+    keys = luigi.Parameter()
+    query = luigi.IntParameter()
+
+    def mapper(self, rows):
+        first, second = HOT_KEYS[self.keys]
+        return rows.select(a=first, b=second, n=NUMBER, wide=pl.col("line").str.zfill(300))
+
+    def reducer(self, pairs):
+        return WHOLE_KEY_REDUCERS[self.query](pairs)
+
+
+@pytest.mark.parametrize(
+    ("keys", "query"),
+    [("text and null", 3), ("decimal and time", 1), ("zeros and struct", 0), ("list and enum", 2)],
+)
+def test_a_hot_key_gives_the_same_rows_whether_it_is_held_or_streamed(keys, query):
+    lines = list(map(str, random.Random(4).sample(range(3000), 3000)))
+    in_memory = run_job(OfWholeKeys(keys, query), lines).text
+    for memory in ("8MB", "2MB"):  # The values fit the first budget, and not the second.
+        assert spilled_text(OfWholeKeys(keys, query, memory=memory), lines) == in_memory
 
 
 class Values(MapReduceTask):

@@ -43,6 +43,11 @@ class Budget:
         return self.memory // 16
 
     @property
+    def hot_key(self) -> int:
+        """Bytes of one key's values that a frame job's reducer can hold, and copy twice."""
+        return self.memory // 5
+
+    @property
     def frame(self) -> int:
         """Bytes in a stored frame. A merge holds up to two for each of its inputs."""
         return self.memory // 1024

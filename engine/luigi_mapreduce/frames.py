@@ -19,6 +19,7 @@ MARK_SIZE = 8
 MARK = b"\xff"
 WORD, VIEW, ROW_ROOM = 8, 16, 16  # bytes
 TEXT_LIST = pl.List(pl.String)
+WITHIN_WORD = {pl.Int32, pl.Int64, pl.UInt32, pl.Float32, pl.Float64, pl.Date, pl.Datetime}
 NARROWED_FROM = 2000  # rows
 NARROW_TYPES = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31}
 
@@ -102,7 +103,10 @@ def of_columns(schema: Mapping[str, Any], *columns: Sequence[Any]) -> pl.DataFra
 
 def size(frame: pl.DataFrame) -> int:
     """Return the bytes that a frame takes, with room for its rows to be sorted or grouped."""
-    return sum(map(_column_size, frame.get_columns())) + ROW_ROOM * frame.height
+    # Fetching a column is slow, and fills one that Polars holds as a single value.
+    others = [at for at, dtype in enumerate(frame.dtypes) if type(dtype) not in WITHIN_WORD]
+    row_size = WORD * (frame.width - len(others)) + ROW_ROOM
+    return row_size * frame.height + sum(_column_size(frame.to_series(at)) for at in others)
 
 
 def _column_size(column: pl.Series) -> int:

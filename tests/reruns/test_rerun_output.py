@@ -11,8 +11,8 @@ from rerun_kit import call_counts, clean_run, finished, published, summing, work
 
 from luigi_mapreduce import MapReduceTask
 from luigi_mapreduce.cache.work import Store
-from luigi_mapreduce.storage.commit import TemporaryFile
 from luigi_mapreduce.errors import explain
+from luigi_mapreduce.storage.commit import TemporaryFile
 
 
 def test_foreign_files_stay():

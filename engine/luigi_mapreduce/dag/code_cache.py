@@ -64,7 +64,8 @@ def _prepared_with_key(
 ) -> tuple[Prepared, str]:
     if job.task_id not in here.notes.prepared:
         live = live or LiveJob(job)
-        here.notes.prepared[job.task_id] = live.prepare(here), _key(live)
+        key = _key(live)  # This comes first, while the server may still be starting.
+        here.notes.prepared[job.task_id] = live.prepare(here), key
     found: tuple[Prepared, str] = here.notes.prepared[job.task_id]
     return found
 

@@ -13,15 +13,19 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, TypeVar
 
+import msgspec
+
 from luigi_mapreduce.cache import contents, modules, reads, recorder, top_level
 from luigi_mapreduce.cache.modules import UserCode
 from luigi_mapreduce.cache.reads import Reads
 from luigi_mapreduce.cache.recorder import Recording
+from luigi_mapreduce.cache.work import Entry
 from luigi_mapreduce.dag import random_seeds, settings, signals
 from luigi_mapreduce.dag.program import Imports
 from luigi_mapreduce.dag.serialized_job import OtherCode
 from luigi_mapreduce.dag.surroundings import Surroundings
 from luigi_mapreduce.errors import InputChanged, RunError, TransientError, explain, is_transient
+from luigi_mapreduce.stages.splits import InputSplits
 from luigi_mapreduce.storage import remote
 
 T = TypeVar("T")
@@ -63,6 +67,8 @@ def prepare_server(folder: str) -> None:
     for name in PRELOADED:
         import_module(name)
     modules.product()
+    for stored in (Entry, InputSplits):
+        msgspec.msgpack.Decoder(stored)  # It works out their types once, and not in each task.
     contents.shared_folder = folder
     recorder.leave_out_loaded_packages()
     recorder.install()

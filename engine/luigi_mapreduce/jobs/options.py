@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import luigi
 import msgspec
@@ -53,12 +53,13 @@ class Option(luigi.Parameter[Any], Generic[T]):
         super().__set_name__(owner, name)
         self._name, self.flag = name, "--" + name.removesuffix("_path").replace("_", "-")
 
-    @overload
-    def __get__(self, instance: None, owner: Any) -> "Option[T]": ...
-    @overload
-    def __get__(self, instance: Any, owner: Any) -> T: ...
-    def __get__(self, instance: Any, owner: Any) -> Any:
-        return super().__get__(instance, owner)
+    if TYPE_CHECKING:  # Luigi fetches every option thousands of times, so no call is added.
+
+        @overload
+        def __get__(self, instance: None, owner: Any) -> "Option[T]": ...
+        @overload
+        def __get__(self, instance: Any, owner: Any) -> T: ...
+        def __get__(self, instance: Any, owner: Any) -> Any: ...
 
     def parse(self, x: str) -> Any:
         """From text to the value."""

@@ -10,8 +10,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from luigi_mapreduce.errors import RunError

@@ -208,6 +208,8 @@ def count_hashes(hashes):
     slots.resize(mask + 1)
     for row in range(<size_t>lent.array.length):
         wanted = values[row]
+        if row + AHEAD < <size_t>lent.array.length:
+            prefetch(&slots[spread(values[row + AHEAD]) & mask])
         at = spread(wanted) & mask
         while slots[at] and counted[slots[at] - 1].hash != wanted:
             at = (at + 1) & mask

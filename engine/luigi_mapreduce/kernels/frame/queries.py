@@ -1,6 +1,6 @@
 """Running a frame job's mapper, combiner, reducer and finish, each on one frame."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -14,7 +14,7 @@ from luigi_mapreduce.kernels.aggregate import Aggregate
 from luigi_mapreduce.kernels.frame import overflow
 from luigi_mapreduce.kernels.frame.aggregation import Aggregation
 from luigi_mapreduce.kernels.frame.job import FrameJob, Query
-from luigi_mapreduce.kernels.frame.repeatable import Engine, engine_for, repeatable
+from luigi_mapreduce.kernels.frame.repeatable import Engine, engine_for, has_floats, repeatable
 
 CHECKED_ROWS = 1000
 
@@ -83,7 +83,7 @@ class Queries:
                 return [self._reduced(self.aggregation.extract_spilled(pairs, budget).lazy())]
         if not self.reducer:
             return pairs
-        lazy = pairs.lazy()
+        lazy = _of_one_key(pairs, self.key, budget)
         with _running("reducer", "streaming"):
             if overflow.could_wrap(lazy, self._values(lazy)):  # Every row must then be compared.
                 return [self._reduced(lazy)]
@@ -186,6 +186,20 @@ def _built(method: str, step: Query | None, frame: pl.LazyFrame) -> pl.LazyFrame
     if not isinstance(made, pl.LazyFrame | pl.DataFrame):
         raise RunError(f"{method} must return a LazyFrame, not a {type(made).__name__}.")
     return made.lazy()
+
+
+def _of_one_key(pairs: frames.Spill, key: Sequence[str], budget: Budget) -> pl.LazyFrame:
+    """Return one key's pairs, in the form in which Polars needs least memory to group them.
+
+    A constant key takes no room. If it is marked as sorted, Polars holds the values and hashes
+    nothing, which makes a median fit. If the values are too many for that, a sum can still stream.
+    """
+    first = next(iter(pairs)).select(key).head(1)
+    if any(map(has_floats, first.dtypes)):  # One key may be 0.0 in one row and -0.0 in another.
+        return pairs.lazy()
+    lazy = pairs.lazy().with_columns(pl.lit(each).first().alias(each.name) for each in first)
+    size = sum(frames.size(part.drop(key)) - frames.ROW_ROOM * part.height for part in pairs)
+    return lazy.set_sorted(*key) if size <= budget.hot_key else lazy
 
 
 def _aggregated(aggregation: Aggregation, pairs: pl.LazyFrame) -> pl.LazyFrame:

@@ -75,7 +75,7 @@ def engine_for(query: pl.LazyFrame) -> Engine:
     >>> engine_for(pl.LazyFrame({"n": [1]})), engine_for(pl.LazyFrame({"n": [[0.5]]}))
     ('streaming', 'in-memory')
     """
-    return "in-memory" if any(map(_has_floats, query.collect_schema().dtypes())) else "streaming"
+    return "in-memory" if any(map(has_floats, query.collect_schema().dtypes())) else "streaming"
 
 
 def unflagged(pairs: pl.DataFrame, key: Iterable[str]) -> pl.DataFrame:
@@ -83,11 +83,12 @@ def unflagged(pairs: pl.DataFrame, key: Iterable[str]) -> pl.DataFrame:
     return pairs.with_columns(frames.decode(frames.encode(pairs.select(key))).get_columns())
 
 
-def _has_floats(dtype: Any) -> bool:
+def has_floats(dtype: Any) -> bool:
+    """Return True for a float, or a type that holds one at any depth."""
     if isinstance(dtype, pl.Struct):
-        return any(_has_floats(field.dtype) for field in dtype.fields)
+        return any(has_floats(field.dtype) for field in dtype.fields)
     if isinstance(dtype, pl.List | pl.Array):
-        return _has_floats(dtype.inner)
+        return has_floats(dtype.inner)
     return bool(dtype.is_float())
 
 

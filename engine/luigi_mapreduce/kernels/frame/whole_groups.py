@@ -126,7 +126,8 @@ class WholeGroups:
         if keys["size"].sum() <= wanted:
             return pairs.filter(hashes <= keys["hash"].tail(1))
         firsts = ((hashes == each).arg_true().head(wanted // 2) for each in keys["hash"])
-        return pairs[pl.concat(firsts).sort()]
+        indexes: pl.Series = pl.concat(firsts)
+        return pairs[indexes.sort()]
 
     def _sorted(self, pairs: Iterable[pl.DataFrame], load: ReduceContext) -> Iterator[pl.DataFrame]:
         """Yield the pairs in key order, in large frames that all have the same types."""

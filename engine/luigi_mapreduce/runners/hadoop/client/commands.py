@@ -29,6 +29,8 @@ GET_CONF = "org.apache.hadoop.hdfs.tools.GetConf"
 # We read what the commands print, so its encoding, digits and calendar must not follow the locale.
 PLAIN_OUTPUT = ("-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8")
 PLAIN_NUMBERS = ("-Duser.language.format=en", "-Duser.country.format=US")
+QUICK_START = "-XX:TieredStopAtLevel=1"
+"""A client is too short-lived to gain from Java's optimizing compiler. A user's options prevail."""
 
 
 class Listed(NamedTuple):
@@ -125,7 +127,12 @@ class Hadoop:
 
     def start(self, program: str, *words: str, **options: Any) -> "subprocess.Popen[bytes]":
         """Start `hadoop`, `yarn` or `mapred`. The caller must drain the pipes that it asks for."""
-        java = [os.environ.get("HADOOP_CLIENT_OPTS", ""), *PLAIN_OUTPUT, *PLAIN_NUMBERS]
+        java = [
+            QUICK_START,
+            os.environ.get("HADOOP_CLIENT_OPTS", ""),
+            *PLAIN_OUTPUT,
+            *PLAIN_NUMBERS,
+        ]
         if words[0] == "fs":
             java.append("-Duser.timezone=UTC")
         # Ctrl-C does not reach a new session, so we decide what is stopped and what is finished.
