@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.bench import Bench
 from benchmarks.stopwatch import Failure
-from benchmarks.suites import dask, hadoop, parquet, scale, speed, wide
+from benchmarks.suites import dask, hadoop, memory, parquet, scale, speed, wide
 from benchmarks.wide import workloads
 
 SUITES = {
@@ -19,6 +19,7 @@ SUITES = {
     "speed": speed,
     "parquet": parquet,
     "scale": scale,
+    "memory": memory,
     "hadoop": hadoop,
     "dask": dask,
 }

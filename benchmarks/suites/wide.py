@@ -60,16 +60,16 @@ def rows(bench: Bench) -> Iterator[Row]:
             yield f"{title}: the worst, {worst}", partial(_summary, peer, found[worst], of_worst)
 
 
-def race(bench: Bench, workload: Workload, peer: str) -> Comparison:
+def race(bench: Bench, workload: Workload, peer: str, source: Path | None = None) -> Comparison:
     """Time our command and a peer's in turn. Raises Failure unless their results agree."""
-    source = bench.dataset(workload.dataset)
+    source = source or bench.dataset(workload.dataset)
     if workload.rerun_after == "append":
         late = (source / "late.jsonl").read_bytes()
         original, source = source / workload.files, bench.new_folder("growing")
 
     def ours() -> Usage:
         folder = bench.new_folder("ours")
-        command = _our_command(workload, source, folder)
+        command = our_command(workload, source, folder)
         if not workload.rerun_after:
             return timed(command)
         if workload.rerun_after == "append":
@@ -105,7 +105,7 @@ def _summary(peer: str, ratio: float, target: Target | None) -> list[str]:
     return [PEERS[peer], "", "", *report.judged(ratio, target), "", ""]
 
 
-def _our_command(workload: Workload, source: Path, folder: Path) -> Command:
+def our_command(workload: Workload, source: Path, folder: Path) -> Command:
     """Return our command. A job that is to be edited is first copied to the folder."""
     module = workload.module
     if workload.rerun_after == "edit":
@@ -121,7 +121,7 @@ def _our_command(workload: Workload, source: Path, folder: Path) -> Command:
 def _peer_command(peer: str, workload: Workload, source: Path, folder: Path) -> Command:
     files = sorted(map(str, source.glob(workload.files)))
     if peer == "one-job":
-        return _our_command(workloads.TINY, source, folder)
+        return our_command(workloads.TINY, source, folder)
     if peer == "shell":
         words = ["sh", "-c", f"{_pipeline(workload, files)} > result.tsv"]
         return Command(words, {"LC_ALL": "C"}, folder)
