@@ -57,6 +57,7 @@ from luigi_mapreduce.storage.record import (
 from luigi_mapreduce.version import __version__
 
 ALWAYS_TYPED_BYTES = MB
+MERGING_THREADS = 2
 SHOWN_ROWS, SHOWN_FIELDS, SHOWN_TEXT = 1000, 20, 200
 SHOWN_REJECTED = 20
 SHOWN_FILES, SHOWN_READINGS = 5, 50
@@ -255,7 +256,7 @@ def write_result(
         typed = committer.draft(output.typed_rows).file if options.keeps_typed_rows else None
         text = _creating(committer, output.result, output.result_type) if is_text else nullcontext()
         with text as file:
-            text_bytes = write_lines(result.in_order(), file, typed, count_rows)
+            text_bytes = write_lines(result.in_order(MERGING_THREADS), file, typed, count_rows)
         if typed and not record.rows:  # A frame job's columns are known even with no rows.
             empty = (rows for rows in islice(result.in_order(), 1) if TEXT not in rows.columns)
             typed.writelines(map(frames.to_line, empty))

@@ -1,7 +1,7 @@
 """A job's result, read from the reducers' partitions in the way that each use of it needs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
 from typing import IO
@@ -18,7 +18,6 @@ from luigi_mapreduce.storage.remote import in_parallel
 
 BATCH_SIZE = 2 * MB
 BATCHES_AT_ONCE = 3
-MERGING_THREADS = 2
 
 
 class ResultRows:
@@ -38,10 +37,13 @@ class ResultRows:
         for partition in self._partitions:
             yield from self._of(partition)
 
-    def in_order(self) -> Iterator[pl.DataFrame]:
-        """Return the rows that are written. A job's own `finish` runs only once."""
+    def in_order(self, threads: int = 1) -> Iterator[pl.DataFrame]:
+        """Return the rows that are written. A job's own `finish` runs only once.
+
+        Ask for no `threads` within a Polars query, which may hold the pool that they would need.
+        """
         if not self._kernel.has_finish:
-            return self._kernel.finish(self._merged)
+            return self._kernel.finish(partial(self._merged, threads))
         if self._finished is None:
             self._finished = frames.kept(self._kernel.finish(self._merged), self._kernel.budget)
         return iter(self._finished)
@@ -52,11 +54,11 @@ class ResultRows:
             return result_table(self.in_order, columns)
         return result_table(self.in_order, columns, lambda: self._kernel.finish(self.as_reduced))
 
-    def _merged(self) -> Iterator[pl.DataFrame]:
+    def _merged(self, threads: int = 1) -> Iterator[pl.DataFrame]:
         yield from self._types
         runs = self._spilled_runs or list(map(self._of, self._partitions))
         # Each thread holds up to two frames of every run, which many runs leave no room for.
-        threads = MERGING_THREADS if 1 < len(runs) <= sorting.FAN_IN // MERGING_THREADS else 1
+        threads = threads if 1 < len(runs) <= sorting.FAN_IN // threads else 1
         yield from sorting.merge(runs, self._kernel.result_order, self._kernel.budget, threads)
 
     @cached_property

@@ -63,7 +63,7 @@ class TemporaryFile:
         """Whether it must outlast a power cut. A cache that has a checksum is just made again."""
         self.temporary = scratch / new_draft_name()
         kind = _WriteBehind if is_durable else io.FileIO
-        self.file: IO[bytes] = io.BufferedWriter(kind(self.temporary, "x"))
+        self.file: IO[bytes] = io.BufferedWriter(kind(str(self.temporary), "x"))
         self.source = ""
         """The URL of an object that has the content, and that the store will copy by itself."""
 
