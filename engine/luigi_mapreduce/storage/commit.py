@@ -1,4 +1,7 @@
-"""The one way that a file is written: temporary name, flush, fsync, rename, fsync the folder."""
+"""The one way that a file is written: temporary name, flush, fsync, rename, fsync the folder.
+
+A work file has a checksum and can be made again, so it skips the two syncs.
+"""
 
 import io
 import os
